@@ -1,0 +1,1 @@
+"""Find the pool images that help a small, lopsided image set most."""

@@ -1,0 +1,1 @@
+"""Reading images and tables as users have them, and writing shards."""

@@ -1,0 +1,73 @@
+"""What a source yields: images, stored embeddings, and the inputs that could not be read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Enough to read one image again without scanning its source."""
+
+    id: str
+    """Sixteen hexadecimal digits: a hash of the image's place within its pool and of its bytes."""
+    source: str
+    """The folder, tar or Parquet file."""
+    member: str
+    """The path inside the folder, the name inside the tar, or the row number."""
+    locator: str
+    """The source's own note of where the image and its fields lie, with their hash. Empty if there is no image."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    ref: Ref
+    image: bytes
+    """The file's bytes, unchanged."""
+    fields: dict[str, bytes] = field(default_factory=dict)
+    """Captions, labels and the like, by WebDataset field name: `txt`, `cls`, `json`."""
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A block of embeddings that the user made."""
+
+    refs: list[Ref]
+    embeddings: np.ndarray  # (N, D), finite and not zero, not normalised
+    metadata: list[dict[str, str]] | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An input that could not be read."""
+
+    source: str
+    member: str
+    reason: str
+    retry: bool = False
+    """True when the bytes were out of reach, not bad: the run is then incomplete, and the next one tries again."""
+
+
+class Unit(Protocol):
+    """A bounded piece of an input set, small enough to send to a worker."""
+
+    @property
+    def key(self) -> str:
+        """Sixteen hexadecimal digits that change whenever `read` might yield something else."""
+
+    @property
+    def span(self) -> tuple[str, str]:
+        """The first and last place that it covers, relative to its pool. Units that share an image overlap."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+
+    @property
+    def stored(self) -> bool:
+        """True if it yields `Vectors` rather than `Sample`s."""
+
+    def read(self) -> Iterator[Sample | Vectors | Skipped]:
+        """Everything in it, in a stable order."""

@@ -1,0 +1,1 @@
+"""Encoders, heads, device and precision."""

@@ -1,0 +1,1 @@
+"""Tailness, proximity and the filters, as functions of arrays."""

@@ -1,0 +1,1 @@
+"""K-center and the selection strategies, as functions of arrays."""

@@ -1,0 +1,1 @@
+"""One training loop, one file a method, and the probes."""
