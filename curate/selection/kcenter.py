@@ -1,0 +1,36 @@
+"""Greedy K-center: again and again, the candidate farthest from everything chosen."""
+
+import numpy as np
+
+from curate.scoring.search import nearest, products
+
+CONTENDERS = 1024
+
+
+def k_center(candidates: np.ndarray, chosen: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `budget` rows of `candidates` (C, D) in the order picked, and each one's cosine distance at its turn.
+
+    `chosen` (S, D) is what is there from the start; both have unit rows. Ties go to the lower row.
+
+    The picks are a plain loop's, made in rounds. Distances only fall, so a stale one is an upper bound: a round
+    brings the farthest candidates up to date and picks among them until an outsider could win.
+    """
+    budget = min(budget, len(candidates))
+    closest = np.full(len(candidates), -1, np.float32)
+    if len(chosen):
+        closest = nearest(candidates, chosen, 1)[0][:, 0]
+    rows, distances = np.empty(budget, np.int64), np.empty(budget, np.float32)
+    done = 0
+    while done < budget:
+        order = np.argsort(closest, kind="stable")
+        near = np.sort(order[:CONTENDERS])
+        rival = (closest[order[CONTENDERS]], order[CONTENDERS]) if len(order) > CONTENDERS else (np.inf, -1)
+        local, between, start = closest[near], products(candidates[near], candidates[near]), done
+        while done < budget and (local[best := local.argmin()], near[best]) < rival:
+            rows[done], distances[done] = near[best], max(0, 1 - local[best])
+            np.maximum(local, between[best], out=local)
+            local[best] = np.inf
+            done += 1
+        np.maximum(closest, nearest(candidates, candidates[rows[start:done]], 1)[0][:, 0], out=closest)
+        closest[rows[start:done]] = np.inf
+    return rows, distances
