@@ -1,0 +1,79 @@
+"""Running a frozen encoder as fast as the machine allows."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..errors import CurateError
+from .encoder import Encoder
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Embedder:
+    """Takes over an encoder and runs it at one precision. Several threads may call it at once."""
+
+    def __init__(self, encoder: Encoder, device: torch.device, precision: str) -> None:
+        self.device, self.dtype = device, getattr(torch, precision)
+        self.encoder = encoder.eval().requires_grad_(False).to(device)
+        self.encoder.backbone.to(self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.
+        pixels = 16 * 112**2 if device.type == "cpu" else 128 * 224**2
+        self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 256))
+        self._turn = nullcontext() if device.type == "cpu" else threading.Lock()
+
+    def __call__(self, images: Tensor) -> np.ndarray:
+        """Features (B, F) in float32, not normalised, of images (B, 3, H, W): uint8, or floats in 0..1."""
+        if self.device.type == "cuda" and not images.is_cuda:
+            images = images.pin_memory()
+        with torch.inference_mode():
+            with self._turn:
+                images = images.to(self.device, non_blocking=images.is_pinned())
+                images = images / 255 if images.dtype == torch.uint8 else images
+                output = self.encoder.backbone(self.encoder.normalise(images).to(self.dtype))
+            features = output.float().cpu().numpy()
+        if not np.isfinite(features).all():
+            raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
+        return features
+
+
+def pixels(images: Sequence[Image.Image]) -> Tensor:
+    """RGB images of one size as a uint8 tensor (B, 3, H, W)."""
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2)
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def on_every_core(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, with one single-threaded call running on each of this process's cores.
+
+    A batch that is decoded and embedded on one core overlaps with the others' and waits at no barrier, and its
+    sums are added in the same order however many cores there are.
+    """
+    cores = torch.get_num_threads()
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)

@@ -1,0 +1,102 @@
+"""From recipes and `table.key=value` overrides to checked settings."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from typing import Any, Literal, get_args, get_origin
+
+import pydantic
+
+from .. import storage
+from ..errors import InputError, unknown_name
+from . import Settings
+
+
+def setting_fields() -> dict[str, pydantic.fields.FieldInfo]:
+    """Every setting, by `table.key`."""
+    return {f"{table}.{key}": field for table, values in Settings() for key, field in type(values).model_fields.items()}
+
+
+def recipe_names() -> list[str]:
+    files = resources.files("curate_pipelines").iterdir()
+    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def read_recipe(recipe: str) -> dict[str, Any]:
+    """The values that a shipped recipe or a TOML file sets, by `table.key`."""
+    if recipe.lower() in recipe_names():
+        data = resources.files("curate_pipelines").joinpath(f"{recipe.lower()}.toml").read_bytes()
+    elif os.path.isfile(location := storage.absolute(recipe)):
+        data = storage.read_bytes(location)
+    elif recipe.lower().endswith(".toml"):
+        raise InputError(f"There is no recipe file {recipe}.")
+    else:
+        raise unknown_name("recipe", recipe, recipe_names())
+    try:
+        tables = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"The recipe {recipe} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The recipe {recipe} is not valid TOML: {error}.") from error
+    return _flatten(tables)
+
+
+def parse_overrides(texts: Iterable[str]) -> dict[str, str]:
+    """`--set` arguments, by `table.key`. Values stay text until their setting's type is known."""
+    pairs = [text.partition("=") for text in texts]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise InputError(f"--set takes table.key=value, such as select.strategy=mak, not {name!r}.")
+    return {name: value.strip() for name, _, value in pairs}
+
+
+def changed(settings: Settings, *changes: Mapping[str, Any]) -> Settings:
+    """`settings` with values replaced by `table.key`; the last of `changes` wins."""
+    fields, tables = setting_fields(), settings.model_dump(exclude_unset=True)
+    for given, value in (item for change in changes for item in change.items()):
+        name = given.strip().lower().replace("-", "_")
+        if name not in fields:
+            same_key = [known for known in fields if known.split(".")[1] == name.split(".")[-1]]
+            raise unknown_name("setting", given, same_key or fields)
+        table, key = name.split(".")
+        tables.setdefault(table, {})[key] = _typed(name, value, fields[name].annotation)
+    try:
+        return Settings.model_validate(tables)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][:2]))
+        raise InputError(f"{place} cannot be {first['input']!r}: {first['msg']}.") from None
+
+
+def _flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
+    values = {}
+    for table, content in tables.items():
+        if isinstance(content, dict):
+            values |= {f"{table}.{key}": value for key, value in content.items()}
+        else:
+            values[table] = content
+    return values
+
+
+def _typed(name: str, value: Any, annotation: Any) -> Any:
+    """A value in the form that its setting takes. Pydantic itself reads numbers and truth values from text."""
+    if not isinstance(value, str):
+        return value
+    kinds = [annotation, *get_args(annotation)]
+    if value == "" and type(None) in kinds:
+        return None
+    if choices := [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]:
+        choice = value.strip("\"' ").lower()
+        if choice in choices:
+            return choice
+        if not {int, float} & set(kinds):
+            raise unknown_name(name, value, choices)
+    if value.startswith(("[", "{", '"', "'")):
+        try:
+            return tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            return value
+    if get_origin(annotation) in (list, tuple):
+        return [item.strip() for item in value.split(",")]
+    return value

@@ -1,0 +1,89 @@
+"""Settings of the stages from embed to export."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .table import Table
+
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Strategy = Literal["fill", "mak", "colt", "k-center", "nearest", "random"]
+
+
+class General(Table):
+    """What every stage shares."""
+
+    random_seed: int = Field(0, ge=0, lt=2**31)
+    """The source of every random draw."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where models run."""
+
+
+class EncoderSettings(Table):
+    """The network that embeds the images and is retrained."""
+
+    model: str = "vit_small_patch14_dinov2.lvd142m"
+    """Any timm model by name, or `local-dir:FOLDER` for a saved one such as `RUN/model`."""
+    weights: str | None = None
+    """A local safetensors file with that model's weights, instead of a download."""
+    pretrained: bool = True
+    """False starts from random weights, which are trained on the seed set before anything is embedded."""
+    image_size: int = Field(224, ge=8, le=2048)
+    """The side of the square that the encoder sees, in pixels."""
+    crop: float = Field(1.0, gt=0, le=1)
+    """The share of an image's short side that this square covers."""
+
+
+class Embed(Table):
+    """One encoder pass over every image."""
+
+    precision: Precision = "auto"
+    """`auto` is bfloat16 where the hardware has instructions for it, float16 on other GPUs, otherwise float32."""
+
+
+class Filter(Table):
+    """What is never picked."""
+
+    duplicates: bool = True
+    """Drop copies of seed images and of other pool images. Copies of excluded images are always dropped."""
+    junk: bool = True
+    """Drop flat, noise and tiny images, unless the seed set's own are like them."""
+
+
+class Score(Table):
+    """ECLE: the contrastive loss of an image, averaged over augmented views."""
+
+    ecle: bool = True
+    """Whether `fill` uses ECLE. `mak` always does."""
+    views: int | None = Field(None, ge=2, le=100)
+    """Augmented views of an image. Unset: 10 for `mak`, otherwise 4."""
+    temperature: float = Field(0.2, gt=0)
+    """The temperature of the loss under the seed-trained head."""
+
+
+class Select(Table):
+    """How the budget is spent."""
+
+    budget: int | None = Field(None, ge=1)
+    """Pool images to pick; the seed set does not count towards it."""
+    strategy: Strategy = "fill"
+    """The rule that picks."""
+    stop_early: bool = True
+    """`fill` returns fewer than the budget when nothing relevant is left. False fills the budget regardless."""
+    hardness: float | None = Field(None, ge=0, le=10)
+    """The weight of ECLE in `fill`. Unset: the method's own."""
+    where: str | None = None
+    """A condition on metadata that picks must meet, such as `width >= 256 and licence = "cc0"`."""
+    max_per: dict[str, int] = Field(default_factory=dict)
+    """The most picks for one value of a metadata column, such as `{site = 50}`."""
+
+
+class Export(Table):
+    """The picks as files."""
+
+    format: Literal["webdataset", "folder"] = "webdataset"
+    """`folder` writes loose files and a CSV to `picks/`, besides the shards."""
+    shard_size: int = Field(1000, ge=1)
+    """Images in a shard."""
+    with_seed: bool = False
+    """Shuffle the seed set in among the picks."""

@@ -1,0 +1,82 @@
+"""The embeddings files of a run: one Parquet file for each work unit, and the list of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .. import storage
+from ..data.samples import Ref
+from ..hashing import id_numbers
+from .folder import Run
+
+REF_COLUMNS = ["id", "source", "member", "locator"]
+PART_LIST = ("work", "parts.json")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One embeddings file. It may have no rows."""
+
+    name: str
+    """Unique in the run, and a good stem for files derived from this one."""
+    location: str
+    rows: int
+    content: str
+    """A hash of the rows' ids and of how they were embedded; it does not change when the pool moves."""
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return storage.read_table(self.location, columns)
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Embeddings (N, D) as float32 unit rows, and ids (N,) as uint64."""
+        table = self.read(["id", "embedding"])
+        return vectors_of(table), ids_of(table)
+
+
+def schema(width: int) -> pa.Schema:
+    """The columns after `embedding` are null for embeddings that the user brought, except perhaps `metadata`."""
+    return pa.schema(
+        {
+            **dict.fromkeys(REF_COLUMNS, pa.string()),
+            "embedding": pa.list_(pa.float16(), width),  # unit rows
+            "signature": pa.binary(),
+            "digest": pa.string(),  # of the image's bytes, sixteen hexadecimal digits
+            "width": pa.int32(),  # of the upright original
+            "height": pa.int32(),
+            "size": pa.int64(),  # in bytes
+            "metadata": pa.string(),  # a JSON object of text values
+        }
+    )
+
+
+def parts(run: Run, role: str) -> list[Part]:
+    """The files of "seed", "pool", "exclude" or "avoid" that hold any rows, in a stable order."""
+    listed = storage.read_json(run.path(*PART_LIST)).get(role, [])
+    return [
+        Part(name, run.path("embeddings", role, f"{name}.parquet"), rows, content)
+        for name, rows, content in listed
+        if rows
+    ]
+
+
+def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
+    """All rows of a role that fits in memory, so never the pool, sorted by id. "Seed row" means a row of this."""
+    tables = [part.read(list(dict.fromkeys(["id", *columns]))) for part in parts(run, role)]
+    return (pa.concat_tables(tables) if tables else schema(1).empty_table()).sort_by("id").select(list(columns))
+
+
+def ids_of(table: pa.Table) -> np.ndarray:
+    return id_numbers(table["id"].to_pylist())
+
+
+def vectors_of(table: pa.Table) -> np.ndarray:
+    """The `embedding` column as (N, D) float32, made unit again after its rounding to float16."""
+    column = table["embedding"].combine_chunks()
+    x = column.flatten().cast(pa.float32()).to_numpy().reshape(len(column), column.type.list_size)
+    return x / np.sqrt(np.einsum("nd,nd->n", x, x))[:, None]
+
+
+def refs_of(table: pa.Table) -> list[Ref]:
+    return [Ref(*row) for row in zip(*(table[column].to_pylist() for column in REF_COLUMNS), strict=True)]

@@ -1,0 +1,155 @@
+"""A run folder and its `run.json`: inputs, settings and the state of each stage.
+
+A stage names what it depends on in a key, and does nothing if it has finished under that key:
+
+    key = key_of(run.result("export"), run.settings.retrain.model_dump())
+    if run.is_current("retrain", key):
+        return
+    with run.stage("retrain", key) as state:
+        ...  # write the files
+        state.counts["steps"] = steps
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any, Literal
+
+import pydantic
+
+from .. import storage
+from ..errors import InputError
+from ..progress import log
+from ..settings import Settings
+from ..settings.table import Table
+
+FORMAT = 1
+DEPENDENTS = {
+    "embed": ("score", "select", "export", "retrain", "evaluate", "compare"),
+    "score": ("select", "export", "retrain", "evaluate", "compare"),
+    "select": ("export", "retrain", "evaluate", "compare"),
+    "export": ("retrain", "evaluate"),
+    "retrain": ("evaluate",),
+}
+
+
+class Inputs(Table):
+    """Absolute locations of all that the user brought."""
+
+    seed_set: list[str] = []
+    pools: list[str] = []
+    exclude: list[str] = []
+    avoid: list[str] = []
+    eval_train: str | None = None
+    eval_test: str | None = None
+    eval_labels: str | None = None
+    """A table of labels for the two evaluation sets, where they carry none themselves."""
+    seed_labels: str | None = None
+    """A table, or the seed set's own location for its class folders or `.cls` fields."""
+    metadata: str | None = None
+    boxes: str | None = None
+    after: list[str] = []
+    reuse: str | None = None
+
+
+class StageState(pydantic.BaseModel):
+    state: Literal["started", "done", "incomplete", "outdated"] = "started"
+    key: str
+    """A hash of all that the stage depended on."""
+    result: str | None = None
+    """A hash of what it made, for later stages' keys. It is the key, unless the stage knows a narrower one."""
+    seconds: float = 0
+    counts: dict[str, Any] = {}
+    notes: list[str] = []
+    """What the user should know about this result; the summary and the report repeat it."""
+
+    def note(self, text: str) -> None:
+        log.warning(text)
+        self.notes.append(text)
+
+
+class Run:
+    """An open run folder. Only the holder of its lock calls `save` or `stage`."""
+
+    def __init__(self, root: str, inputs: Inputs, settings: Settings) -> None:
+        self.root, self.inputs, self.settings = root, inputs, settings
+        self.resolved: dict[str, str] = {}
+        """What `auto` settings came to, by `table.key`: decided once, so that resumed work matches."""
+        self.stages: dict[str, StageState] = {}
+
+    @classmethod
+    def read(cls, root: str) -> "Run":
+        try:
+            record = storage.read_json(storage.join(root, "run.json"))
+            version = record["curate_format"]
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            raise InputError(f"{root} is not a run folder: it has no run.json that curate wrote.") from None
+        if version != FORMAT:
+            raise InputError(f"{root} has format {version}, newer than this curate's {FORMAT}. Upgrade curate.")
+        try:
+            run = cls(root, Inputs.model_validate(record["inputs"]), Settings.model_validate(record["given_settings"]))
+            run.resolved = record["resolved"]
+            run.stages = {name: StageState.model_validate(state) for name, state in record["stages"].items()}
+        except (pydantic.ValidationError, KeyError) as error:
+            cause = " ".join(str(error).split()[:20])
+            raise InputError(f"{root}/run.json was edited, or written by a newer curate: {cause}") from None
+        return run
+
+    def save(self) -> None:
+        packages = ("open-world-curate", "torch", "timm", "numpy", "pillow", "pyarrow")
+        record = {
+            "curate_format": FORMAT,
+            "versions": {name: metadata.version(name) for name in packages},
+            "inputs": self.inputs.model_dump(),
+            "settings": self.settings.model_dump(),
+            "given_settings": self.settings.model_dump(exclude_unset=True),
+            "resolved": self.resolved,
+            "stages": {name: state.model_dump() for name, state in self.stages.items()},
+        }
+        storage.write_json(self.path("run.json"), record)
+
+    def path(self, *names: str) -> str:
+        """A location in the folder. What is not for users goes under `work/`."""
+        return storage.join(self.root, *names)
+
+    def is_done(self, stage: str) -> bool:
+        return stage in self.stages and self.stages[stage].state in ("done", "incomplete")
+
+    def result(self, stage: str) -> str:
+        """The hash of what a finished stage made."""
+        if not self.is_done(stage):
+            raise InputError(f"{self.root} has no current {stage} result. Run: curate {stage} {self.root}")
+        return str(self.stages[stage].result)
+
+    def is_current(self, stage: str, key: str, *outputs: str) -> bool:
+        """Whether the stage finished under this key, and its `outputs` (paths in the folder) are still there."""
+        state = self.stages.get(stage)
+        if state is None or state.key != key or state.state not in ("done", "outdated"):
+            return False
+        if not all(storage.exists(self.path(output)) for output in outputs):
+            return False
+        if state.state == "outdated":  # an earlier stage ran again, and changed nothing that this one reads
+            state.state = "done"
+            self.save()
+        return True
+
+    @contextmanager
+    def stage(self, name: str, key: str) -> Iterator[StageState]:
+        """Marks a stage as started and, only on a clean exit, as finished."""
+        before = self.stages.get(name)
+        state = self.stages[name] = StageState(key=key)
+        held = [self.stages[later] for later in DEPENDENTS.get(name, ()) if self.is_done(later)]
+        for later in held:
+            later.state = "outdated"
+        self.save()
+        start = time.monotonic()
+        yield state
+        state.seconds = round(time.monotonic() - start, 2)
+        state.result = state.result or key
+        if state.state == "started":
+            state.state = "done"
+        if before and (before.key, before.result) == (key, state.result):
+            for later in held:
+                later.state = "done"
+        self.save()
