@@ -1,0 +1,111 @@
+"""Selection on plain arrays."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InputError, unknown_name
+from ..progress import log
+from ..scoring.fit import fit, score
+from ..scoring.search import unit
+from ..scoring.survey import merge, survey
+from .colt import Projection, density
+from .pool import Columns, Keep, Measure, concatenate, survivors, take
+from .strategies import STRATEGIES, Request
+
+BLOCK_ROWS = 32_768
+TEMPERATURE = 0.2
+
+
+@dataclass(frozen=True)
+class Selection:
+    indices: np.ndarray
+    """Pool rows in rank order."""
+    scores: dict[str, np.ndarray]
+    """Each pick's `proximity`, `rarity`, `nearest_seed` row and more, in the same order."""
+    stop_reason: str | None
+    """Why there are fewer picks than the budget."""
+
+
+@dataclass(frozen=True)
+class ArrayPool:
+    """A pool in one array, which may be a memory map. An image's id is its row."""
+
+    rows: np.ndarray
+    scores: Columns
+    hardness: np.ndarray | None
+
+    def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
+        blocks = (take(self.scores, rows) for rows in _blocks(len(self.rows)))
+        return survivors((block | (measure(self.embeddings(block)) if measure else {}) for block in blocks), keep)
+
+    def embeddings(self, images: Columns) -> np.ndarray:
+        return unit(self.rows[images["id"]])
+
+    def ecle(self, images: Columns) -> np.ndarray | None:
+        return None if self.hardness is None else self.hardness[images["id"]]
+
+
+def select(
+    seed: ArrayLike,
+    pool: ArrayLike,
+    budget: int,
+    strategy: str = "fill",
+    *,
+    ecle: ArrayLike | None = None,
+    random_seed: int = 0,
+    stop_early: bool = True,
+) -> Selection:
+    """Pick up to `budget` rows of `pool` (N, D) that add most to `seed` (S, D). Rows need not be normalised.
+
+    `ecle` (N,) is each pool image's contrastive loss, if you have it: `mak` needs it, and `fill` uses it.
+    """
+    if strategy not in STRATEGIES:
+        raise unknown_name("strategy", strategy, STRATEGIES)
+    if not isinstance(budget, Integral) or budget < 1:
+        raise InputError(f"The budget must be a whole number of at least 1, not {budget!r}.")
+    seed_rows, pool_rows = unit(_checked("seed set", seed)), _checked("pool", pool)
+    if seed_rows.shape[1] != pool_rows.shape[1]:
+        raise InputError(
+            f"The seed embeddings are {seed_rows.shape[1]} wide and the pool's {pool_rows.shape[1]}. "
+            "Embed both with the same model."
+        )
+    hardness = None if ecle is None else np.asarray(ecle, np.float32)
+    if hardness is not None and (hardness.shape != (len(pool_rows),) or not np.isfinite(hardness).all()):
+        raise InputError(f"ecle must hold one finite value for each of the pool's {len(pool_rows)} rows.")
+    if hardness is None and strategy == "fill":
+        log.info("ECLE needs images; going on without it.")
+
+    ids, blocks = np.arange(len(pool_rows), dtype=np.uint64), _blocks(len(pool_rows))
+    found = survey(seed_rows, unit(pool_rows[blocks[0]]), ids[blocks[0]], random_seed)
+    for rows in blocks[1:]:
+        found = merge(found, survey(seed_rows, unit(pool_rows[rows]), ids[rows], random_seed))
+    fitted = fit(seed_rows, unit(pool_rows[found.ids]), found.ids, pool_size=len(ids), rng_seed=random_seed)
+    scores = concatenate([{"id": ids[rows]} | score(fitted, unit(pool_rows[rows]), ids[rows]) for rows in blocks])
+
+    def contrast() -> tuple[np.ndarray, Projection]:
+        """Without images there are no views, so each seed row is its own positive."""
+        return density(np.stack([seed_rows] * 2), TEMPERATURE, np.random.default_rng(random_seed)), unit
+
+    whole = ArrayPool(pool_rows, scores, hardness)
+    request = Request(whole, seed_rows, seed_rows[:0], fitted, int(budget), random_seed, contrast, stop_early)
+    choice = STRATEGIES[strategy](request)
+    indices = choice.picks.pop("id").astype(np.int64)
+    reason = None if len(indices) == budget else choice.stop_reason or "the pool has no more rows"
+    return Selection(indices, choice.picks, reason)
+
+
+def _blocks(count: int) -> list[slice]:
+    return [slice(start, start + BLOCK_ROWS) for start in range(0, count, BLOCK_ROWS)]
+
+
+def _checked(name: str, values: ArrayLike) -> np.ndarray:
+    x = np.asarray(values)
+    if x.ndim != 2 or not x.size or x.dtype.kind not in "fiu":
+        raise InputError(f"The {name} must be numbers of shape (images, width), not {x.dtype} of shape {x.shape}.")
+    for rows in _blocks(len(x)):
+        if len(bad := np.flatnonzero(~(np.isfinite(x[rows]).all(axis=1) & x[rows].any(axis=1)))):
+            raise InputError(f"Row {rows.start + bad[0]} of the {name} is all zeros or not finite. Leave it out.")
+    return x

@@ -1,0 +1,75 @@
+"""COLT (Bai et al., ICLR 2023) in one shot: pool images near the sparse clusters of the seed set."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from scipy.special import softmax
+
+from ..scoring.kmeans import kmeans
+from .mak import z_score
+from .pool import Choice, Columns, Pool, highest, take
+
+CLUSTERS = 10
+BATCH = 256
+SHUFFLES = 5
+
+Projection = Callable[[np.ndarray], np.ndarray]
+"""From embeddings (N, D) to unit rows (N, Z) of the space that the contrastive loss sees."""
+
+
+def batch_density(a: np.ndarray, b: np.ndarray, temperature: float, largest: int = 10) -> np.ndarray:
+    """The softmax mass (N,) on each image's `largest` closest negatives. a and b (N, Z) are unit views."""
+    n, z = len(a), np.concatenate([a, b])
+    logits = z @ z.T / temperature
+    np.fill_diagonal(logits, -np.inf)
+    negative = ~np.tile(np.eye(n, dtype=bool), (2, 2))
+    mass = softmax(logits, axis=1)[negative].reshape(2, n, 2 * n - 2).mean(axis=0)
+    return np.sort(mass, axis=1)[:, -largest:].sum(axis=1)
+
+
+def density(views: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
+    """Mean `batch_density` (S,) over pairs of views (V, S, Z) and shuffles. Low means tail."""
+    count = views.shape[1]
+    size = min(BATCH, count)
+    pairs = list(combinations(range(len(views)), 2)) * SHUFFLES
+    total = np.zeros(count)
+    for first, second in pairs:
+        order = rng.permutation(count)
+        for start in range(0, count, size):
+            rows = order.take(range(start, start + size), mode="wrap")  # the last batch is filled up
+            fresh = min(size, count - start)
+            total[rows[:fresh]] += batch_density(views[first, rows], views[second, rows], temperature)[:fresh]
+    return total / len(pairs)
+
+
+def cluster_budgets(mean_density: np.ndarray, budget: int) -> np.ndarray:
+    budgets = np.floor(softmax(-z_score(mean_density)) * budget).astype(int)
+    budgets[-1] += budget - budgets.sum()
+    return budgets
+
+
+def _similarities(centres: np.ndarray, project: Projection, embeddings: np.ndarray) -> Columns:
+    return {"to_centres": project(embeddings) @ centres.T}
+
+
+def _nearest_each(count: int, columns: Columns) -> np.ndarray:
+    return np.unique([highest(values, columns["id"], count) for values in columns["to_centres"].T])
+
+
+def colt(
+    pool: Pool, seed: np.ndarray, seed_density: np.ndarray, project: Projection, budget: int, rng: np.random.Generator
+) -> Choice:
+    """Each cluster, in order, takes the unused images nearest its centre. seed (S, D), seed_density (S,)."""
+    z = project(seed)
+    centres = kmeans(z, CLUSTERS, rng)
+    used, cluster = np.unique((z @ centres.T).argmax(axis=1), return_inverse=True)
+    budgets = cluster_budgets(np.bincount(cluster, seed_density) / np.bincount(cluster), budget)
+    images = pool.scan(partial(_nearest_each, budget), partial(_similarities, centres[used], project))
+    rows, free = [], np.ones(len(images["id"]), bool)
+    for values, count in zip(images.pop("to_centres").T, budgets, strict=True):
+        left = np.flatnonzero(free)
+        rows.append(left[highest(values[left], images["id"][left], count)])
+        free[rows[-1]] = False
+    return Choice(take(images, np.concatenate(rows)))
