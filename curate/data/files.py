@@ -1,0 +1,99 @@
+"""An input file, and what every kind of source derives from it: keys, ids and locators."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .. import storage
+from ..hashing import key_of
+from .samples import Ref, Skipped
+
+UNIT_BYTES = 64 << 20
+UNIT_IMAGES = 2000
+
+
+class File(NamedTuple):
+    base: str
+    """The folder that stands for its pool."""
+    name: str
+    """Its exact path below `base`."""
+    size: int
+    stamp: str
+    """Modification times or an ETag."""
+    namesakes: int = 0
+    """How many earlier files of its set it could be confused with."""
+    sidecars: tuple[tuple[str, int, str], ...] = ()
+    """For a loose image: what follows its stem in each sidecar's name, with that file's size and stamp."""
+    row: dict[str, str] | None = None
+    """The other cells of its row in a path list."""
+
+    @property
+    def location(self) -> str:
+        return storage.join(self.base, self.name)
+
+
+class Locator(NamedTuple):
+    """A `Ref.locator`, unpacked."""
+
+    kind: str
+    """`file`, `tar`, `tgz` or `row`."""
+    digest: str
+    place: Any
+    """The source's own note."""
+    source: str
+    """Exact, like `member`, even where the name is not UTF-8."""
+    member: str
+
+    @classmethod
+    def of(cls, ref: Ref) -> "Locator":
+        kind, image_digest, place, *exact = json.loads(ref.locator)
+        return cls(kind, image_digest, place, *(exact or (ref.source, ref.member)))
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def printable(name: str) -> str:
+    r"""A name as valid UTF-8, with stray bytes written as `\xe9`."""
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def make_ref(kind: str, file: File, member: str, image: bytes, place: object, repeat: int = 0) -> Ref:
+    """Name an image. `repeat` counts the earlier members of the same name in its tar."""
+    source = file.base if kind == "file" else file.location
+    image_digest = digest(image)
+    shown = printable(source), printable(member)
+    exact = () if shown == (source, member) else (source, member)
+    locator = json.dumps([kind, image_digest, place, *exact], separators=(",", ":"))
+    return Ref(key_of(file.name, member, image_digest, file.namesakes, repeat), *shown, locator)
+
+
+def skipped(source: str, member: str, reason: str, *, retry: bool = False) -> Skipped:
+    return Skipped(printable(source), printable(member), printable(reason), retry)
+
+
+def out_of_reach(source: str, member: str, error: OSError) -> Skipped:
+    """The record of a file that could not be read. A store that is down altogether stops the work instead."""
+    if storage.is_remote(source) and not isinstance(error, FileNotFoundError | PermissionError):
+        raise error
+    return skipped(source, member, f"cannot be read: {error.strerror or type(error).__name__}", retry=True)
+
+
+@dataclass(frozen=True)
+class ProblemUnit:
+    """Inputs that were found wanting while they were listed."""
+
+    problems: tuple[Skipped, ...]
+    stored: bool
+    span: tuple[str, str] = ("", "")
+    size: int = 0
+
+    @property
+    def key(self) -> str:
+        return key_of([(problem.source, problem.member, problem.reason) for problem in self.problems])
+
+    def read(self) -> Iterator[Skipped]:
+        yield from self.problems

@@ -1,0 +1,87 @@
+"""Rows of users' Parquet files, read in bounded memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .. import storage
+from .files import File
+
+Batches = Iterator[tuple[int, pa.RecordBatch]]
+"""Each with the number of its first row."""
+
+_paused: dict[tuple, tuple[int, pa.RecordBatch, Batches]] = {}
+"""Readers that stopped inside a row group, which can only be read from its start. The next unit goes on from there."""
+
+
+@contextmanager
+def open_parquet(location: str) -> Iterator[pq.ParquetFile]:
+    with storage.open_read(location, read_ahead=1 << 16) as file:
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=4 << 20)
+
+
+def is_damage(error: Exception) -> bool:
+    """pyarrow tells of bad bytes with an OSError too, but one without an error number."""
+    return isinstance(error, pa.ArrowException) or (type(error) is OSError and error.errno is None)
+
+
+def group_starts(metadata: pq.FileMetaData) -> list[int]:
+    """The first row of each row group, and last the number of rows."""
+    return list(accumulate((metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)), initial=0))
+
+
+def cut_rows(metadata: pq.FileMetaData, max_rows: int, max_bytes: float = math.inf) -> list[tuple[int, int, int]]:
+    """First row, end row and bytes of each unit: small row groups are joined and large ones divided."""
+    pieces: list[tuple[int, int, int]] = []
+    for i, start in enumerate(group_starts(metadata)[:-1]):
+        rows, size = metadata.row_group(i).num_rows, metadata.row_group(i).total_byte_size
+        if pieces and start + rows - pieces[-1][0] <= max_rows and pieces[-1][2] + size <= max_bytes:
+            pieces[-1] = (pieces[-1][0], start + rows, pieces[-1][2] + size)
+        elif parts := min(rows, max(math.ceil(rows / max_rows), math.ceil(size / max_bytes))):
+            pieces += [
+                (start + rows * k // parts, start + rows * (k + 1) // parts, size // parts) for k in range(parts)
+            ]
+    return pieces
+
+
+def group_batches(parquet: pq.ParquetFile, group: int, first: int, columns: Sequence[str] | None) -> Batches:
+    """One row group, about 8 MB at a time."""
+    info = parquet.metadata.row_group(group)
+    rows = max(1, min(8192, (8 << 20) * info.num_rows // max(info.total_byte_size, 1)))
+    for batch in parquet.iter_batches(rows, row_groups=[group], columns=columns, use_threads=False):
+        yield first, batch
+        first += len(batch)
+
+
+def _batches_from(location: str, start: int, columns: Sequence[str] | None) -> Batches:
+    with open_parquet(location) as parquet:
+        starts = group_starts(parquet.metadata)
+        for group in range(len(starts) - 1):
+            if starts[group + 1] > start:
+                yield from group_batches(parquet, group, starts[group], columns)
+
+
+def read_rows(file: File, start: int, stop: int, columns: tuple[str, ...] | None = None) -> Batches:
+    """Rows `start` up to `stop`."""
+    key = (file.location, file.size, file.stamp, columns)
+    paused = _paused.pop(key, None)
+    if paused and paused[0] <= start:
+        first, batch, batches = paused
+    else:
+        batches = _batches_from(file.location, start, columns)
+        first, batch = next(batches, (stop, None))
+    while batch is not None:
+        end = first + len(batch)
+        if end > start:
+            yield max(first, start), batch.slice(max(start - first, 0), min(end, stop) - max(first, start))
+        if end >= stop:
+            for old in list(_paused)[:-1]:
+                _paused.pop(old, None)
+            _paused[key] = first, batch, batches
+            return
+        first, batch = next(batches, (stop, None))
+    raise pa.ArrowInvalid("it has fewer rows than when it was listed")
