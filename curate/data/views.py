@@ -159,7 +159,7 @@ def colour(x: Tensor, augmentation: Augmentation, draws: Tensor) -> Tensor:
         if len(rows := chosen.nonzero()[:, 0]):
             # Rows are found on the CPU and sent ahead, so that a GPU is never waited for.
             amounts, rows = (each.to(x.device, non_blocking=x.is_cuda) for each in (amounts[rows], rows))
-            x.index_copy_(0, rows, change(x.index_select(0, rows), amounts.view(-1, 1, 1, 1)))
+            x.index_copy_(0, rows, change(x.index_select(0, rows), amounts.to(x.dtype).view(-1, 1, 1, 1)))
 
     jitter = draws[:, JITTER]
     jittered, order = jitter[:, 0] < augmentation.jitter_p, jitter[:, 5:].argsort(dim=1)

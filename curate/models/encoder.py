@@ -1,25 +1,41 @@
 """A timm network that maps images to feature vectors."""
 
 import os
+import tempfile
+from copy import deepcopy
+from itertools import chain
+from pathlib import Path
+from typing import Self
 
 import timm
 import torch
+import torch.nn.functional as F
+from timm.models import ResNet, group_parameters
+from timm.models._hub import save_for_hf
 from torch import Tensor, nn
 
 from .. import storage
 from ..errors import InputError, unknown_name
-from ..settings.selection import EncoderSettings
+from ..settings.encoder import EncoderSettings
+
+STEM_STRIDE = 4
+SAVED_FILES = ("model.safetensors", "config.json")
 
 
 class Encoder(nn.Module):
-    """Images (B, 3, H, W) in 0..1 to features (B, width). It normalises the pixels itself."""
+    """Images (B, 3, H, W) in 0..1 to features (B, width). It normalises the pixels itself.
+
+    timm builds no ResNet with a stem of stride 1, so a small-image stem is the stock one behind an enlargement by its
+    stride. The stages then see the same resolutions, and the saved model is a stock one for the enlarged size.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: nn.Module, image_size: int) -> None:
+    def __init__(self, backbone: nn.Module, image_size: int, small_stem: bool = False) -> None:
         super().__init__()
-        self.backbone, self.image_size = backbone, image_size
+        self.backbone, self.image_size, self.small_stem = backbone, image_size, small_stem
+        self.fixed_statistics = False
         config: dict = backbone.pretrained_cfg  # type: ignore[assignment]
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(config[name]).view(1, -1, 1, 1), persistent=False)
@@ -28,10 +44,31 @@ class Encoder(nn.Module):
             self.width: int = self(torch.zeros(1, 3, image_size, image_size)).shape[1]
 
     def normalise(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        """What the backbone takes."""
+        x = (images - self.mean) / self.std
+        return F.interpolate(x, scale_factor=STEM_STRIDE, mode="bilinear") if self.small_stem else x
 
     def forward(self, images: Tensor) -> Tensor:
         return self.backbone(self.normalise(images))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.fixed_statistics:
+            for layer in self.modules():
+                if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                    layer.eval()
+        return self
+
+    def train_only_last(self, share: float) -> None:
+        """Freeze all but the last `share` of the blocks, and every batch norm's statistics."""
+        matcher = self.backbone.group_matcher()  # type: ignore[operator]
+        groups = list(group_parameters(self.backbone, matcher, return_values=True).values())
+        # Stems and final norms are groups too. Only those with a weight matrix count as blocks.
+        blocks = [place for place, group in enumerate(groups) if any(weight.ndim > 1 for weight in group)]
+        first = blocks[-max(1, round(share * len(blocks)))]
+        for weight in chain.from_iterable(groups[:first]):
+            weight.requires_grad_(False)
+        self.fixed_statistics = True
 
 
 def build_encoder(settings: EncoderSettings) -> Encoder:
@@ -55,7 +92,34 @@ def build_encoder(settings: EncoderSettings) -> Encoder:
             f"The weights of {name} could not be loaded ({cause}). To work without a download, fetch its "
             "model.safetensors from huggingface.co/timm elsewhere and pass --set encoder.weights=FILE."
         ) from error
+    if settings.small_stem and not isinstance(backbone, ResNet):
+        raise InputError(f"encoder.small_stem is for ResNets, and {name} is not one.")
     try:
-        return Encoder(backbone, settings.image_size)
+        return Encoder(backbone, settings.image_size, settings.small_stem)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"{name} cannot take images of {settings.image_size} px. Choose another size.") from error
+
+
+def save_encoder(encoder: Encoder, folder: str, crop: float = 1.0) -> None:
+    """Write a folder that `timm.create_model("local-dir:FOLDER", pretrained=True)` loads, with its preprocessing."""
+    side = encoder.image_size * (STEM_STRIDE if encoder.small_stem else 1)
+    preprocessing = {
+        "input_size": (3, side, side),
+        "crop_pct": crop,
+        "crop_mode": "center",
+        "interpolation": "bilinear" if encoder.small_stem else "bicubic",
+    }
+    backbone = deepcopy(encoder.backbone).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    with tempfile.TemporaryDirectory() as local:
+        save_for_hf(backbone, local, safe_serialization=True, data_config=preprocessing)
+        for name in SAVED_FILES:
+            storage.write_bytes(storage.join(folder, name), Path(local, name).read_bytes())
+
+
+def load_encoder(folder: str, settings: EncoderSettings) -> Encoder:
+    """What `save_encoder` wrote, on a disk or a store, for an encoder that was built with `settings`."""
+    with tempfile.TemporaryDirectory() as local:
+        for name in SAVED_FILES:
+            Path(local, name).write_bytes(storage.read_bytes(storage.join(folder, name)))
+        backbone = timm.create_model(f"local-dir:{local}", pretrained=True)
+    return Encoder(backbone, settings.image_size, settings.small_stem)

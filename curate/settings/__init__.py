@@ -1,6 +1,7 @@
 """Every setting of a run. Defaults live in these tables; a recipe says what differs."""
 
-from .selection import Embed, EncoderSettings, Export, Filter, General, Score, Select
+from .encoder import EncoderSettings
+from .selection import Embed, Export, Filter, General, Score, Select
 from .table import Table
 from .training import Compare, Evaluate, Retrain, Scorer
 

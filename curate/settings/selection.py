@@ -19,21 +19,6 @@ class General(Table):
     """Where models run."""
 
 
-class EncoderSettings(Table):
-    """The network that embeds the images and is retrained."""
-
-    model: str = "vit_small_patch14_dinov2.lvd142m"
-    """Any timm model by name, or `local-dir:FOLDER` for a saved one such as `RUN/model`."""
-    weights: str | None = None
-    """A local safetensors file with that model's weights, instead of a download."""
-    pretrained: bool = True
-    """False starts from random weights, which are trained on the seed set before anything is embedded."""
-    image_size: int = Field(224, ge=8, le=2048)
-    """The side of the square that the encoder sees, in pixels."""
-    crop: float = Field(1.0, gt=0, le=1)
-    """The share of an image's short side that this square covers."""
-
-
 class Embed(Table):
     """One encoder pass over every image."""
 

@@ -1,31 +1,73 @@
 """Settings of the stages that train and measure."""
 
+from typing import Literal
+
 from pydantic import Field
 
+from .selection import Precision, Strategy
 from .table import Table
 
+Optimizer = Literal["adamw", "sgd", "lars"]
 
-class Scorer(Table):
+
+class Training(Table):
+    """What every training has. An unset value comes from the method, the regime and the number of images."""
+
+    options: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    """The method's own settings, such as `{temperature = 0.5, augmentation = "simclr"}`."""
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the images. Unset: about 100 steps from a pretrained encoder, the method's own from scratch."""
+    batch_size: int | None = Field(None, ge=2)
+    """Images in a step, over all processes. Unset: the method's own, lowered for small sets and to fit in memory."""
+    optimizer: Optimizer | None = None
+    """Unset: AdamW from a pretrained encoder, the method's own from scratch."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The encoder's peak rate, taken as it is. Unset: the regime's or the method's, scaled to the batch."""
+    weight_decay: float | None = Field(None, ge=0)
+    """Unset: the regime's or the method's."""
+    trained_share: float = Field(1 / 3, gt=0, le=1)
+    """The share of a pretrained encoder's blocks that learn, counted from the last."""
+    precision: Precision = "auto"
+    """The precision of the forward pass. Weights and losses stay in float32."""
+    loaders: int | None = Field(None, ge=0)
+    """Processes that cut views; results do not depend on it. Unset: none on a CPU, up to 8 beside a GPU."""
+
+
+class Scorer(Training):
     """The model whose loss gives the ECLE."""
 
     method: str | None = None
-    """A label-free method to train on the seed set. Unset: a SimCLR head on the frozen pretrained encoder."""
+    """A label-free method to train on the seed set. Unset: SimCLR, only its head if the encoder is pretrained."""
     reuse: str | None = None
     """Another run folder, whose seed-trained scoring model is taken instead of training one."""
 
 
-class Retrain(Table):
+class Retrain(Training):
     """Training on the seed set and the picks."""
 
     method: str = "simclr"
     """The training method; `curate methods` lists them."""
-    epochs: int | None = Field(None, ge=1)
-    """Passes over the images. Unset: chosen from their number."""
+    blend: float = Field(0.5, gt=0, le=1)
+    """The weight of the trained encoder in its average with the pretrained one."""
+    guard: float = Field(0.6, ge=0, lt=1)
+    """The share of the pretrained encoder's nearest neighbours that must survive, or `blend` is lowered. 0 is off."""
 
 
 class Evaluate(Table):
     """The probes."""
 
+    shots: int = Field(5, ge=1)
+    """Labelled images of each class for the few-shot probe."""
+    neighbours: int = Field(20, ge=1)
+    """The k of k-NN, where a typical class has at least that many labelled images."""
+
 
 class Compare(Table):
     """Strategies against each other."""
+
+    strategies: list[Strategy] = Field(default_factory=lambda: ["mak", "fill"])  # type: ignore[arg-type]
+    """What is compared with the seed set alone and with random picks. `random` here is a second, independent draw."""
+    repeats: int = Field(3, ge=2, le=100)
+    """Random seeds, each with its own picks and its own training."""
+    train: bool = True
+    """False leaves out retraining, and gives only the quick measure that needs labels for the pool."""

@@ -1,0 +1,73 @@
+"""The training methods by name. Listing them loads no torch; a new method is one file and one line here."""
+
+import importlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import pydantic
+
+from ..errors import InputError, unknown_name
+from ..settings.encoder import EncoderSettings
+from ..settings.training import Retrain, Scorer
+
+if TYPE_CHECKING:
+    from .method import Method, Options
+
+
+@dataclass(frozen=True)
+class Entry:
+    target: str
+    """`module:Class`, within `methods/`."""
+    description: str
+    needs: tuple[Literal["labels", "a vision transformer", "a ResNet"], ...] = ()
+
+
+METHODS = {
+    "simclr": Entry("simclr:SimCLR", "Each view finds its partner among the batch's views"),
+}
+FAMILIES = {"a vision transformer": "VisionTransformer", "a ResNet": "ResNet"}
+
+
+def entry_of(settings: Retrain | Scorer) -> Entry:
+    name = (settings.method or "simclr").strip().lower().replace("_", "-")
+    if name not in METHODS:
+        raise unknown_name("method", settings.method, METHODS)
+    return METHODS[name]
+
+
+def load_method(settings: Retrain | Scorer) -> tuple[type["Method"], "Options"]:
+    """The class that the settings name, and its checked options."""
+    from ..data.views import RECIPES
+
+    module, name = entry_of(settings).target.split(":")
+    kind = getattr(importlib.import_module(f".methods.{module}", __package__), name)
+    for option in settings.options:
+        if option not in kind.options_type.model_fields:
+            raise unknown_name(f"option of {settings.method or 'simclr'}", option, kind.options_type.model_fields)
+    try:
+        options = kind.options_type.model_validate(settings.options)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"The option {first['loc'][0]} cannot be {first['input']!r}: {first['msg']}.") from None
+    if options.augmentation not in (None, *RECIPES):
+        raise unknown_name("augmentation recipe", options.augmentation, RECIPES)
+    return kind, options
+
+
+def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_labels: bool) -> None:
+    """Refuse a method that cannot run with these options, this encoder or these inputs. It loads no weights."""
+    needs, name = entry_of(settings).needs, settings.method
+    if "labels" in needs and isinstance(settings, Scorer):
+        raise InputError(f"{name} needs labels, so it cannot score a pool. Choose another scorer.method.")
+    if "labels" in needs and not has_labels:
+        raise InputError(f"{name} needs labels. Give --seed-labels, or choose another method.")
+    if settings.options:
+        load_method(settings)
+    for need in FAMILIES.keys() & set(needs):
+        import timm
+
+        from ..models.encoder import build_encoder
+
+        untrained = build_encoder(encoder.model_copy(update={"pretrained": False, "weights": None}))
+        if not isinstance(untrained.backbone, getattr(timm.models, FAMILIES[need])):
+            raise InputError(f"{name} needs {need}, and {encoder.model} is not one. Set encoder.model.")

@@ -1,0 +1,70 @@
+"""Averaging a retrained encoder with its pretrained start, no further than is safe. It needs no labels.
+
+Gentle training sharpens the neighbourhoods that pretraining found; ruinous training scatters them.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..models.encoder import Encoder
+from .loop import Trainer
+
+IMAGES = 512
+NEIGHBOURS = 10
+HALVINGS = 2
+
+
+@dataclass(frozen=True)
+class Blend:
+    weight: float
+    """Of the trained weights in the result. 0 means that the pretrained encoder was handed back."""
+    agreement: dict[float, float]
+    """`neighbour_agreement` with the pretrained encoder, for each weight that was tried."""
+
+
+class Guard:
+    """Made before training, it remembers the weights that will change."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self.start = {weight: weight.detach().clone() for weight in encoder.parameters() if weight.requires_grad}
+
+    @torch.no_grad()
+    def blend(self, trainer: Trainer, weight: float, least_agreement: float) -> Blend:
+        """Leave the encoder at the first of `weight`, its half and its quarter that agrees enough, or at the start."""
+        trained = {parameter: parameter.detach().clone() for parameter in self.start}
+        rows = trainer.context("guard").rng.permutation(len(trainer.data))[:IMAGES]
+
+        def move_to(share: float) -> None:
+            for parameter, start in self.start.items():
+                parameter.copy_(start.lerp(trained[parameter], share) if share else start)
+
+        move_to(0)
+        before, agreement = trainer.embed(self.encoder, rows), {}
+        for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
+            move_to(share)
+            after = trainer.embed(self.encoder, rows)
+            agreement[share] = neighbour_agreement(before, after)
+            if after.isfinite().all() and agreement[share] >= least_agreement:
+                return Blend(share, agreement)
+        move_to(0)
+        return Blend(0.0, agreement)
+
+
+def neighbour_agreement(before: Tensor, after: Tensor) -> float:
+    """The share of each row's nearest neighbours by cosine that stay so: 1 if all do, 0 at chance. Both are (N, F)."""
+    count = len(before)
+    if count < 3:
+        return 0.0  # two images are each other's neighbour under any encoder, which shows nothing
+    k = max(1, min(NEIGHBOURS, count // 4))
+
+    def nearest(features: Tensor) -> Tensor:
+        unit = F.normalize(features.cpu().double(), dim=1)
+        return (unit @ unit.T).fill_diagonal_(-2).topk(k).indices
+
+    kept = (nearest(before)[:, :, None] == nearest(after)[:, None]).any(dim=2).double().mean().item()
+    chance = k / (count - 1)
+    return max(0.0, (kept - chance) / (1 - chance))

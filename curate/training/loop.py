@@ -1,0 +1,206 @@
+"""The one training loop."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from .. import storage
+from ..data.decode import square
+from ..errors import CurateError
+from ..models.device import autocast
+from ..models.inference import pixels
+from ..progress import log, progress
+from . import distributed
+from .batches import Batches, TrainingSet
+from .method import Batch, Context, LossOutput, Method
+from .optimizers import make_optimizer, set_rates
+from .plan import Plan
+
+CHECKPOINT_SECONDS = 60
+COLLAPSED_SPREAD = 0.01
+COLLAPSED_STEPS = 20
+"""Training stops when the spread has stayed under `COLLAPSED_SPREAD` for this many steps after the warm-up."""
+
+
+@dataclass
+class Position:
+    """How far training has come. With the weights and the optimizer, it is all that a checkpoint holds."""
+
+    step: int = 0
+    epoch: int = 0
+    waiting: list[Tensor] = field(default_factory=list)
+    """The rows of this epoch's remaining batches."""
+    history: dict[str, list[float]] = field(default_factory=dict)
+    """For each step: `loss`, `spread` and the method's own logs, which are NaN where it gave none."""
+    seconds: float = 0
+
+
+class _Forward(nn.Module):
+    """DistributedDataParallel watches `forward` alone."""
+
+    def __init__(self, method: Method) -> None:
+        super().__init__()
+        self.method = method
+
+    def forward(self, batch: Batch) -> LossOutput:
+        return self.method.loss(batch)
+
+
+class Trainer:
+    """Trains a method in place. Every draw follows from `rng_seed` and the step, so a resumed run draws the same."""
+
+    def __init__(
+        self,
+        method: Method,
+        data: TrainingSet,
+        plan: Plan,
+        device: torch.device,
+        *,
+        rng_seed: int = 0,
+        loaders: int | None = None,
+        checkpoint: str | None = None,
+    ) -> None:
+        self.method, self.data, self.plan, self.device = method, data, plan, device
+        self.rng_seed, self.loaders, self.checkpoint = rng_seed, loaders, checkpoint
+        method.to(device).encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if method.shares_batch_norm:
+            distributed.share_batch_norm(method, device)
+        self.optimizer = make_optimizer(method, plan)
+        self.scaler = torch.GradScaler(device.type, enabled=plan.precision == "float16")
+        self.at = Position()
+        if checkpoint and storage.exists(checkpoint):
+            self._resume(checkpoint)
+        self.forward: nn.Module = _Forward(method)
+        if distributed.world_size() > 1:
+            self.forward = nn.parallel.DistributedDataParallel(self.forward, find_unused_parameters=True)
+
+    def run(self) -> dict[str, list[float]]:
+        """Take the remaining steps, and leave the method in eval mode. Returns `Position.history`."""
+        at, steps, first = self.at, self.plan.steps, self.at.step
+        batches = Batches(self.data, self.method.views, self.device, self.rng_seed, self.loaders)
+        # Reading a value waits for a GPU, and agreeing on a checkpoint waits for the other processes.
+        stride = 1 if self.device.type == "cpu" and distributed.world_size() == 1 else 10
+        unread: list[dict[str, Tensor | float]] = []
+        times, saved, earlier = [time.monotonic()], time.monotonic(), at.seconds
+        self.method.train()
+        with torch.random.fork_rng([]), progress("Training", steps - first, "step") as advance:
+            while at.step < steps:
+                at.waiting = at.waiting or self._next_epoch()
+                for batch in batches.of([rows.numpy() for rows in at.waiting], at.step):
+                    unread.append(self.step(batch))
+                    del at.waiting[0]
+                    at.epoch += not at.waiting
+                    advance(1)
+                    if at.step % stride and at.step < steps:
+                        continue
+                    self._record(unread)
+                    times.append(time.monotonic())
+                    at.seconds = earlier + times[-1] - times[0]
+                    if len(times) == 3 and (left := (times[2] - times[1]) / stride * (steps - at.step)) > 30:
+                        log.info(f"Training will take about {tqdm.format_interval(left)} more.")
+                    if self.checkpoint and distributed.agreed(times[-1] - saved >= CHECKPOINT_SECONDS):
+                        self._save(self.checkpoint)
+                        saved = time.monotonic()
+        self.method.eval()
+        return at.history
+
+    def step(self, batch: Batch) -> dict[str, Tensor | float]:
+        """One step on a batch. Returns what is logged of it."""
+        context = self.context("step")
+        torch.manual_seed(int(context.rng.integers(2**62)) + distributed.rank())
+        set_rates(self.optimizer, self.plan, self.at.step)
+        with torch.no_grad():
+            self.method.before_step(context)
+        with autocast(self.device, self.plan.precision):
+            output = self.forward(batch)
+        self.scaler.scale(output.loss).backward()
+        if self.plan.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.method.parameters(), self.plan.clip)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.at.step += 1
+        with torch.no_grad():
+            self.method.after_step(context, batch)
+        logs = {"loss": output.loss, "spread": spread(output.embedding.detach()), **output.logs}
+        return {name: value.detach() if isinstance(value, Tensor) else value for name, value in logs.items()}
+
+    def context(self, purpose: str) -> Context:
+        plan, at = self.plan, self.at
+        rng = np.random.default_rng([self.rng_seed, 1, at.step, *purpose.encode()])
+        return Context(at.epoch, plan.epochs, at.step, plan.steps, plan.steps_per_epoch, rng, self.embed)
+
+    @torch.no_grad()
+    def embed(self, function: Callable[[Tensor], Tensor], rows: np.ndarray | None = None) -> Tensor:
+        """`function` of the clean views of `rows`, or of all images, in eval mode; floats come as float32."""
+        rows = np.arange(len(self.data)) if rows is None else rows
+        size, was_training, outputs = self.method.encoder.image_size, self.method.training, []
+        self.method.eval()
+        for start in range(0, len(rows), self.plan.batch_size):
+            images = [square(self.data.images[row], size) for row in rows[start : start + self.plan.batch_size]]
+            with autocast(self.device, self.plan.precision):
+                output = function(pixels(images).to(self.device) / 255)
+            outputs.append(output.float() if output.is_floating_point() else output)
+        self.method.train(was_training)
+        return torch.cat(outputs)
+
+    def _next_epoch(self) -> list[Tensor]:
+        context = self.context("epoch")
+        with torch.no_grad():
+            batches = self.method.before_epoch(context)
+        if batches is None:
+            batches = np.array_split(context.rng.permutation(len(self.data)), self.plan.steps_per_epoch)
+        return [torch.tensor(rows) for rows in distributed.agreed(batches)[: self.plan.steps - self.at.step]]
+
+    def _record(self, unread: list[dict[str, Tensor | float]]) -> None:
+        """Move logs into the history, and stop if training has gone wrong."""
+        history = self.at.history
+        while unread:
+            logs, done = unread.pop(0), len(history.get("loss", ()))
+            for name in dict.fromkeys([*history, *logs]):
+                if name not in history:
+                    history[name] = [np.nan] * done
+                history[name].append(float(logs.get(name, np.nan)))
+            if not np.isfinite(history["loss"][-1]):
+                raise CurateError(
+                    f"Training stopped at step {done + 1}: the loss is {history['loss'][-1]}. Lower the learning rate "
+                    f"from {self.plan.learning_rate:.2g}, or train at precision float32."
+                )
+        warmed_up = self.at.step >= self.plan.warmup_steps + COLLAPSED_STEPS
+        if warmed_up and max(history["spread"][-COLLAPSED_STEPS:]) < COLLAPSED_SPREAD:
+            raise CurateError(
+                f"Training stopped at step {self.at.step}: the features collapsed, so that all images look alike. "
+                f"Lower the learning rate from {self.plan.learning_rate:.2g}, or use a larger batch."
+            )
+
+    def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer | torch.GradScaler]:
+        return {"method": self.method, "optimizer": self.optimizer, "scaler": self.scaler}
+
+    def _save(self, location: str) -> None:
+        if distributed.rank() == 0:
+            state = {name: part.state_dict() for name, part in self._parts().items()}
+            with storage.writing(location) as file:
+                torch.save(state | {"at": vars(self.at), "plan": asdict(self.plan)}, file)
+
+    def _resume(self, location: str) -> None:
+        with storage.open_read(location) as file:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        if state["plan"] != asdict(self.plan):
+            log.warning("The checkpoint was made with another batch size or precision, so training starts again.")
+            return
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self.at = Position(**state["at"])
+        log.info(f"Resuming at step {self.at.step} of {self.plan.steps}.")
+
+
+def spread(embedding: Tensor) -> Tensor:
+    """The root mean square distance of unit rows (N, D) from their mean: near 1 when healthy, 0 when collapsed."""
+    return F.normalize(embedding.float(), dim=1).var(dim=0, correction=0).sum().sqrt()

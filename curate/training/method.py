@@ -1,0 +1,162 @@
+"""What a training method is. The loop owns the device, precision, optimizer and checkpoints; a method, the rest.
+
+One step is `before_step`, `loss`, backward, the optimizer's step, `after_step`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..data.views import Views, recipe_views
+from ..models.encoder import Encoder
+from ..settings.table import Table
+from ..settings.training import Optimizer
+from .distributed import gather
+
+
+@dataclass(frozen=True)
+class Batch:
+    """This process's share of a step's images, on the device."""
+
+    views: list[Tensor]
+    """One (N, 3, H, W) tensor in 0..1 for each view."""
+    index: Tensor
+    """(N,) rows of the training set."""
+    from_pool: Tensor
+    labels: Tensor
+    """(N,) class numbers, -1 where there is none. All are -1 unless the method needs labels."""
+    extras: dict[str, Tensor]
+    """What `Views.extras` drew, and `draws` (N, V, DRAWS), which stays on the CPU."""
+
+
+@dataclass(frozen=True)
+class LossOutput:
+    """The loss of the whole batch, the same in every process: pass rows through `distributed.gather` first."""
+
+    loss: Tensor
+    per_image: Tensor
+    """(N,), detached, in batch order; higher is harder."""
+    embedding: Tensor
+    """(N, D) outputs of one view. Training stops if they all point one way."""
+    logs: dict[str, Tensor | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The training that a method is built for."""
+
+    images: int
+    batch_size: int
+    epochs: int
+    continuing: bool = False
+    """True from a pretrained encoder, false from scratch."""
+    classes: int = 0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a method is trained from scratch, unless settings say otherwise."""
+
+    optimizer: Optimizer
+    learning_rate: float
+    """At `batch_size`. It follows the batch in proportion, or by the square root under AdamW."""
+    weight_decay: float
+    batch_size: int
+    epochs: int
+    warmup_epochs: int = 0
+    clip: float | None = None
+    """The largest norm of the gradient."""
+    final_weight_decay: float | None = None
+    """Where weight decay ends, along a cosine."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where training stands. It is the same in every process and after a resume."""
+
+    epoch: int
+    epochs: int
+    step: int
+    steps: int
+    steps_per_epoch: int
+    rng: np.random.Generator
+    embed: Callable[[Callable[[Tensor], Tensor]], Tensor]
+    """Maps a function, such as `features`, over every training image's clean view in eval mode: (images, ...)."""
+
+
+class Options(Table):
+    """A method's own settings. A subclass adds fields and changes defaults."""
+
+    temperature: float = Field(0.2, gt=0)
+    augmentation: str | None = None
+    """A recipe of `data.views`. Unset: `gentle` from a pretrained encoder, the method's own from scratch."""
+
+
+class Method(nn.Module):
+    """An encoder with the heads and state that train it.
+
+    All state is in buffers and submodules, so `state_dict` is enough to resume. `loss` changes none of it: it sets
+    values aside for `after_step`. torch's global generator is seeded for each step.
+    """
+
+    schedule: ClassVar[Schedule]
+    options_type: ClassVar[type[Options]] = Options
+    augmentation: ClassVar[str] = "mak"
+    passes: ClassVar[float] = 2
+    """Full-size encoder passes with gradients for each image, from which a batch that fits in memory is worked out."""
+    per_image_exact: ClassVar[bool] = True
+    """Whether `loss` is the mean of `per_image`."""
+    scores_against_batch: ClassVar[bool] = True
+    """False if `score_pair` does not depend on the other images of the batch, so that shuffling changes nothing."""
+    shares_batch_norm: ClassVar[bool] = True
+    """Whether the loop makes batch norm take its statistics from all processes."""
+
+    def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
+        super().__init__()
+        self.encoder, self.setup, self.options = encoder, setup, options
+        self.recipe: str = options.augmentation or ("gentle" if setup.continuing else self.augmentation)
+        self.views: Views = recipe_views(self.recipe, encoder.image_size)
+
+    def encode(self, x: Tensor) -> dict[str, Tensor]:
+        """All that `score_pair` needs of one view (N, 3, H, W), each with N rows."""
+        raise NotImplementedError
+
+    def score_pair(self, a: dict[str, Tensor], b: dict[str, Tensor]) -> Tensor:
+        """Each image's loss (N,) from two encoded views. ECLE averages this, in eval mode."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> LossOutput:
+        """Unless overridden, the mean of `score_pair`; `encode` must then give the head's output as "z"."""
+        a, b = (self.encode_gathered(view) for view in batch.views)
+        per_image = self.score_pair(a, b)
+        return LossOutput(per_image.mean(), per_image.detach(), a["z"])
+
+    def encode_gathered(self, x: Tensor) -> dict[str, Tensor]:
+        """`encode`, with the rows of every process."""
+        return {name: gather(value) for name, value in self.encode(x).items()}
+
+    def features(self, x: Tensor) -> Tensor:
+        """h, (N, F)."""
+        return self.encoder(x)
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        """Groups of "params", perhaps with "lr_scale", "constant_lr" or "weight_decay". Frozen ones are left out."""
+        return [{"params": list(self.parameters())}]
+
+    def before_epoch(self, context: Context) -> list[np.ndarray] | None:
+        """May return the epoch's batches, as rows of the training set, in place of one shuffled pass."""
+        return None
+
+    def before_step(self, context: Context) -> None:
+        """Runs without gradients."""
+
+    def after_step(self, context: Context, batch: Batch) -> None:
+        """Runs without gradients."""
+
+    def clusters(self, context: Context) -> np.ndarray | None:
+        """After training, each training image's cluster, (images,), if the method finds any."""
+        return None

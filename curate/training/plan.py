@@ -1,0 +1,110 @@
+"""From settings, a method and the number of images to the figures of one training."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..models.device import autocast, resolve_precision
+from ..models.encoder import Encoder
+from ..settings.training import Optimizer, Training
+from .distributed import world_size
+from .method import Method, Schedule
+
+CONTINUING = Schedule("adamw", learning_rate=5e-5, weight_decay=0.05, batch_size=128, epochs=10, clip=3.0)
+"""For every method on a pretrained encoder. `epochs` is the most that a small set gets."""
+CONTINUING_STEPS = 96
+HEAD_RATE = 2e-3
+"""New heads on a pretrained encoder have far more to learn than it has."""
+LEAST_STEPS = 1000
+"""From scratch, a small set gets more epochs until it has this many steps."""
+ACTIVATION_BYTES = 1.25e9
+"""What a step may keep for its backward pass in main memory, so that all of training stays under 4 GB."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    steps_per_epoch: int
+    warmup_steps: int
+    batch_size: int
+    """The most images in a step. An epoch is cut into equal batches, so that no image is left out."""
+    optimizer: Optimizer
+    learning_rate: float
+    head_rate: float
+    weight_decay: float
+    final_weight_decay: float
+    clip: float | None
+    precision: str
+
+    @property
+    def epochs(self) -> int:
+        return math.ceil(self.steps / self.steps_per_epoch)
+
+
+def make_plan(
+    settings: Training,
+    kind: type[Method],
+    encoder: Encoder,
+    images: int,
+    device: torch.device,
+    *,
+    continuing: bool,
+    steps: int | None = None,
+) -> Plan:
+    """`encoder` lies on the device, frozen as it will be. `steps`, if given, takes the place of epochs."""
+    schedule, precision = CONTINUING if continuing else kind.schedule, resolve_precision(settings.precision, device)
+    least = 2 * world_size()
+    if images < least:
+        raise InputError(f"Training needs at least {least} images, and there are {images}.")
+    if settings.batch_size is None:
+        fitting = world_size() * _fitting_batch(encoder, kind.passes, device, precision)
+        batch_size = min(schedule.batch_size, max(images // 8, 32), fitting)  # eight steps an epoch, where it can be
+    else:
+        batch_size = settings.batch_size
+    batch_size = min(max(batch_size, least), images)
+    per_epoch = min(math.ceil(images / batch_size), images // least)
+    if continuing:
+        epochs = min(math.ceil(CONTINUING_STEPS / per_epoch), schedule.epochs)
+    else:
+        epochs = max(math.ceil(LEAST_STEPS / per_epoch), schedule.epochs)
+    steps = steps or (settings.epochs or epochs) * per_epoch
+
+    optimizer = settings.optimizer or schedule.optimizer
+    if optimizer != schedule.optimizer and settings.learning_rate is None:
+        raise InputError(f"The default learning rate is for {schedule.optimizer}. Set learning_rate for {optimizer}.")
+    scale = (batch_size / schedule.batch_size) ** (0.5 if optimizer == "adamw" else 1)
+    rate = settings.learning_rate or schedule.learning_rate * scale
+    decay = schedule.weight_decay if settings.weight_decay is None else settings.weight_decay
+    return Plan(
+        steps=steps,
+        steps_per_epoch=per_epoch,
+        warmup_steps=steps // 4 if continuing else min(schedule.warmup_epochs * per_epoch, steps // 10),
+        batch_size=batch_size,
+        optimizer=optimizer,
+        learning_rate=rate,
+        head_rate=HEAD_RATE * scale if continuing and optimizer == "adamw" else rate,
+        weight_decay=decay,
+        final_weight_decay=(schedule.final_weight_decay if settings.weight_decay is None else None) or decay,
+        clip=schedule.clip,
+        precision=precision,
+    )
+
+
+def _fitting_batch(encoder: Encoder, passes: float, device: torch.device, precision: str) -> int:
+    """How many images one process has memory for, from what autograd keeps of one image more."""
+
+    def kept_for(count: int) -> int:
+        kept: dict[int, Tensor] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            return kept.setdefault(tensor.untyped_storage().data_ptr(), tensor.detach())
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), autocast(device, precision):
+            encoder(torch.zeros(count, 3, encoder.image_size, encoder.image_size, device=device))
+        return sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
+
+    room = torch.cuda.get_device_properties(device).total_memory / 2 if device.type == "cuda" else ACTIVATION_BYTES
+    return int(room / (passes * max(kept_for(2) - kept_for(1), 1)))

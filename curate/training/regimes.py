@@ -1,0 +1,78 @@
+"""The two ways to train: gently on from a pretrained encoder, or from scratch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..models.encoder import build_encoder
+from ..progress import log
+from ..settings.encoder import EncoderSettings
+from ..settings.training import Retrain, Scorer
+from . import distributed
+from .batches import TrainingSet
+from .catalogue import load_method
+from .guard import Blend, Guard
+from .loop import Trainer
+from .method import Method, Setup
+from .plan import Plan, make_plan
+
+
+@dataclass(frozen=True)
+class Trained:
+    method: Method
+    plan: Plan
+    history: dict[str, list[float]]
+    seconds: float
+    blend: Blend | None
+    """Set where a pretrained encoder was retrained."""
+    clusters: np.ndarray | None
+
+
+def prepare(
+    settings: Retrain | Scorer,
+    encoder_settings: EncoderSettings,
+    data: TrainingSet,
+    device: torch.device,
+    *,
+    rng_seed: int = 0,
+    steps: int | None = None,
+) -> tuple[Method, Plan]:
+    """The untrained method and its plan. New weights follow from `rng_seed`."""
+    kind, options = load_method(settings)
+    continuing = encoder_settings.pretrained
+    with torch.random.fork_rng([]):
+        torch.manual_seed(rng_seed)
+        encoder = build_encoder(encoder_settings).to(device)
+        if continuing:
+            encoder.train_only_last(settings.trained_share)
+        plan = distributed.agreed(
+            make_plan(settings, kind, encoder, len(data), device, continuing=continuing, steps=steps)
+        )
+        setup = Setup(len(data), plan.batch_size, plan.epochs, continuing, int(data.labels.max()) + 1)
+        return kind(encoder, setup, options), plan
+
+
+def train(
+    settings: Retrain | Scorer,
+    encoder_settings: EncoderSettings,
+    data: TrainingSet,
+    device: torch.device,
+    *,
+    rng_seed: int = 0,
+    steps: int | None = None,
+    checkpoint: str | None = None,
+) -> Trained:
+    """Train a method. A scoring model is left as trained, since its head must fit its encoder."""
+    method, plan = prepare(settings, encoder_settings, data, device, rng_seed=rng_seed, steps=steps)
+    log.info(
+        f"Training {settings.method or 'simclr'} on {len(data):,} images: {plan.steps:,} steps of up to "
+        f"{plan.batch_size} on {device.type} at {plan.precision}."
+    )
+    guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
+    trainer = Trainer(method, data, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)
+    history = trainer.run()
+    with torch.no_grad():
+        clusters = method.clusters(trainer.context("clusters"))
+    blend = guard.blend(trainer, settings.blend, settings.guard) if guard and isinstance(settings, Retrain) else None
+    return Trained(method, plan, history, trainer.at.seconds, blend, clusters)
