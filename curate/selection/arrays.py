@@ -1,6 +1,7 @@
 """Selection on plain arrays."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -11,12 +12,11 @@ from ..progress import log
 from ..scoring.fit import fit, score
 from ..scoring.search import unit
 from ..scoring.survey import merge, survey
-from .colt import Projection, density
+from .colt import plain_contrast
 from .pool import Columns, Keep, Measure, concatenate, survivors, take
 from .strategies import STRATEGIES, Request
 
 BLOCK_ROWS = 32_768
-TEMPERATURE = 0.2
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,7 @@ def select(
     fitted = fit(seed_rows, unit(pool_rows[found.ids]), found.ids, pool_size=len(ids), rng_seed=random_seed)
     scores = concatenate([{"id": ids[rows]} | score(fitted, unit(pool_rows[rows]), ids[rows]) for rows in blocks])
 
-    def contrast() -> tuple[np.ndarray, Projection]:
-        """Without images there are no views, so each seed row is its own positive."""
-        return density(np.stack([seed_rows] * 2), TEMPERATURE, np.random.default_rng(random_seed)), unit
-
+    contrast = partial(plain_contrast, seed_rows, random_seed)
     whole = ArrayPool(pool_rows, scores, hardness)
     request = Request(whole, seed_rows, seed_rows[:0], fitted, int(budget), random_seed, contrast, stop_early)
     choice = STRATEGIES[strategy](request)

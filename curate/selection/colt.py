@@ -8,12 +8,14 @@ import numpy as np
 from scipy.special import softmax
 
 from ..scoring.kmeans import kmeans
+from ..scoring.search import unit
 from .mak import z_score
 from .pool import Choice, Columns, Pool, highest, take
 
 CLUSTERS = 10
 BATCH = 256
 SHUFFLES = 5
+TEMPERATURE = 0.2
 
 Projection = Callable[[np.ndarray], np.ndarray]
 """From embeddings (N, D) to unit rows (N, Z) of the space that the contrastive loss sees."""
@@ -42,6 +44,11 @@ def density(views: np.ndarray, temperature: float, rng: np.random.Generator) -> 
             fresh = min(size, count - start)
             total[rows[:fresh]] += batch_density(views[first, rows], views[second, rows], temperature)[:fresh]
     return total / len(pairs)
+
+
+def plain_contrast(seed: np.ndarray, rng_seed: int) -> tuple[np.ndarray, Projection]:
+    """Densities and their space without images: there are no views, so each seed row is its own positive."""
+    return density(np.stack([seed, seed]), TEMPERATURE, np.random.default_rng(rng_seed)), unit
 
 
 def cluster_budgets(mean_density: np.ndarray, budget: int) -> np.ndarray:

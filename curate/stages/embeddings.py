@@ -1,10 +1,12 @@
 """The embeddings files of a run: one Parquet file for each work unit, and the list of them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from .. import storage
 from ..data.samples import Ref
@@ -12,6 +14,7 @@ from ..hashing import id_numbers
 from .folder import Run
 
 REF_COLUMNS = ["id", "source", "member", "locator"]
+NAMED_COLUMNS = [*REF_COLUMNS, "metadata"]
 PART_LIST = ("work", "parts.json")
 
 
@@ -25,6 +28,11 @@ class Part:
     rows: int
     content: str
     """A hash of the rows' ids and of how they were embedded; it does not change when the pool moves."""
+
+    @property
+    def width(self) -> int:
+        with storage.open_read(self.location, read_ahead=1 << 16) as file:
+            return pq.read_schema(file).field("embedding").type.list_size
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         return storage.read_table(self.location, columns)
@@ -80,3 +88,9 @@ def vectors_of(table: pa.Table) -> np.ndarray:
 
 def refs_of(table: pa.Table) -> list[Ref]:
     return [Ref(*row) for row in zip(*(table[column].to_pylist() for column in REF_COLUMNS), strict=True)]
+
+
+def named(table: pa.Table) -> list[tuple[Ref, dict[str, str]]]:
+    """Each row's image with its metadata, from `NAMED_COLUMNS`."""
+    cells = table["metadata"].to_pylist()
+    return [(ref, json.loads(cell) if cell else {}) for ref, cell in zip(refs_of(table), cells, strict=True)]

@@ -11,6 +11,7 @@ A stage names what it depends on in a key, and does nothing if it has finished u
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -77,6 +78,10 @@ class Run:
         self.resolved: dict[str, str] = {}
         """What `auto` settings came to, by `table.key`: decided once, so that resumed work matches."""
         self.stages: dict[str, StageState] = {}
+        self.encoder_passes: Counter[str] = Counter()
+        """Images and views that went through an encoder for selection, by role, over all commands."""
+        self.rule: str | None = None
+        """The name of the user's own strategy, if it made the picks. It is a label and is never imported."""
 
     @classmethod
     def read(cls, root: str) -> "Run":
@@ -89,7 +94,8 @@ class Run:
             raise InputError(f"{root} has format {version}, newer than this curate's {FORMAT}. Upgrade curate.")
         try:
             run = cls(root, Inputs.model_validate(record["inputs"]), Settings.model_validate(record["given_settings"]))
-            run.resolved = record["resolved"]
+            run.resolved, run.rule = record["resolved"], record["rule"]
+            run.encoder_passes = Counter(record["encoder_passes"])
             run.stages = {name: StageState.model_validate(state) for name, state in record["stages"].items()}
         except (pydantic.ValidationError, KeyError) as error:
             cause = " ".join(str(error).split()[:20])
@@ -105,6 +111,8 @@ class Run:
             "settings": self.settings.model_dump(),
             "given_settings": self.settings.model_dump(exclude_unset=True),
             "resolved": self.resolved,
+            "rule": self.rule,
+            "encoder_passes": self.encoder_passes,
             "stages": {name: state.model_dump() for name, state in self.stages.items()},
         }
         storage.write_json(self.path("run.json"), record)

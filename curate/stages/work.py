@@ -1,5 +1,6 @@
-"""Arrays that stages and workers hand each other through the run folder."""
+"""Files that stages and workers hand each other, and telling whether one has changed."""
 
+import hashlib
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -7,6 +8,16 @@ import numpy as np
 import safetensors.numpy
 
 from .. import storage
+from ..errors import InputError
+
+
+def file_key(location: str) -> str:
+    """A hash of a file's content."""
+    try:
+        with storage.open_read(location) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise InputError(f"There is no file {location}.") from None
 
 
 def write_arrays(location: str, arrays: Mapping[str, np.ndarray]) -> None:

@@ -1,0 +1,65 @@
+"""The `curate` command: its subcommands, and how it ends."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import metadata
+from types import FrameType
+from typing import Annotated, NoReturn
+
+import typer
+
+from curate.errors import CurateError, InputError
+
+from . import look, stages, start
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+
+PANELS = {
+    "Start": (start.run,),
+    "One stage at a time": (start.embed, stages.score, stages.select, stages.export, stages.retrain),
+    "Look at a run": (look.status, look.methods),
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("open-world-curate"))
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Find the images in a huge unlabeled pool that help a small, lopsided image set most.
+
+    Example: curate demo
+    """
+
+
+def _terminated(number: int, frame: FrameType | None) -> NoReturn:
+    print("Stopped. The same command goes on from here.", file=sys.stderr)
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    """Exit status: 0 done, 2 wrong input or usage, 1 anything else."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    log = logging.getLogger("curate")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, _terminated)
+    try:
+        app(prog_name="curate")
+    except (CurateError, OSError) as error:
+        advice = "" if isinstance(error, CurateError) else ". Put that right, and the same command goes on from here."
+        print(f"Error: {' '.join(str(error).splitlines())}{advice}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,50 @@
+"""Options that several commands share. Locations are text: a `Path` would turn `s3://b` into `s3:/b`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+INPUTS, STEERING, MACHINE, LABELLED = "Inputs", "Steering", "Where it runs", "Labelled sets"
+
+RunFolder = Annotated[str, Argument(metavar="RUN", help="The run folder.", show_default=False)]
+Out = Annotated[str, Option(metavar="RUN", help="The run folder: new, empty, or an earlier run to bring up to date.")]
+Budget = Annotated[int | None, Option(metavar="N", help="How many pool images to pick.")]
+Strategy = Annotated[
+    str | None,
+    Option(metavar="NAME", help="fill (the default), mak, colt, k-center, nearest, random, or your module:function."),
+]
+Recipe = Annotated[str, Option(metavar="NAME|FILE", help="default, quick, paper, or a TOML file of settings.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="TABLE.KEY=VALUE", help="Change a setting. Repeatable.")]
+ImageSize = Annotated[int | None, Option(metavar="PX", help="The side of what the encoder sees; 224 by default.")]
+RandomSeed = Annotated[int | None, Option(metavar="K", help="The source of every random draw; 0 by default.")]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+
+
+def _option(metavar: str, text: str, panel: str) -> object:
+    return Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+SeedSet = Annotated[
+    list[str] | None, _option("IMAGES", "The images you have: a folder, tars, Parquet, a list or a pattern.", INPUTS)
+]
+Pool = Annotated[list[str] | None, _option("IMAGES", "The images to pick from. Repeatable.", INPUTS)]
+Exclude = Annotated[list[str] | None, _option("IMAGES", "Never pick these or copies of them. Repeatable.", INPUTS)]
+Reuse = Annotated[str | None, _option("RUN", "Take the embeddings that this run has made.", INPUTS)]
+Boxes = Annotated[str | None, _option("TABLE", "Crop boxes to embed instead of whole images.", INPUTS)]
+
+After = Annotated[list[str] | None, _option("RUN", "An earlier round, whose picks you now own.", STEERING)]
+Avoid = Annotated[list[str] | None, _option("IMAGES", "Hold back images that look like these.", STEERING)]
+SeedLabels = Annotated[
+    str | None, _option("TABLE", "Labels of seed images; or the seed set itself, for its class folders.", STEERING)
+]
+Metadata = Annotated[str | None, _option("TABLE", "More columns for --where and --max-per.", STEERING)]
+Where = Annotated[str | None, _option("CONDITION", "Pick only images that meet it, such as 'width >= 256'.", STEERING)]
+MaxPer = Annotated[list[str] | None, _option("COLUMN=N", "At most N picks for one value. Repeatable.", STEERING)]
+
+EvalTrain = Annotated[str | None, _option("IMAGES", "Labelled images to fit the probes on.", LABELLED)]
+EvalTest = Annotated[str | None, _option("IMAGES", "Labelled images to test the probes on.", LABELLED)]
+EvalLabels = Annotated[str | None, _option("TABLE", "Their labels, if not in class folders or .cls fields.", LABELLED)]
+
+Device = Annotated[str | None, _option("NAME", "auto (the default), cpu, cuda or mps.", MACHINE)]
+WorkerCount = Annotated[int | None, _option("N", "Start a local Dask cluster of N workers.", MACHINE)]
+Scheduler = Annotated[str | None, _option("ADDRESS", "Join the Dask cluster at this address.", MACHINE)]

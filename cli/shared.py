@@ -1,0 +1,75 @@
+"""What the commands have in common: turning options into settings, opening a run, and printing."""
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from curate.errors import InputError
+
+if TYPE_CHECKING:
+    from curate.stages.folder import Run
+
+
+def overrides(
+    texts: list[str] | None, where: str | None = None, max_per: list[str] | None = None, **flags: object
+) -> dict[str, Any]:
+    """Settings by `table.key`, from `--set` and from flags named `table__key`."""
+    from curate.settings.load import parse_overrides
+
+    caps = {}
+    for text in max_per or ():
+        column, _, limit = text.rpartition("=")
+        if not (column.strip() and limit.strip().isdecimal()):
+            raise InputError(f"--max-per takes COLUMN=N, such as site=50, not {text!r}.")
+        caps[column.strip()] = int(limit)
+    flags |= {"select__where": where, "select__max_per": caps or None}
+    chosen = {name.replace("__", "."): value for name, value in flags.items() if value is not None}
+    return {**parse_overrides(texts or ()), **chosen}
+
+
+def strategy_of(name: str | None) -> str | Callable | None:
+    """A strategy's name, or the function that `module:function` names. Only this, on the command line, imports."""
+    if name is None or ":" not in name:
+        return name
+    module, _, function = name.partition(":")
+    sys.path.append(os.getcwd())
+    try:
+        rule = getattr(importlib.import_module(module.removesuffix(".py")), function)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot load the strategy {name}: {error}.") from error
+    if not callable(rule):
+        raise InputError(f"The strategy {name} is not a function.")
+    return rule
+
+
+@contextmanager
+def changed_run(location: str, settings: dict[str, Any], **inputs: str | None) -> Iterator["Run"]:
+    """An existing run, locked, with some settings and inputs replaced. They are saved once work is done."""
+    from curate import storage
+    from curate.settings.load import changed
+    from curate.stages.session import opened
+
+    with opened(storage.absolute(location)) as run:
+        run.settings = changed(run.settings, settings)
+        replaced = {name: storage.absolute(value) for name, value in inputs.items() if value is not None}
+        run.inputs = run.inputs.model_copy(update=replaced)
+        yield run
+
+
+def finish(summary: dict[str, Any], as_json: bool, more: Sequence[str] = ()) -> None:
+    """Print the summary. A run that could not read all its inputs does not pass for complete."""
+    show(summary, as_json, more)
+    if any(stage["state"] == "incomplete" for stage in summary["stages"].values()):
+        raise typer.Exit(1)
+
+
+def show(summary: dict[str, Any], as_json: bool, more: Sequence[str] = ()) -> None:
+    from curate.stages.summary import summary_lines
+
+    print(json.dumps(summary, indent=1) if as_json else "\n".join([*summary_lines(summary), *more]))

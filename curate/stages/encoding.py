@@ -1,0 +1,90 @@
+"""Which encoder a run embeds with, described so that any worker can load it."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from .. import storage
+from ..data.decode import Box, Decoded, decode, square
+from ..hashing import key_of
+from ..settings import EncoderSettings
+from .folder import Run
+from .work import file_key
+from .workers import Workers
+
+if TYPE_CHECKING:
+    from ..models.inference import Embedder
+
+
+@dataclass(frozen=True)
+class Encoding:
+    key: str
+    """A hash of all that shapes an embedding."""
+    settings: EncoderSettings
+    device: str
+    precision: str
+    trained: str | None = None
+    """The seed-trained model that stands in for pretrained weights."""
+
+    def decode(
+        self,
+        data: bytes,
+    ) -> Decoded:
+        """An image with enough pixels left for its clean view."""
+        return decode(data, round(self.settings.image_size / self.settings.crop))
+
+    def clean_view(self, image: Image.Image, box: Box | None = None) -> Image.Image:
+        if box is None and self.settings.crop < 1:
+            x, y = ((1 - self.settings.crop * min(image.size) / length) / 2 for length in image.size)
+            box = (x, y, 1 - x, 1 - y)
+        return square(image, self.settings.image_size, box)
+
+
+@lru_cache(maxsize=1)
+def load_embedder(encoding: Encoding) -> "Embedder":
+    from ..models.device import resolve_device
+    from ..models.encoder import build_encoder
+    from ..models.inference import Embedder
+
+    if encoding.trained:
+        from .scorer import load_scoring_model
+
+        encoder = load_scoring_model(encoding.trained).encoder
+    else:
+        encoder = build_encoder(encoding.settings)
+    return Embedder(encoder, resolve_device(encoding.device), encoding.precision)
+
+
+def _fastest_precision(device: str) -> str:
+    from ..models.device import resolve_device, resolve_precision
+
+    return resolve_precision("auto", resolve_device(device))
+
+
+def _weights_hash(settings: EncoderSettings) -> str | None:
+    """Of weights that lie in a local file. A missing file is reported when the model is built."""
+    folder = settings.model.removeprefix("local-dir:")
+    file = settings.weights or (os.path.join(folder, "model.safetensors") if folder != settings.model else None)
+    if not (file and os.path.isfile(file := storage.absolute(file))):
+        return file
+    return file_key(file)
+
+
+def encoding_of(run: Run, workers: Workers) -> Encoding:
+    """The run's encoder. One without pretrained weights is first trained on the seed set."""
+    settings, device, precision = run.settings.encoder, run.settings.run.device, run.settings.embed.precision
+    if precision == "auto" and "embed.precision" not in run.resolved:
+        (run.resolved["embed.precision"],) = workers.map(_fastest_precision, [device])
+    resolved = run.resolved["embed.precision"] if precision == "auto" else precision
+    trained = None
+    if not settings.pretrained:
+        from .scorer import train_scoring_model
+
+        run.save()
+        trained = train_scoring_model(run)
+    weights = trained.rsplit("/", 1)[-1] if trained else _weights_hash(settings)
+    described = settings.model_dump(exclude={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
+    return Encoding(key_of(described, weights, resolved), settings, device, resolved, trained)

@@ -1,0 +1,171 @@
+"""The stages in order, and `curate.run`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import storage
+from ..data.metadata import MetadataTable
+from ..data.sources import find_units
+from ..errors import InputError, unknown_name
+from ..selection.strategies import Rule
+from ..settings import Settings
+from ..settings.load import changed, read_recipe
+from ..training.catalogue import check_method
+from .embed import embed, embed_request, plan_embed
+from .export import export, has_images
+from .folder import Inputs, Run
+from .score import score_pool
+from .select import budget_of, select
+from .session import created, workers_for
+from .steering import Steering, reject
+from .summary import summarise
+from .work import file_key
+from .workers import Workers
+
+STAGES = ("embed", "score", "select", "export", "retrain", "evaluate")
+
+Location = str | os.PathLike[str]
+Locations = Location | Sequence[Location]
+
+
+def run(
+    seed_set: Locations = (),
+    pool: Locations = (),
+    budget: int | None = None,
+    out: Location = "",
+    *,
+    exclude: Locations = (),
+    eval_train: Location | None = None,
+    eval_test: Location | None = None,
+    eval_labels: Location | None = None,
+    recipe: Location = "default",
+    settings: Mapping[str, Any] | None = None,
+    image_size: int | None = None,
+    random_seed: int | None = None,
+    strategy: str | Rule | None = None,
+    until: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    after: Locations = (),
+    reuse: Location | None = None,
+    metadata: Location | None = None,
+    boxes: Location | None = None,
+    seed_labels: Location | None = None,
+    avoid: Locations = (),
+) -> dict[str, Any]:
+    """Do what `curate run` does, and return its summary. `settings` are overrides by `table.key`.
+
+    Only what is missing or out of date in `out` is done. Wrong input raises `InputError`.
+    """
+    if until not in (None, *STAGES):
+        raise unknown_name("stage", until, STAGES)
+    if not out:
+        raise InputError("Give --out, the folder for the results.")
+    single = {"eval_train": eval_train, "eval_test": eval_test, "eval_labels": eval_labels, "reuse": reuse}
+    single |= {"metadata": metadata, "boxes": boxes, "seed_labels": seed_labels}
+    inputs = Inputs(
+        seed_set=locations(seed_set),
+        pools=locations(pool),
+        exclude=locations(exclude) + locations(eval_test or ()),
+        avoid=locations(avoid),
+        after=locations(after),
+        **{name: None if value is None else storage.absolute(value) for name, value in single.items()},
+    )
+    inputs, inherited = _inherit(inputs)
+    rule = strategy if callable(strategy) else None
+    flags = {"select.budget": budget, "encoder.image_size": image_size, "run.random_seed": random_seed}
+    flags_by_name = {"run.device": device, "select.strategy": None if rule else strategy}
+    chosen = changed(
+        Settings(), inherited, read_recipe(os.fspath(recipe)), settings or {}, given(flags | flags_by_name)
+    )
+    last = until or ("evaluate" if inputs.eval_train or inputs.eval_test else "retrain")
+    with created(storage.absolute(out), inputs, chosen) as folder:
+        folder.rule = rule_name(rule)
+        check(folder, last)
+        with workers_for(folder, workers, scheduler) as hands:
+            advance(folder, hands, last, rule=rule, rescan=True, images_needed=until is not None)
+        return summarise(folder)
+
+
+def locations(values: Locations) -> list[str]:
+    listed = [values] if isinstance(values, str | os.PathLike) else values
+    return list(dict.fromkeys(map(storage.absolute, listed)))
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def rule_name(rule: Rule | None) -> str | None:
+    return None if rule is None else f"{rule.__module__}:{getattr(rule, '__qualname__', type(rule).__name__)}"
+
+
+def check(run: Run, last: str) -> None:
+    """Refuse, before any work, what would stop one of the stages up to `last`."""
+    inputs, settings, ahead = run.inputs, run.settings, STAGES[: STAGES.index(last) + 1]
+    if not inputs.pools:
+        raise InputError("Give --pool, the images to pick from.")
+    if not inputs.seed_set and (last != "embed" or not settings.encoder.pretrained):
+        raise InputError("The run has no seed set. Give --seed-set; --reuse RUN takes the embeddings of a pool.")
+    if "select" in ahead:
+        budget_of(run)
+    Steering.of(run)
+    check_method(
+        settings.retrain, settings.encoder, has_labels=inputs.seed_labels is not None or "retrain" not in ahead
+    )
+    check_method(settings.scorer, settings.encoder, has_labels=False)
+    if last == "evaluate":
+        if inputs.eval_train is None or inputs.eval_test is None:
+            raise InputError("Evaluation takes both --eval-train and --eval-test.")
+        find_units({"train": [inputs.eval_train], "test": [inputs.eval_test]}, ignore=[run.root])
+    if inputs.metadata:
+        MetadataTable(inputs.metadata)
+    if inputs.seed_labels and inputs.seed_labels not in inputs.seed_set:
+        file_key(inputs.seed_labels)
+
+
+def advance(
+    run: Run,
+    workers: Workers,
+    last: str,
+    *,
+    rule: Rule | None = None,
+    vetoes: str | None = None,
+    rescan: bool = False,
+    images_needed: bool = True,
+) -> None:
+    """Bring every stage up to `last` up to date. Without `rescan`, inputs that were embedded are not listed again."""
+    ahead = STAGES[: STAGES.index(last) + 1]
+    if rescan or not run.is_done("embed") or run.stages["embed"].counts["request"] != embed_request(run):
+        embed(run, workers, plan_embed(run, workers))
+    if vetoes:
+        reject(run, vetoes)
+    if "score" in ahead:
+        score_pool(run, workers)
+    if "select" in ahead:
+        select(run, workers, rule)
+    if "export" in ahead and (images_needed or has_images(run)):
+        export(run, workers)
+        if "retrain" in ahead and (images_needed or not run.stages["embed"].counts["stored"]):
+            from .retrain import retrain
+
+            retrain(run, workers)
+            if "evaluate" in ahead:
+                from .evaluate import evaluate
+
+                evaluate(run, workers)
+    run.save()
+
+
+def _inherit(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
+    """A run that follows or reuses another takes its encoder's settings, and its pools if none are given."""
+    source = inputs.reuse or next(iter(inputs.after), None)
+    if source is None:
+        return inputs, {}
+    other = Run.read(source)
+    values = {f"encoder.{key}": value for key, value in other.settings.encoder.model_dump(exclude_unset=True).items()}
+    precision = other.settings.embed.precision
+    values["embed.precision"] = other.resolved.get("embed.precision", "auto") if precision == "auto" else precision
+    return inputs.model_copy(update={"pools": inputs.pools or other.inputs.pools}), values

@@ -1,0 +1,73 @@
+"""Opening a run folder for one command: whose it is, its lock, and the workers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from .. import storage
+from ..errors import InputError
+from ..settings import Settings
+from .folder import Inputs, Run
+from .lock import locked
+from .workers import Workers
+
+OWN_PREFIX = ".curate-"
+"""What curate puts in a folder before `run.json` starts like this."""
+
+
+@contextmanager
+def opened(root: str) -> Iterator[Run]:
+    """An existing run, locked."""
+    Run.read(root)  # so that no lock is put in a folder that is not ours
+    with locked(root):
+        _sweep(root)
+        yield Run.read(root)
+
+
+@contextmanager
+def created(root: str, inputs: Inputs, settings: Settings) -> Iterator[Run]:
+    """A new or existing run with these inputs and settings, locked. Refused before any work, it leaves nothing."""
+    local = not storage.is_remote(root)
+    if local and os.path.lexists(root) and not os.path.isdir(root):
+        raise InputError(f"--out {root} is a file. Give a new or empty folder.")
+    names = [name for name in storage.list_names(root) if not name.startswith(OWN_PREFIX)]
+    if "run.json" in names:
+        with opened(root) as run:
+            run.inputs, run.settings = inputs, settings
+            yield run
+        return
+    if foreign := [name for name in names if not name.endswith(storage.PARTIAL) and name != ".DS_Store"]:
+        raise InputError(f"--out {root} holds files that are not curate's, such as {foreign[0]}. Give a new folder.")
+    made = [folder for folder in (Path(root), *Path(root).parents) if local and not folder.exists()]
+    with locked(root):
+        try:
+            _sweep(root)
+            yield Run(root, inputs, settings)
+        finally:
+            if not storage.exists(storage.join(root, "run.json")):
+                for name in storage.list_names(root):
+                    if name.startswith(OWN_PREFIX):
+                        storage.remove(storage.join(root, name))
+                with suppress(OSError):
+                    for folder in made:
+                        folder.rmdir()
+
+
+def workers_for(run: Run, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
+    if count is not None and scheduler is not None:
+        raise InputError("Give --workers or --scheduler, not both.")
+    if count is not None and count < 1:
+        raise InputError(f"--workers must be at least 1, not {count}.")
+    if count is None and scheduler is None:
+        return nullcontext(Workers())
+    from .cluster import cluster
+
+    return cluster(run, count, scheduler)
+
+
+def _sweep(root: str) -> None:
+    """Delete what a killed command was in the middle of writing."""
+    if not storage.is_remote(root):
+        for partial in Path(root).rglob(f".{'[0-9a-f]' * 32}{storage.PARTIAL}"):
+            partial.unlink(missing_ok=True)
