@@ -54,6 +54,7 @@ class BoxTable:
         table = read_user_table(location, {*NAME_COLUMNS, *_CONFIDENCE_COLUMNS, *known})
         self.index = Index(table)
         layout, columns = _layout(table)
+        table.refuse_grouped_digits(columns)
         confidence = table.find(_CONFIDENCE_COLUMNS)
         self._boxes: dict[int, tuple[float, float, Box]] = {}
         for row in range(len(table.rows)):
@@ -64,7 +65,8 @@ class BoxTable:
         if len(in_pixels) > 1:
             raise table.error(
                 in_pixels[False],
-                f"this box is in fractions, but the one at {table.lines[in_pixels[True]]} is in pixels. Use one unit.",
+                f"this box is in fractions, but that of {table.rows[in_pixels[True]][self.index.column]!r} is in "
+                "pixels. Use one unit.",
             )
         self._in_pixels = True in in_pixels
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,12 +62,12 @@ def json_object(data: bytes | None) -> dict[str, Any] | None:
 
 def as_number(text: str) -> float | None:
     """A cell as a number, or None if it says that there is none. ValueError if it is something else or ambiguous."""
-    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
     if text.lower() in ("", "-", "na", "n/a", "#n/a", "nan", "null", "none"):
         return None
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"the comma in {text!r} could mark decimals or thousands. Write numbers as in 1234.5")
     try:
-        return float(text.replace(",", "."))
+        return float(re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", text).replace(",", "."))
     except ValueError:
         raise ValueError(f"{text!r} is not a number. Write numbers as in 1234.5") from None

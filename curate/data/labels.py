@@ -1,7 +1,7 @@
 """Labels: from a table, from the samples' own fields, or from class folders."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from ..errors import CurateError, InputError
 from ..progress import log
@@ -42,7 +42,7 @@ def own_labels(images: Sequence[tuple[Ref, Mapping[str, str]]]) -> dict[str, str
         return {}  # img2dataset's folders are shards, not classes
     folders = {ref.id: ref.member.split("/")[:-1] for ref, _ in images if "/" in ref.member}
     # The class is the first folder in which the images differ, or the last if they all lie together.
-    depth = len(os.path.commonprefix(list(folders.values())))
+    depth = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False)))
     if all(len(path) == depth for path in folders.values()):
         depth -= 1
     return {image: path[depth] for image, path in folders.items() if len(path) > depth}
@@ -65,4 +65,6 @@ def table_labels(location: str, images: Iterable[Named]) -> dict[str, str]:
             label = table.rows[row][column]
             if label not in ("", "-1") and labels.setdefault(image, label) != label:
                 raise table.error(row, f"the image has the labels {labels[image]!r} and {label!r}. Keep one.")
+    if not labels:
+        raise InputError(f"{location} holds no labels.")
     return labels

@@ -1,16 +1,18 @@
 """From locations to files: folders, links, globs, braces and path lists, on a disk or a store."""
 
+import errno
 import fnmatch
 import os
 import re
 import stat
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from fsspec.utils import glob_translate
 
 from .. import storage
@@ -62,8 +64,10 @@ def look_up(location: str) -> Entry | None:
             return _local_entry(os.stat(location))
         store, path = storage.filesystem(location)
         return _remote_entry(storage.patiently(location, lambda: store.info(path)))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or error.errno in (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+            return None
+        raise
 
 
 def root_of(location: str) -> str:
@@ -158,14 +162,18 @@ class Lister:
 
     def named(self, base: str, name: str) -> Iterator[Found | Skipped]:
         """One file, or all of one folder, below `base`."""
-        location = storage.join(base, name)
-        parent, own = split(location)
+        parent, own = split(storage.join(base, name))
         listing, real_parent = ({}, "") if suffix(own) in CONTAINERS else self._parent(parent)
+        # macOS may store accents apart from their letters, in the folder or in a list that names its files.
+        spellings = (own, unicodedata.normalize("NFC", own), unicodedata.normalize("NFD", own))
+        spelling = next((each for each in spellings if each in listing), own)
+        name, own = name.removesuffix(own) + spelling, spelling
+        location = storage.join(base, name)
         try:
             listed = listing.get(own)
             entry = listed if isinstance(listed, Entry) else look_up(location)
             if entry is None:
-                raise FileNotFoundError(2, "No such file or directory")
+                raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         except OSError as error:
             yield out_of_reach(base, name, error)
             return
@@ -246,7 +254,7 @@ class Lister:
 def _brace_names(pattern: str) -> list[str]:
     try:
         names = list(islice(braceexpand(pattern, escape=False), MAX_BRACE_NAMES + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # the braces do not pair up
         return [pattern]
     if len(names) > MAX_BRACE_NAMES:
         raise InputError(f"{pattern} names more than {MAX_BRACE_NAMES:,} files. Give their folder instead.")

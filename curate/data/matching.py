@@ -104,7 +104,8 @@ class Index:
                 "Write ids, paths, file names or WebDataset keys."
             )
         log.warning(
-            f"{len(matches.unmatched):,} of {total:,} rows of {self.table.location} match no image, such as {example!r}."
+            f"{len(matches.unmatched):,} of {total:,} rows of {self.table.location} match no image, "
+            f"such as {example!r}."
         )
 
     def _fits(self, ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, int]]:
@@ -117,7 +118,7 @@ class Index:
 
 def _normal(name: str) -> str:
     # macOS may store accents apart from their letters, and Windows writes backslashes.
-    return unicodedata.normalize("NFC", name).replace("\\", "/")
+    return unicodedata.normalize("NFKC", name).replace("\\", "/")
 
 
 def _place(ref: Ref) -> str:

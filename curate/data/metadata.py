@@ -46,6 +46,7 @@ class MetadataTable:
         table = read_user_table(location, NAME_COLUMNS)
         if not table.has_header:
             raise InputError(f"{location} has no header. Add a first line that names the columns, as in `path,site`.")
+        table.refuse_grouped_digits(range(len(table.columns)))
         self.index = Index(table)
         self.columns = table.columns
 

@@ -45,8 +45,10 @@ def _members(sample: Sample, record: dict) -> Iterator[tuple[str, bytes]]:
     own = json_object(fields.get("json"))
     if own is not None and RECORD_KEY not in own:
         del fields["json"]  # any other stays whole, under another name
-    used = {extension(sample.image), "json"}
-    yield extension(sample.image), sample.image
+    # webdataset passes over these two extensions, but under another it has Pillow decode them by their content.
+    kind = "jpg" if extension(sample.image) in ("avif", "heic") else extension(sample.image)
+    used = {kind, "json"}
+    yield kind, sample.image
     yield "json", json.dumps({**(own or {}), RECORD_KEY: plain(record)}).encode()
     for field, data in sorted(fields.items()):
         name = re.sub(r"[^\w.-]", "_", field.lower()).strip("._") or "bin"
@@ -62,7 +64,7 @@ def _decodes(field: str, data: bytes) -> bool:
     """Whether webdataset can decode a field as its name says. One that it cannot stops the user's training."""
     kind = field.rpartition(".")[2]
     try:
-        if kind in ("cls", "cls2", "class", "count", "index", "inx", "id"):
+        if kind in ("cls", "cls2", "index", "inx", "id"):
             int(data)
         elif kind in ("json", "jsn"):
             json.loads(data)

@@ -45,7 +45,7 @@ def find_units(
         for role in sorted(sets, key=lambda role: role == POOL):
             builder = _SetBuilder(taken if role == POOL else set(), cache)
             for location in sets[role]:
-                root = real_location(root_of(location))
+                root = real_location(location)
                 inner_pools = {pool for pool in pools if role != POOL and is_inside(pool, root)}
                 builder.add(location, Lister(barred | inner_pools))
             units[role] = builder.finish()

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -50,6 +50,19 @@ class Table:
         named = [self.columns.index(name) for name in PATH_COLUMNS if name in self.columns]
         lone = [0] if len(self.columns) == 1 or not self.has_header else []
         return next(iter([i for i in named if i in like_files] or like_files or named or lone), None)
+
+    def refuse_grouped_digits(self, columns: Iterable[int]) -> None:
+        """Stop at `1.200` beside a plain `800`: what writes three decimals writes them always, so that is 1200."""
+        for column in columns:
+            cells = [row[column] for row in self.rows]
+            dotted = [i for i, cell in enumerate(cells) if "." in cell]
+            if (
+                all(re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", cells[i]) for i in dotted)
+                and any(cells[i].endswith("0") for i in dotted)
+                and any(map(str.isdecimal, cells))
+            ):
+                problem = f"the point in {cells[dotted[0]]!r} could mark decimals or thousands"
+                raise self.error(dotted[0], f"under {self.columns[column]}, {problem}. Write numbers as in 1234.5.")
 
     def error(self, row: int, problem: str) -> InputError:
         word = "row" if suffix(self.location) == "parquet" else "line"
@@ -152,7 +165,10 @@ def _parse(location: str, text: str, known: set[str]) -> Table:
         separator, text = hint[1], text[hint.end() - 1 :]
     else:
         separator = _separator(text, known)
-    rows = [row for row in _split(text, separator) if not _is_comment(row[1], known)]
+    *rows, (_, last) = _split(text + "\n\0", separator)  # an open quote swallows this last line too
+    if last != ["\0"]:
+        raise InputError(f"{location}, after line {rows[-1][0] if rows else 0}: a quote is never closed.")
+    rows = [row for row in rows if not _is_comment(row[1], known)]
     header, first = _find_header([cells for _, cells in rows[:_HEAD_ROWS]], known)
     body = rows[first:]
     if header is None:
@@ -179,6 +195,8 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _is_comment(cells: list[str], known: set[str]) -> bool:
+    if cells[0].startswith("```"):
+        return True
     if not cells[0].startswith("#") or column_name(cells[0]) in known:
         return False
     return (len(_trimmed(cells)) == 1 and cells[0].startswith("# ")) or not (len(cells) > 1 or names_file(cells[0]))

@@ -21,6 +21,8 @@ from .tar_index import GZIP_ERRORS, Damage, TarIndex, TarSample, build_index, me
 
 MAX_GZIP_PARTS = 16
 """Each part of a gzip tar has to inflate all that comes before it."""
+_DRIFT_BYTES = 1 << 29
+"""Spans are widened by this much, so that they still overlap after edits have shifted an image within its tar."""
 _PEEK_BYTES = 1 << 17
 _NEAR_BYTES = 1 << 16
 """Fields this close to their image come in the same ranged read."""
@@ -45,7 +47,8 @@ class TarUnit:
 
     @property
     def span(self) -> tuple[str, str]:
-        return self.file.name, self.file.name
+        first, last = max(self.part * self.size - _DRIFT_BYTES, 0), (self.part + 1) * self.size + _DRIFT_BYTES
+        return f"{self.file.name}/{first:015d}", f"{self.file.name}/{last:015d}"
 
     @property
     def size(self) -> int:
@@ -56,7 +59,11 @@ class TarUnit:
         try:
             # A small remote tar fits in the buffer, so that it is downloaded once for both passes.
             with _open(location, UNIT_BYTES if self.parts == 1 else 8 << 20) as (kind, stream):
-                index = build_index(stream) if self.parts == 1 else _shared_index(self.file, self.cache)
+                index = (
+                    build_index(stream)
+                    if self.parts == 1
+                    else _shared_index(location, self.file.size, self.file.stamp, self.cache)
+                )
                 yield from self._samples(kind, stream, index.samples)
         except GZIP_ERRORS:
             yield skipped(location, "", "the file changed while it was read", retry=True)
@@ -119,13 +126,13 @@ def _open(location: str, read_ahead: int = 8 << 20) -> Iterator[tuple[str, IO[by
 
 
 @functools.lru_cache(maxsize=2)
-def _shared_index(file: File, cache: str | None) -> TarIndex:
+def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> TarIndex:
     """The index of a tar in several parts, which is kept for the other parts."""
-    saved = cache and storage.join(cache, f"{key_of(file.location, file.size, file.stamp)}.json")
+    saved = cache and storage.join(cache, f"{key_of(location, size, stamp)}.json")
     if saved and storage.exists(saved):
         samples, problems = storage.read_json(saved)
         return TarIndex([TarSample(*sample) for sample in samples], problems)
-    with _open(file.location) as (_, stream):
+    with _open(location) as (_, stream):
         index = build_index(stream)
     if saved:
         with suppress(OSError):  # only time is lost, and a full disk must not pass for an unreadable tar

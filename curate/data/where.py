@@ -5,6 +5,7 @@ As in SQL, a comparison with a missing value is neither true nor false, and so i
 
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,10 @@ _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "contains": operator.contains},
 }
 _ORDERINGS = ("<", "<=", ">", ">=")
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class _Comparison:
                 raise InputError(f"The condition compares {self.column} with a date, but {text!r} is not YYYY-MM-DD.")
             # To the precision asked for, so that `taken <= 2024-01-05` takes in all of that day.
             return test(text[: len(self.value)].replace(" ", "T"), self.value.upper().replace(" ", "T"))
-        return test(text.casefold(), self.value.casefold())
+        return test(_folded(text), _folded(self.value))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,96 @@
+import csv
+import hashlib
+import json
+from dataclasses import replace
+
+import pytest
+import webdataset
+
+from curate.data.folder import file_name, write_csv, write_pick
+from curate.data.shards import write_shard
+from curate.data.tables import read_user_table
+from tests.data.inputs import MADE, picture, put, read, tar_bytes
+
+
+def stock(path):
+    return list(webdataset.WebDataset(str(path), shardshuffle=False).decode("pil"))
+
+
+@pytest.fixture
+def sample(tmp_path):
+    return read(put(tmp_path / "pool", {"shot 2024.01.05 at 10.15.30.png": 1}))[0][0]
+
+
+def test_stock_webdataset_reads_a_pick_whole(tmp_path, sample):
+    sample = replace(sample, fields={"txt": "café".encode(), "cls": b"3\n", "json": b'{"caption": "cat"}'})
+    entries = [("000", sample, {"member": sample.ref.member, "score": float("nan")})]
+    summary = write_shard(str(tmp_path / "0.tar"), entries)
+    (back,) = stock(tmp_path / "0.tar")
+    assert (back["png"].size, back["txt"], back["cls"]) == ((8, 8), "café", 3)
+    assert back["json"] == {"caption": "cat", "curate": {"member": "shot 2024.01.05 at 10.15.30.png", "score": None}}
+    data = (tmp_path / "0.tar").read_bytes()
+    assert summary == {"count": 1, "bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+    assert write_shard(str(tmp_path / "1.tar"), entries) == summary
+    (again,), skipped = read(tmp_path / "0.tar")
+    assert (again.image, skipped) == (sample.image, [])
+
+
+@pytest.mark.parametrize(("kind", "field"), [("JPEG", "jpg"), ("TIFF", "tiff"), ("AVIF", "jpg"), ("WEBP", "webp")])
+def test_images_are_named_so_that_webdataset_decodes_them(tmp_path, sample, kind, field):
+    write_shard(str(tmp_path / "0.tar"), [("0", replace(sample, image=picture(1, kind)), {})])
+    assert stock(tmp_path / "0.tar")[0][field].size == (8, 8)
+
+
+@pytest.mark.parametrize(
+    ("field", "data", "name", "value"),
+    [
+        ("cls", b"heron", "cls.txt", "heron"),
+        ("txt", b"caf\xe9", "txt.bin", b"caf\xe9"),
+        ("json", b"[1]", "source.json", [1]),
+        ("json", b'{"curate": 1}', "source.json", {"curate": 1}),
+        ("json", b"{oops", "json.txt", "{oops"),
+        ("../x/y.txt", b"z", "x_y.txt", "z"),
+    ],
+)
+def test_odd_fields_are_kept_and_break_no_reader(tmp_path, sample, field, data, name, value):
+    write_shard(str(tmp_path / "0.tar"), [("0", replace(sample, fields={field: data}), {"rank": 0})])
+    (back,) = stock(tmp_path / "0.tar")
+    assert (back[name], back["json"]) == (value, {"curate": {"rank": 0}})
+
+
+def test_a_failed_shard_leaves_nothing(tmp_path, sample):
+    with pytest.raises(ValueError, match="key"):
+        write_shard(str(tmp_path / "out/0.tar"), [("0", sample, {}), ("a.b", sample, {})])
+    assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_picks_get_safe_names(tmp_path):
+    members = {"../../up.jpg": 1, "../../up.txt": b"x", "a\\..\\<b>:.png": 2, "é" * 300 + ".png": 3}
+    samples, _ = read(put(tmp_path, {"0.tar": tar_bytes(members)}))
+    names = [name for rank, sample in enumerate(samples) for name in write_pick(str(tmp_path / "out"), rank, sample)]
+    assert names == ["000000_up.png", "000000_up.txt", "000001_a_b.png", f"000002_{'é' * 50}.png"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
+    assert (tmp_path / "out" / names[0]).read_bytes() == picture(1)
+    assert file_name(7, read(MADE / "huggingface")[0][0]) == "000007_red.png"
+
+
+def test_csv_cells_stay_text_and_read_back(tmp_path):
+    cells = ["=1+1", "@x", "-a.jpg", "0012345678901234", "123456789012e345", "1-2", "a;=b.jpg", "'=x", "café.jpg"]
+    write_csv(str(tmp_path / "t.csv"), ["path", "score"], [[cell, -0.5] for cell in cells])
+    with open(tmp_path / "t.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.reader(file))[1:]
+    assert [row[0].startswith("'") for row in rows] == [True] * 6 + [False, True, False]
+    assert read_user_table(str(tmp_path / "t.csv")).rows == [[cell, "-0.5"] for cell in cells]
+
+
+def test_picks_of_picks_keep_their_captions(tmp_path):
+    samples, _ = read(MADE / "img2dataset_webdataset")
+    for name in ("1.tar", "2.tar", "3.tar"):
+        write_shard(str(tmp_path / name), [(str(i), sample, {"shard": name}) for i, sample in enumerate(samples)])
+        samples, _ = read(tmp_path / name)
+    record = json.loads(samples[0].fields["json"])
+    assert (len(stock(tmp_path / "3.tar")), record["caption"], record["curate"]) == (
+        3,
+        "a red square",
+        {"shard": "3.tar"},
+    )
