@@ -35,14 +35,18 @@ class Spool:
         self.path, self.size = path, size
         self.places: list[tuple[int, int]] = []
 
-    def append(self, image: Image.Image) -> None:
+    def pack(self, image: Image.Image) -> bytes:
+        """What `append` takes. Several threads may pack at once."""
         if (scale := 2 * self.size / min(image.size)) < 1:
             image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)
         raw = image.width * image.height <= RAW_PIXELS or max(image.size) > 65_000  # the limit of JPEG
         data = io.BytesIO()
         image.save(data, "PPM" if raw else "JPEG", quality=95, subsampling=0)
+        return data.getvalue()
+
+    def append(self, packed: bytes) -> None:
         with open(self.path, "ab") as file:
-            self.places.append((file.tell(), file.write(data.getvalue())))
+            self.places.append((file.tell(), file.write(packed)))
 
     def __len__(self) -> int:
         return len(self.places)

@@ -21,19 +21,24 @@ def world_size() -> int:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[torch.device]:
-    """Join the other processes that `torchrun` started, if any. Yields this process's device."""
+def joined() -> Iterator[None]:
+    """Join the other processes that `torchrun` started, if any."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield device
+        yield
         return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
     try:
-        yield device
+        yield
     finally:
         dist.destroy_process_group()
+
+
+def own_device(device: torch.device) -> torch.device:
+    """Each process of a machine takes a GPU of its own."""
+    if device.type == "cuda" and world_size() > 1:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    return device
 
 
 def agreed(value: T) -> T:

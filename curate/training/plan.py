@@ -52,25 +52,29 @@ def make_plan(
     device: torch.device,
     *,
     continuing: bool,
-    steps: int | None = None,
+    sized_for: int | None = None,
 ) -> Plan:
-    """`encoder` lies on the device, frozen as it will be. `steps`, if given, takes the place of epochs."""
+    """`encoder` lies on the device, frozen as it will be.
+
+    With `sized_for`, steps, batch and rates are those of a set of that size, so that unequal sets get equal training.
+    """
     schedule, precision = CONTINUING if continuing else kind.schedule, resolve_precision(settings.precision, device)
     least = 2 * world_size()
     if images < least:
         raise InputError(f"Training needs at least {least} images, and there are {images}.")
+    sized_for = sized_for or images
     if settings.batch_size is None:
         fitting = world_size() * _fitting_batch(encoder, kind.passes, device, precision)
-        batch_size = min(schedule.batch_size, max(images // 8, 32), fitting)  # eight steps an epoch, where it can be
+        batch_size = min(schedule.batch_size, max(sized_for // 8, 32), fitting)  # for eight steps an epoch
     else:
         batch_size = settings.batch_size
-    batch_size = min(max(batch_size, least), images)
-    per_epoch = min(math.ceil(images / batch_size), images // least)
+    batch_size = min(max(batch_size, least), sized_for)
+    per_epoch, own_per_epoch = (min(math.ceil(count / batch_size), count // least) for count in (sized_for, images))
     if continuing:
         epochs = min(math.ceil(CONTINUING_STEPS / per_epoch), schedule.epochs)
     else:
         epochs = max(math.ceil(LEAST_STEPS / per_epoch), schedule.epochs)
-    steps = steps or (settings.epochs or epochs) * per_epoch
+    steps = (settings.epochs or epochs) * per_epoch
 
     optimizer = settings.optimizer or schedule.optimizer
     if optimizer != schedule.optimizer and settings.learning_rate is None:
@@ -80,7 +84,7 @@ def make_plan(
     decay = schedule.weight_decay if settings.weight_decay is None else settings.weight_decay
     return Plan(
         steps=steps,
-        steps_per_epoch=per_epoch,
+        steps_per_epoch=own_per_epoch,
         warmup_steps=steps // 4 if continuing else min(schedule.warmup_epochs * per_epoch, steps // 10),
         batch_size=batch_size,
         optimizer=optimizer,

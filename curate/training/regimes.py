@@ -36,7 +36,7 @@ def prepare(
     device: torch.device,
     *,
     rng_seed: int = 0,
-    steps: int | None = None,
+    sized_for: int | None = None,
 ) -> tuple[Method, Plan]:
     """The untrained method and its plan. New weights follow from `rng_seed`."""
     kind, options = load_method(settings)
@@ -47,7 +47,7 @@ def prepare(
         if continuing:
             encoder.train_only_last(settings.trained_share)
         plan = distributed.agreed(
-            make_plan(settings, kind, encoder, len(data), device, continuing=continuing, steps=steps)
+            make_plan(settings, kind, encoder, len(data), device, continuing=continuing, sized_for=sized_for)
         )
         setup = Setup(len(data), plan.batch_size, plan.epochs, continuing, int(data.labels.max()) + 1)
         return kind(encoder, setup, options), plan
@@ -60,14 +60,15 @@ def train(
     device: torch.device,
     *,
     rng_seed: int = 0,
-    steps: int | None = None,
+    sized_for: int | None = None,
     checkpoint: str | None = None,
 ) -> Trained:
     """Train a method. A scoring model is left as trained, since its head must fit its encoder."""
-    method, plan = prepare(settings, encoder_settings, data, device, rng_seed=rng_seed, steps=steps)
+    method, plan = prepare(settings, encoder_settings, data, device, rng_seed=rng_seed, sized_for=sized_for)
+    table = type(settings).__name__.lower()
     log.info(
-        f"Training {settings.method or 'simclr'} on {len(data):,} images: {plan.steps:,} steps of up to "
-        f"{plan.batch_size} on {device.type} at {plan.precision}."
+        f"Training {settings.method or 'simclr'} on {len(data):,} images with {table}.epochs={plan.epochs}: "
+        f"{plan.steps:,} steps of up to {plan.batch_size}, on {device.type} at {plan.precision}."
     )
     guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
     trainer = Trainer(method, data, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)

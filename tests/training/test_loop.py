@@ -128,7 +128,7 @@ def test_lars_scales_matrices_only():
 def test_the_spool_keeps_small_images_and_shrinks_large_ones(tmp_path):
     small, spool = training_set(1).images[0], Spool(str(tmp_path / "spool"), 100)
     for image in (small, small.resize((900, 600)), Image.new("RGB", (70_000, 1))):
-        spool.append(image)
+        spool.append(spool.pack(image))
     assert spool[0].tobytes() == small.tobytes() and spool[1].size == (300, 200) and spool[2].size == (70_000, 1)
     assert np.abs(np.asarray(spool[1], int) - np.asarray(small.resize((300, 200)))).mean() < 2
 

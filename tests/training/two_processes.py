@@ -22,5 +22,5 @@ def outcome():
 
 
 if __name__ == "__main__":
-    with distributed.joined(CPU):
+    with distributed.joined():
         torch.save(outcome(), f"{sys.argv[1]}/{distributed.rank()}.pt")
