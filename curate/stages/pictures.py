@@ -13,7 +13,8 @@ import pyarrow as pa
 from PIL import Image
 
 from .. import storage
-from ..data.decode import BadImage, Box, decode, side_for, square
+from ..data.boxes import Region
+from ..data.decode import BadImage, Box, decode, square
 from ..data.samples import Ref, Sample
 from ..data.shards import RECORD_KEY
 from ..data.sources import fetch, find_units
@@ -83,8 +84,9 @@ def exported_picks(run: Run) -> Iterator[tuple[dict[str, Any], Boxed]]:
 
 def picture(data: bytes, box: Box | None, size: int) -> Image.Image:
     """What views of `size` are cut from. They are crops, which need more pixels than the clean view."""
-    image = decode(data, side_for(2 * size, box)).image
-    return image if box is None else square(image, 2 * size, box)
+    if box is None:
+        return decode(data, 2 * size).image
+    return square(Region(box, in_pixels=False).decode(data, 2 * size)[0].image, 2 * size, box)
 
 
 @contextmanager

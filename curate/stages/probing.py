@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import storage
+from ..data.boxes import Region
 from ..data.files import Locator
 from ..data.labels import read_labelled, table_labels
 from ..data.samples import Ref
@@ -158,5 +159,9 @@ class Probing:
     def _embed(self, embedder: "Embedder", images: list[Boxed]) -> np.ndarray:
         from ..models.inference import pixels
 
-        encoding = self.encoding
-        return embedder(pixels([encoding.clean_view(encoding.decode(data, box).image, box) for data, box in images]))
+        encoding, views = self.encoding, []
+        for data, box in images:
+            region = box and Region(box, in_pixels=False)
+            decoded = region.decode(data, encoding.settings.image_size)[0] if region else encoding.decode(data)
+            views.append(encoding.clean_view(decoded.image, box))
+        return embedder(pixels(views))
