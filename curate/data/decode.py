@@ -22,7 +22,8 @@ MAX_PIXELS = 300_000_000
 # Pillow's own limit is global, and below what a 200-megapixel phone makes.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)$")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # such an image is refused
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # damaged EXIF
 
 _PLUGINS = {"jpg": "JPEG", "jp2": "JPEG2000", "heic": "HEIF"}
 _TURNS = {

@@ -133,7 +133,7 @@ def _split(text: str, separator: str | None) -> Iterator[tuple[int, list[str]]]:
                 yield reader.line_num, cells
 
 
-def _separator(text: str, known: set[str]) -> str | None:
+def _separator(text: str, known: set[str], is_txt: bool) -> str | None:
     """The one under which most cells are known headers or file names; failing that, the one that gives even rows."""
 
     def merit(separator: str | None) -> tuple[int, bool, int]:
@@ -151,7 +151,7 @@ def _separator(text: str, known: set[str]) -> str | None:
         if width == 1 or (separator == " " and not all(names_file(cells[0]) for cells in rows[len(rows) // 2 :])):
             return -1, False, 0
         whole_names = not headers and all(names_file(cells[-1]) and not names_file(cells[0]) for cells in rows)
-        if whole_names and count < len(rows):
+        if whole_names and (count < len(rows) or (is_txt and separator != "\t")):
             return -1, False, 0
         return headers, has_files, count
 
@@ -164,7 +164,7 @@ def _parse(location: str, text: str, known: set[str]) -> Table:
     if hint := re.match(r"sep=(.)\s*?[\r\n]", text):  # Excel's
         separator, text = hint[1], text[hint.end() - 1 :]
     else:
-        separator = _separator(text, known)
+        separator = _separator(text, known, suffix(location) == "txt")
     *rows, (_, last) = _split(text + "\n\0", separator)  # an open quote swallows this last line too
     if last != ["\0"]:
         raise InputError(f"{location}, after line {rows[-1][0] if rows else 0}: a quote is never closed.")
@@ -205,7 +205,8 @@ def _is_comment(cells: list[str], known: set[str]) -> bool:
 def _find_header(rows: list[list[str]], known: set[str]) -> tuple[list[str] | None, int]:
     """The header, if there is one, and the position of the first row of data."""
     data = next((i for i, cells in enumerate(rows) if any(map(names_file, cells))), None)
-    above = rows[:data]
+    # In a bare list of folders, one further down may be called `images`.
+    above = rows[:1] if data is None and all(len(cells) == 1 for cells in rows) else rows[:data]
     hits = [sum(column_name(cell) in known for cell in cells) for cells in above]
     if any(hits):
         # A title such as `Name: survey` can hold a known word too, but is narrower than the table.
@@ -214,6 +215,7 @@ def _find_header(rows: list[list[str]], known: set[str]) -> tuple[list[str] | No
     width = Counter(len(_trimmed(cells)) for cells in rows[data or 0 :]).most_common(1)[0][0] if rows else 1
     wide = next((i for i, cells in enumerate(rows) if len(_trimmed(cells)) >= width), 0)
     if width > 1:
-        is_header = wide != data and not any(re.search(r"^\d+$|/|^[0-9a-f]{16}$", cell) for cell in rows[wide])
-        return (rows[wide], wide + 1) if is_header and (data is None or wide < data) else (None, wide)
+        is_header = not any(re.search(r"^\d+$|/|^[0-9a-f]{16}$", cell) for cell in rows[wide])
+        first = wide if data is None else min(wide, data)
+        return (rows[wide], wide + 1) if is_header and first != data else (None, first)
     return None, 0

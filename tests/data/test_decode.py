@@ -68,6 +68,7 @@ def test_exif_time(kind, stamp, taken):
     assert decode(encoded(scene(), kind, exif=exif)).taken == taken
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 def test_damaged_exif_does_not_lose_the_image():
     assert difference(decode(encoded(scene(), "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\x7f")).image, scene()) < 4
 
@@ -118,6 +119,7 @@ def test_bad_images_give_their_reason(data, reason):
         decode(data)
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 @pytest.mark.parametrize(("side", "reason"), [(17_400, "over the limit"), (90_000, "over the limit"), (None, None)])
 def test_the_pixel_limit_comes_from_the_header_and_admits_200_megapixels(side, reason):
     data = bytearray(picture(0))

@@ -54,8 +54,10 @@ def test_tables_as_people_save_them(table, text):
         ("#1.jpg\n", [["#1.jpg"]]),
         ("000123,cat\n000124,dog\n", [["000123", "cat"], ["000124", "dog"]]),
         ("Bild;Art\na.jpg;Fuchs\n", [["a.jpg", "Fuchs"]]),
+        ("a.jpg,\nb.jpg,x\nc.jpg,y\n", [["a.jpg", ""], ["b.jpg", "x"], ["c.jpg", "y"]]),
+        ("scans\nimages\n", [["scans"], ["images"]]),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_tables_without_a_known_header(table, text, rows):
     assert read_user_table(table(text)).rows == rows
@@ -74,6 +76,11 @@ def test_tables_without_a_known_header(table, text, rows):
 def test_unreadable_tables_name_the_cause(table, content, cause):
     with pytest.raises(InputError, match=cause):
         read_user_table(table(content))
+
+
+def test_commas_in_a_txt_list_belong_to_the_names(tmp_path):
+    put(tmp_path, {"l.txt": "Smith, J.jpg\nDoe, A.jpg\n"})
+    assert read_user_table(str(tmp_path / "l.txt")).rows == [["Smith, J.jpg"], ["Doe, A.jpg"]]
 
 
 def test_parquet_cells_are_text(tmp_path):

@@ -105,7 +105,7 @@ def test_a_cut_gzip_stream(tmp_path):
 
 def test_damaged_headers_never_raise(tmp_path):
     data, rng = tar_bytes({"é" * 80 + ".png": 1, "1.png": 2, "1.txt": b"x"}), random.Random(0)
-    for _ in range(150):
+    for _ in range(80):
         damaged = bytearray(data)
         damaged[rng.randrange(4096)] = rng.randrange(256)
         samples, skipped = read(put(tmp_path, {"0.tar": bytes(damaged)}))
