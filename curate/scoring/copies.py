@@ -52,6 +52,7 @@ class ByEmbedding:
     floor: float
     """The cosine from which a pair are copies."""
     centre: np.ndarray
+    """Taken off before hashing, so that what all embeddings share does not give them all one code."""
 
     @classmethod
     def from_samples(cls, seed: np.ndarray, pool: np.ndarray) -> "ByEmbedding":
@@ -61,7 +62,10 @@ class ByEmbedding:
         distance[distance < 1e-6] = np.inf  # the image itself, and its exact copies
         # The third neighbour, since the first two may be near copies.
         usual = float(np.median(np.sort(distance, axis=1)[:, :3][:, -1]))
-        return cls(1 - min(MAX_DISTANCE, SPREAD_SHARE * usual), both.mean(axis=0).astype(np.float32) * (usual < np.inf))
+        limit, mean = min(MAX_DISTANCE, SPREAD_SHARE * usual), both.mean(axis=0)
+        # Seen from the centre, copies must lie at a small angle, also where one crowd makes up most of the sample.
+        length = 1 - 0.7 * (limit / MAX_DISTANCE) ** 0.5
+        return cls(1 - limit, (mean * length / max(length, float(np.linalg.norm(mean)))).astype(np.float32))
 
     def outline(self, images: np.ndarray) -> np.ndarray:
         return np.subtract(images["data"], self.centre, dtype=np.float32)
@@ -94,19 +98,23 @@ def find_originals(images: np.ndarray, tiers: np.ndarray, likeness: Likeness, *,
     kept = pool[:0]
     for start in range(0, len(pool), BATCH_ROWS):
         rows = pool[start : start + BATCH_ROWS]
+        floors = np.full(len(rows), likeness.floor)
         for others in [*references, kept]:
             if len(rows) and len(others):
-                originals[rows] = _nearest_copy(
-                    vectors[rows] @ vectors[others].T, rows, others, likeness.floor, confirm
-                )
-                rows = rows[originals[rows] < 0]
+                cosine = vectors[rows] @ vectors[others].T
+                originals[rows] = _nearest_copy(cosine, rows, others, likeness.floor, confirm)
+                if others is kept:  # a row of this batch is worth a try only if it is nearer than those left untried
+                    floors = np.maximum(floors, cosine.max(axis=1))
+                rows, floors = rows[originals[rows] < 0], floors[originals[rows] < 0]
         if not among_pool:
             continue
         cosine = vectors[rows] @ vectors[rows].T
-        for place in np.flatnonzero(np.tril(cosine >= likeness.floor, -1).any(axis=1)):
-            better = np.flatnonzero(originals[rows[:place]] < 0)
-            row = rows[place, None]
-            originals[row] = _nearest_copy(cosine[place, better][None], row, rows[better], likeness.floor, confirm)
+        near = np.tril(cosine >= floors[:, None], -1)
+        for place in np.flatnonzero(near.any(axis=1)):
+            better = np.flatnonzero(near[place] & (originals[rows] < 0))
+            tried = rows[better[np.argsort(-cosine[place, better], kind="stable")[:TRIES]]]
+            if len(tried) and len(same := tried[confirm(rows[place].repeat(len(tried)), tried)]):
+                originals[rows[place]] = same[0]
         kept = np.concatenate([kept, rows[originals[rows] < 0]])
     return originals
 
@@ -118,7 +126,7 @@ def _nearest_copy(
     floor: float,
     confirm: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """For each of `rows`, the nearest of `others` that is confirmed, or -1. Overwrites `cosine` (rows, others)."""
+    """For each of `rows`, the nearest of `others` that is confirmed, or -1. Blanks those tried in `cosine`."""
     found, every = np.full(len(rows), -1), np.arange(len(rows))
     for _ in range(TRIES):
         nearest = cosine.argmax(axis=1)

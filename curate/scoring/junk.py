@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .signature import unpack
+from .signature import SIDE, unpack
 
 KINDS = ("tiny", "flat", "noise")
 TINY_SIDE = 32
 """Pixels. A shorter side cannot fill the signature's thumbnail."""
 FLAT_SPAN = 5
 """Levels of 255. Compression alone moves a flat colour by one or two either way."""
-NOISE_CORRELATION = 0.2
-"""Five standard errors of the correlation between cells of white noise."""
+NOISE_CORRELATION = 0.15
+"""Four standard errors of the correlation between cells of white noise."""
 NOISE_PEAK = 5.5
 """Standard deviations. A cell further out is not noise but an object, such as a bird in a grainy sky."""
 SEED_STRAYS = 0.01
@@ -30,9 +30,12 @@ def traits_of(signatures: np.ndarray, short_side: np.ndarray) -> np.ndarray:
     x = fields["luma"].astype(np.float32)
     x -= x.mean(axis=(1, 2), keepdims=True)
     variance = np.maximum(_mean_product(x, x), 1e-6)
-    # Two cells apart, since neighbouring cells share pixels.
-    down, across = _mean_product(x[:, 2:], x[:, :-2]), _mean_product(x[:, :, 2:], x[:, :, :-2])
-    traits["correlation"] = np.maximum(np.abs(down), np.abs(across)) / variance
+    near, far = (
+        np.maximum(np.abs(_mean_product(x[:, n:], x[:, :-n])), np.abs(_mean_product(x[:, :, n:], x[:, :, :-n])))
+        for n in (1, 2)
+    )
+    # Neighbouring cells share pixels, which correlates them even in white noise, and more if it was enlarged.
+    traits["correlation"] = np.maximum(near / variance - np.where(short_side < SIDE, 0.45, 0.25), far / variance)
     traits["peak"] = np.abs(x).max(axis=(1, 2)) / np.sqrt(variance)
     return traits
 

@@ -68,9 +68,9 @@ class Split:
         quarter = (codes[:, turn] >> np.uint64(48)).astype(np.int64)
         return (turn << self.bits) + (quarter >> (16 - self.bits))
 
-    def orders(self, partition: int) -> list[int]:
-        turn = partition >> self.bits
-        return [(4 * turn + 1 + step * self.rounds + turn % 2) % ORDERS for step in range(ORDERS // self.rounds)]
+    def orders(self, partition: int) -> range:
+        """The rounds share the orders out, so the work for each image does not grow with the pool."""
+        return range(partition >> self.bits, ORDERS, self.rounds)
 
 
 def link(sketches: np.ndarray, orders: Iterable[int]) -> Groups:

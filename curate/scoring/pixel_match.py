@@ -42,15 +42,19 @@ def same_picture(first: np.ndarray, second: np.ndarray, first_size: np.ndarray, 
     # Averaging four cells halves the noise of compression and keeps a difference of shape.
     rms = np.sqrt(_mean(_halved(signed) ** 2))
     contrast = np.sqrt(_mean(_halved(dim - _mean(dim)) ** 2))
-    close = (rms < MAX_RELATIVE_ERROR * contrast) & (rms <= 1.25 + 4 * pixel)
+    close = (rms < MAX_RELATIVE_ERROR * contrast) & (rms <= np.where(resized, 1.5 + 6 * pixel, 1.25 + 4 * pixel))
     mild = (gain <= MAX_GAIN) & (gain >= 1 / MAX_GAIN) & (_mean(bright - dim) <= MAX_SHIFT)
     # Resampling moves or blurs an edge by a fraction of a pixel. An edge counts only if both images have it.
     edge = np.minimum(_widest(dim) + _widest(-dim), _widest(bright) + _widest(-bright))
-    error = np.abs(signed)
-    even = error <= np.maximum(ROUNDING, OUTLIER * _typical(error)) + resized * (0.1 * pixel + 0.03) * edge
+    # Highlights too small for the signature to record hold a brightened cell back too.
+    lift = np.maximum(relit - dim, 0)
+    error = np.maximum(signed, -signed - 0.25 * lift)
+    even = error <= np.maximum(ROUNDING, OUTLIER * _typical(error)) + resized * (0.1 * pixel + 0.06) * edge
 
     tint = _colour_error(a["chroma"], b["chroma"], _mean(bright) / np.maximum(_mean(dim), 1), swap)
-    same_colours = tint <= np.clip(OUTLIER * _typical(tint), ROUNDING, 8 + 16 * pixel)
+    # Colours shift where one channel is clipped and the others rise.
+    cast = np.tile(_halved(_halved(lift * clipped)), (1, 2, 1)) / 2
+    same_colours = tint <= np.clip(OUTLIER * _typical(tint), ROUNDING, 8 + 16 * pixel) + cast
     return (close & mild)[:, 0, 0] & even.all(axis=(1, 2)) & same_colours.all(axis=(1, 2))
 
 

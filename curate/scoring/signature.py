@@ -20,8 +20,8 @@ SIGNATURE_BYTES = LAYOUT.itemsize
 
 def signature(image: Image.Image) -> bytes:
     """Return `SIGNATURE_BYTES` bytes that describe a whole upright RGB image."""
-    # Pillow's box filter gives each pixel to one cell, so its cell edges move with the image's size. Bilinear's don't.
-    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
+    # Pillow's box filter moves its cell edges with the image's size, and its bilinear one smears small objects.
+    small = image.resize((SIDE, SIDE), Image.Resampling.HAMMING, reducing_gap=3)
     colour = small.reduce(SIDE // COLOUR_SIDE).convert("YCbCr")
     pixels = np.asarray(image.resize((2 * SIDE, 2 * SIDE), Image.Resampling.NEAREST))
     bright = np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]) >= 250

@@ -83,7 +83,7 @@ def filter_pool(run: Run, workers: Workers) -> dict[str, int]:
     if any(batch.tier == 0 for batch in batches) and (find_copies or settings.junk):
         rules = _rules(run, all_batches, scratch, pixels=all(workers.map(has_pixels, all_batches)))
         if find_copies or rules.junk_limits:
-            drops = _find_drops(rules, batches, workers)
+            drops = _find_drops(rules, batches, workers, find_copies=find_copies)
     filtered.write(run, batches, drops, scratch, workers)
     storage.remove(run.path("work", "filtering"))
     counts = np.bincount(drops["reason"], minlength=len(REASONS)).tolist()
@@ -107,6 +107,7 @@ def _rules(run: Run, batches: list[Batch], scratch: str, *, pixels: bool) -> _Ru
 def _sample(parts: list[Part], columns: list[str]) -> np.ndarray:
     """The images with the lowest ids, which are hashes, in a few files spread over `parts`."""
     mean_rows = sum(part.rows for part in parts) / len(parts)
+    parts = sorted(parts, key=lambda part: part.content)  # an order that outlasts moving the pool
     chosen = parts[:: max(1, int(len(parts) / max(SAMPLE_PARTS, SAMPLE_ROWS / mean_rows)))]
     samples = []
     for part in chosen:
@@ -119,7 +120,7 @@ def _traits(images: np.ndarray) -> np.ndarray:
     return junk.traits_of(images["data"], images["size"].min(axis=1))
 
 
-def _find_drops(rules: _Rules, batches: list[Batch], workers: Workers) -> np.ndarray:
+def _find_drops(rules: _Rules, batches: list[Batch], workers: Workers, *, find_copies: bool) -> np.ndarray:
     """`DROP` records, sorted by row."""
     sent, drops = [], []
     with progress("Filtering", batches[-1].end) as advance:
@@ -127,7 +128,7 @@ def _find_drops(rules: _Rules, batches: list[Batch], workers: Workers) -> np.nda
             sent.append(receipts)
             drops.append(found)
             advance(batch.end - batch.start)
-    copies = _copies(rules, batches, shuffle.Receipts(sent), workers)
+    copies = _copies(rules, batches, shuffle.Receipts(sent if find_copies else []), workers)
     tiers = np.array([batch.tier for batch in batches])[batch_numbers(batches, copies["original"])]
     joined = np.concatenate([*drops, filtered.drop_records(copies["row"], tiers, copies["original"])])
     return joined[np.argsort(joined["row"])]
