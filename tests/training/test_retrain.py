@@ -8,7 +8,7 @@ import torch
 
 from curate.errors import CurateError, InputError
 from curate.stages.folder import Run
-from curate.stages.scoring_model import load_scoring_model, train_scoring_model
+from curate.stages.scorer import load_scoring_model, train_scoring_model
 from curate.training import loop, regimes
 from curate.training.methods.simclr import SimCLR
 from tests.pictures import column
