@@ -96,7 +96,7 @@ class TarUnit:
 
 
 def tar_units(file: File, cache: str | None, *, whole: bool = False) -> list[TarUnit]:
-    parts = 1 if whole else _count_parts(file)
+    parts = 1 if whole or file.size == 0 else _count_parts(file)  # S3 refuses any range of an empty object
     return [TarUnit(file, part, parts, cache) for part in range(parts)]
 
 

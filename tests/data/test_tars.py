@@ -95,6 +95,11 @@ def test_a_cut_anywhere_is_reported_and_whole_samples_remain(tmp_path, pack):
         assert [(sample.image, sample.fields) for sample in samples] == whole, cut
 
 
+def test_no_range_is_asked_of_an_empty_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "read_bytes", None)  # S3 answers one with an error
+    assert [item.reason for item in read(put(tmp_path, {"0.tar": b"", "_SUCCESS": b""}))[1]] == ["the file is empty"]
+
+
 def test_a_cut_gzip_stream(tmp_path):
     data = tar_bytes({f"{i}.png": i for i in range(200)}, "w:gz")
     for cut in (len(data) // 2, len(data) - 4):
