@@ -12,15 +12,16 @@ import typer
 
 from curate.errors import CurateError, InputError
 
-from . import look, stages, start
+from . import demo, look, measure, stages, start
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 
 PANELS = {
-    "Start": (start.run,),
+    "Start": (demo.demo, start.run),
     "One stage at a time": (start.embed, stages.score, stages.select, stages.export, stages.retrain),
+    "Did it help?": (measure.evaluate, measure.compare),
     "Look at a run": (look.status, look.methods),
 }
 for panel, commands in PANELS.items():

@@ -72,4 +72,18 @@ def finish(summary: dict[str, Any], as_json: bool, more: Sequence[str] = ()) -> 
 def show(summary: dict[str, Any], as_json: bool, more: Sequence[str] = ()) -> None:
     from curate.stages.summary import summary_lines
 
-    print(json.dumps(summary, indent=1) if as_json else "\n".join([*summary_lines(summary), *more]))
+    print(
+        json.dumps(summary, indent=1)
+        if as_json
+        else "\n".join([*summary_lines(summary), *(["", *more] if more else [])])
+    )
+
+
+def measured(summary: dict[str, Any]) -> list[str]:
+    """The table of a current evaluation, if the run has one."""
+    if "evaluation.json" not in summary["results"]:
+        return []
+    from curate.stages.evaluate import summary_lines
+    from curate.stages.folder import Run
+
+    return summary_lines(Run.read(summary["run"]))

@@ -1,5 +1,6 @@
 """The commands that take a run one stage further. Each first brings the earlier stages up to date."""
 
+import logging
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -105,6 +106,11 @@ def retrain(
 
     Example: curate retrain runs/first --method simclr --set retrain.epochs=10
     """
+    from curate.stages.retrain import follow, is_follower
+
+    if is_follower():
+        logging.getLogger("curate").setLevel(logging.WARNING)
+        return follow()
     changes = overrides(settings, retrain__method=method, run__device=device)
-    with changed_run(folder, changes, seed_labels=seed_labels) as run:
+    with changed_run(folder, changes, later_seed_labels=seed_labels) as run:
         _advance(run, "retrain", None, None, as_json)

@@ -7,7 +7,7 @@ from typer import Option
 import curate
 
 from . import options as o
-from .shared import finish, overrides, strategy_of
+from .shared import finish, measured, overrides, strategy_of
 
 
 def run(
@@ -69,7 +69,7 @@ def run(
         seed_labels=seed_labels,
         avoid=avoid or (),
     )
-    finish(summary, as_json)
+    finish(summary, as_json, measured(summary))
 
 
 def embed(

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..errors import CurateError
 from .encoder import Encoder
+from .streamline import streamline
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,21 +28,32 @@ class Embedder:
         self.device, self.dtype = device, getattr(torch, precision)
         self.encoder = encoder.eval().requires_grad_(False).to(device)
         self.encoder.backbone.to(self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        streamline(self.encoder.backbone, device, self.dtype)
         # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.
         pixels = 16 * 112**2 if device.type == "cpu" else 128 * 224**2
-        self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 256))
+        self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 64 if device.type == "cpu" else 256))
         self._turn = nullcontext() if device.type == "cpu" else threading.Lock()
 
     def __call__(self, images: Tensor) -> np.ndarray:
         """Features (B, F) in float32, not normalised, of images (B, 3, H, W): uint8, or floats in 0..1."""
+        return np.concatenate([self._batch(batch) for batch in images.split(self.batch_size)])
+
+    def _batch(self, images: Tensor) -> np.ndarray:
+        # Kernels are chosen by shape and round differently, so only at one batch size is an embedding the same
+        # whatever is embedded beside it.
+        count = len(images)
+        if count < self.batch_size:
+            images = torch.cat([images, images[:1].expand(self.batch_size - count, -1, -1, -1)])
         if self.device.type == "cuda" and not images.is_cuda:
             images = images.pin_memory()
         with torch.inference_mode():
             with self._turn:
                 images = images.to(self.device, non_blocking=images.is_pinned())
                 images = images / 255 if images.dtype == torch.uint8 else images
-                output = self.encoder.backbone(self.encoder.normalise(images).to(self.dtype))
-            features = output.float().cpu().numpy()
+                output = self.encoder.backbone(
+                    self.encoder.normalise(images).to(self.dtype, memory_format=torch.channels_last)
+                )
+            features = output[:count].float().cpu().numpy()
         if not np.isfinite(features).all():
             raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
         return features

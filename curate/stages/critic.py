@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from PIL import Image
 
-from ..data.boxes import Region
-from ..data.decode import Box, decode, square
-from ..data.samples import Ref, Sample
+from ..data.decode import Box
+from ..data.samples import Sample
 from ..data.sources import fetch
 from ..data.views import make_views
 from ..models.device import autocast, resolve_device
@@ -21,14 +19,13 @@ from ..scoring.search import unit
 from ..training.frozen_head import load_head, project
 from ..training.losses import nt_xent
 from .encoding import Encoding, load_embedder
+from .pictures import Shown, picture
 from .work import read_arrays
 
 if TYPE_CHECKING:
     from ..training.method import Method
 
 Arrays = dict[str, np.ndarray]
-Shown = tuple[Ref, Box | None]
-"""An image, and the part of it that the encoder sees."""
 
 RECIPE = "mak"
 
@@ -79,16 +76,10 @@ class Critic:
         device = resolve_device(self.encoding.device)
         return {name: torch.tensor(values, device=device) for name, values in arrays.items()}
 
-    def _picture(self, sample: Sample, box: Box | None) -> Image.Image:
-        side = 2 * self.encoding.settings.image_size  # views are crops, which need more pixels than the clean view
-        if box is None:
-            return decode(sample.image, side).image
-        return square(Region(box, in_pixels=False).decode(sample.image, side)[0].image, side, box)
-
     def _encode_batch(self, samples: list[tuple[Sample, Box | None]]) -> Arrays:
         embedder = load_embedder(self.encoding)
         rngs = [np.random.default_rng([self.rng_seed, int(sample.ref.id, 16)]) for sample, _ in samples]
-        pictures = [self._picture(sample, box) for sample, box in samples]
+        pictures = [picture(sample.image, box, self.encoding.settings.image_size) for sample, box in samples]
         views = make_views(pictures, rngs, RECIPE, self.encoding.settings.image_size, self.views, embedder.device)
         if self.method:
             with torch.inference_mode(), autocast(embedder.device, self.encoding.precision):

@@ -48,10 +48,16 @@ class Inputs(Table):
     """A table of labels for the two evaluation sets, where they carry none themselves."""
     seed_labels: str | None = None
     """A table, or the seed set's own location for its class folders or `.cls` fields."""
+    later_seed_labels: str | None = None
+    """The same, given to retrain, evaluate or compare: these never reach selection."""
     metadata: str | None = None
     boxes: str | None = None
     after: list[str] = []
     reuse: str | None = None
+
+    @property
+    def any_seed_labels(self) -> str | None:
+        return self.later_seed_labels or self.seed_labels
 
 
 class StageState(pydantic.BaseModel):

@@ -15,10 +15,10 @@ from ..progress import progress
 from ..selection.colt import Projection, density
 from ..selection.pool import Columns, everything
 from ..training.frozen_head import train_head
-from .boxes import box_of
-from .critic import Arrays, Critic, Shown
-from .embeddings import NAMED_COLUMNS, ids_of, read_all, refs_of
+from .critic import Arrays, Critic
+from .embeddings import NAMED_COLUMNS, ids_of, read_all
 from .encoding import encoding_of
+from .pictures import Shown, shown_of
 from .stored_pool import StoredPool
 from .work import read_arrays, shared_arrays, write_arrays
 
@@ -45,7 +45,7 @@ class Hardness:
         bank = storage.join(folder, "bank.safetensors")
         if not storage.exists(bank):
             write_arrays(bank, self._bank(critic))
-        shown = _shown(self.pool.rows(images, NAMED_COLUMNS))
+        shown = shown_of(self.pool.rows(images, NAMED_COLUMNS))
         names = [name_of([one]) for one in shown]
         known: dict[str, float] = {}
         for file in storage.list_names(folder):
@@ -63,7 +63,7 @@ class Hardness:
         result = storage.join(folder, f"all-{self.run.result('score')}.safetensors")
         if not storage.exists(result):
             whole = replace(self.pool, steering=None).scan(everything)
-            shown = _shown(self.pool.rows(whole, NAMED_COLUMNS))
+            shown = shown_of(self.pool.rows(whole, NAMED_COLUMNS))
             # Ids are hashes, so a run of them in sorted order is a random share of the pool.
             files = list(self._map("pool", critic, partial(_encode_chunk, critic), folder, shown, ".safetensors"))
             shares = np.array_split(files, math.ceil(len(shown) / SHUFFLED_TOGETHER))
@@ -111,7 +111,7 @@ class Hardness:
         return np.argsort(uniform_by_id(ids_of(seed), self.rng_seed, "head"), kind="stable")
 
     def _head_order(self, seed: pa.Table) -> list[Shown]:
-        return _shown(seed.take(self._order(seed)))
+        return shown_of(seed.take(self._order(seed)))
 
     def _bank(self, critic: Critic) -> Arrays:
         shown = self._head_order(read_all(self.run, "seed", NAMED_COLUMNS))
@@ -149,10 +149,6 @@ class Hardness:
 def name_of(shown: list[Shown]) -> str:
     """A hash of which images these are, and of what the encoder sees of them."""
     return key_of([(ref.id, box) for ref, box in shown])
-
-
-def _shown(table: pa.Table) -> list[Shown]:
-    return list(zip(refs_of(table), map(box_of, table["metadata"].to_pylist()), strict=True))
 
 
 def _joined(files: Iterable[str]) -> Arrays:

@@ -6,15 +6,17 @@ from typing import Any
 
 from .. import storage
 from ..data.metadata import MetadataTable
-from ..data.sources import find_units
 from ..errors import InputError, unknown_name
 from ..selection.strategies import Rule
 from ..settings import Settings
 from ..settings.load import changed, read_recipe
 from ..training.catalogue import check_method
 from .embed import embed, embed_request, plan_embed
+from .evaluate import evaluate
 from .export import export, has_images
 from .folder import Inputs, Run
+from .probing import labelled_sets
+from .retrain import retrain
 from .score import score_pool
 from .select import budget_of, select
 from .session import created, workers_for
@@ -80,7 +82,7 @@ def run(
     chosen = changed(
         Settings(), inherited, read_recipe(os.fspath(recipe)), settings or {}, given(flags | flags_by_name)
     )
-    last = until or ("evaluate" if inputs.eval_train or inputs.eval_test else "retrain")
+    last = until or ("evaluate" if inputs.eval_train else "retrain")
     with created(storage.absolute(out), inputs, chosen) as folder:
         folder.rule = rule_name(rule)
         check(folder, last)
@@ -113,17 +115,16 @@ def check(run: Run, last: str) -> None:
         budget_of(run)
     Steering.of(run)
     check_method(
-        settings.retrain, settings.encoder, has_labels=inputs.seed_labels is not None or "retrain" not in ahead
+        settings.retrain, settings.encoder, has_labels=inputs.any_seed_labels is not None or "retrain" not in ahead
     )
     check_method(settings.scorer, settings.encoder, has_labels=False)
     if last == "evaluate":
-        if inputs.eval_train is None or inputs.eval_test is None:
-            raise InputError("Evaluation takes both --eval-train and --eval-test.")
-        find_units({"train": [inputs.eval_train], "test": [inputs.eval_test]}, ignore=[run.root])
+        labelled_sets(run)
     if inputs.metadata:
         MetadataTable(inputs.metadata)
-    if inputs.seed_labels and inputs.seed_labels not in inputs.seed_set:
-        file_key(inputs.seed_labels)
+    for table in {inputs.seed_labels, inputs.later_seed_labels} - set(inputs.seed_set):
+        if table:
+            file_key(table)
 
 
 def advance(
@@ -149,13 +150,14 @@ def advance(
     if "export" in ahead and (images_needed or has_images(run)):
         export(run, workers)
         if "retrain" in ahead and (images_needed or not run.stages["embed"].counts["stored"]):
-            from .retrain import retrain
-
             retrain(run, workers)
             if "evaluate" in ahead:
-                from .evaluate import evaluate
-
                 evaluate(run, workers)
+    conclude(run, workers)
+
+
+def conclude(run: Run, workers: Workers) -> None:
+    """What every command that changes a run ends with."""
     run.save()
 
 

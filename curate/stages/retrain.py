@@ -35,7 +35,7 @@ def is_follower() -> bool:
 
 def training_labels(run: Run) -> np.ndarray | None:
     """The seed rows' classes if the method needs them. It refuses a method that cannot run."""
-    check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.seed_labels is not None)
+    check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.any_seed_labels is not None)
     return seed_classes(run) if "labels" in entry_of(run.settings.retrain).needs else None
 
 

@@ -24,7 +24,7 @@ R = TypeVar("R")
 
 
 def score_pool(run: Run, workers: Workers) -> None:
-    settings, labels = run.settings, seed_classes(run)
+    settings, labels = run.settings, seed_classes(run, for_selection=True)
     key = key_of(
         run.result("embed"),
         settings.filter.model_dump(),

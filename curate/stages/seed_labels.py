@@ -8,9 +8,9 @@ from .embeddings import NAMED_COLUMNS, named, read_all
 from .folder import Run
 
 
-def seed_label_names(run: Run) -> list[str | None] | None:
+def seed_label_names(run: Run, *, for_selection: bool = False) -> list[str | None] | None:
     """Each seed row's label; None without `--seed-labels`."""
-    location = run.inputs.seed_labels
+    location = run.inputs.seed_labels if for_selection else run.inputs.any_seed_labels
     if location is None:
         return None
     images = named(read_all(run, "seed", NAMED_COLUMNS))
@@ -20,9 +20,9 @@ def seed_label_names(run: Run) -> list[str | None] | None:
     return [labels.get(ref.id) for ref, _ in images]
 
 
-def seed_classes(run: Run) -> np.ndarray | None:
+def seed_classes(run: Run, *, for_selection: bool = False) -> np.ndarray | None:
     """Each seed row's class number (S,), in the order of the sorted labels; -1 where it has none."""
-    names = seed_label_names(run)
+    names = seed_label_names(run, for_selection=for_selection)
     if names is None:
         return None
     numbers: dict[str | None, int] = {name: i for i, name in enumerate(sorted(set(filter(None, names))))}

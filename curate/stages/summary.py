@@ -64,9 +64,9 @@ def _counts(stage: str, counts: dict[str, Any]) -> str:
         )
     if stage == "export":
         return f"{counts['images']:,} images in {counts['shards']:,} shard{'s' * (counts['shards'] != 1)}"
-    return ", ".join(
-        f"{name.replace('_', ' ')} {value}" for name, value in counts.items() if not isinstance(value, dict | list)
-    )
+    if stage == "retrain":
+        return f"{counts['method']} on {counts['images']:,} images, {counts['steps']:,} steps"
+    return ""
 
 
 def _any(counts: dict[str, Any], words: dict[str, str]) -> str:

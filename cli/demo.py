@@ -1,0 +1,51 @@
+"""`curate demo`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import curate
+
+from . import options as o
+from .shared import finish, measured, overrides
+
+
+def demo(
+    out: Annotated[str, Option(metavar="RUN", help="The run folder. The images go to RUN/demo-images.")] = "runs/demo",
+    settings: o.Set = None,
+    device: o.Device = None,
+) -> None:
+    """Run every stage on a lopsided set of clothes, and set the picks beside a random draw. About three minutes.
+
+    Example: curate demo --out runs/demo
+    """
+    from curate import storage
+    from curate.demo.task import BUDGET, class_table, unpack
+    from curate.settings import Settings
+    from curate.settings.load import changed
+    from curate.stages.folder import Inputs
+    from curate.stages.session import created
+
+    root = storage.absolute(out)
+    if storage.is_remote(root):
+        raise curate.InputError("The demo needs a local folder for --out.")
+    chosen = {"select.budget": BUDGET, "encoder.image_size": 112, "retrain.epochs": 4} | overrides(
+        settings, run__device=device
+    )
+    images = storage.join(root, "demo-images")
+    if storage.exists(storage.join(root, "run.json")) and not storage.exists(images):
+        raise curate.InputError(f"--out {root} holds another run, which the demo would replace. Give a new folder.")
+    with created(root, Inputs(), changed(Settings(), chosen)) as run:
+        if not run.stages:
+            storage.write_bytes(
+                storage.join(images, "README.txt"), b"Images from Fashion-MNIST, by Zalando Research.\n"
+            )
+            run.save()
+        sets = unpack(images)
+    summary = curate.run(
+        sets["seed"], sets["pool"], out=root, eval_train=sets["probe"], eval_test=sets["test"], settings=chosen
+    )
+    members = storage.read_table(summary["results"]["selection.parquet"], ["member"])["member"].to_pylist()
+    finish(
+        summary, False, [*measured(summary), "", "The picks by class, which curate never saw:", *class_table(members)]
+    )

@@ -1,0 +1,43 @@
+"""The demo's images as files, and its picks by class."""
+
+import io
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from .. import storage
+
+DATA = Path(__file__).with_name("fashion.npz")
+CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
+BUDGET = 100
+
+
+def unpack(folder: str) -> dict[str, str]:
+    """Write the sets that are not there yet, and return their locations. Only `probe` and `test` show their classes."""
+    locations = {split: storage.join(folder, split) for split in ("seed", "pool", "probe", "test")}
+    with np.load(DATA) as data:
+        for split, location in locations.items():
+            for row, (pixels, label) in enumerate(zip(data[f"{split}_images"], data[f"{split}_labels"], strict=True)):
+                path = Path(location, CLASSES[label] if split in ("probe", "test") else "", f"{row:04d}.png")
+                file = io.BytesIO()
+                Image.fromarray(pixels).save(file, "PNG")
+                if not path.exists() or path.read_bytes() != file.getvalue():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(file.getvalue())
+    return locations
+
+
+def class_table(members: list[str]) -> list[str]:
+    """Lines that set the picks' classes beside those of a random draw of the same size."""
+    with np.load(DATA) as data:
+        seed, pool = data["seed_labels"], data["pool_labels"]
+    picks = pool[[int(Path(member).stem) for member in members]]
+    drawn = np.random.default_rng(0).choice(pool, len(picks), replace=False)
+    counts = [Counter(labels.tolist()) for labels in (seed, pool, picks, drawn)]
+    lines = [f"{'class':10}" + "".join(f"{title:>10}" for title in ("seed set", "pool", "curate", "random"))]
+    for label in sorted(counts[1], key=lambda label: (-counts[0][label], label)):
+        row = f"{CLASSES[label]:10}" + "".join(f"{count[label]:10}" for count in counts)
+        lines.append(row + ("" if counts[0][label] else "   off target"))
+    return lines

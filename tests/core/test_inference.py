@@ -1,0 +1,54 @@
+import copy
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from curate.models.device import resolve_precision
+from curate.models.encoder import Encoder
+from curate.models.inference import Embedder, on_every_core
+from curate.scoring.search import unit
+
+CPU = torch.device("cpu")
+
+
+def encoder(name, **options):
+    torch.manual_seed(0)
+    return Encoder(timm.create_model(name, num_classes=0, **options), 32)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("test_vit", {"img_size": 32, "patch_size": 8, "init_values": 0.5, "reg_tokens": 2}),
+        ("test_vit", {"img_size": 32, "patch_size": 8, "global_pool": "avg"}),
+        ("test_resnet", {}),
+    ],
+)
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.999999), ("bfloat16", 0.99)])
+def test_the_fast_path_gives_the_plain_models_features(name, options, precision, least):
+    plain = encoder(name, **options)
+    images = torch.randint(256, (70, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    embed = Embedder(copy.deepcopy(plain), CPU, precision)
+    features = embed(images)
+    with torch.no_grad():
+        assert (unit(features) * unit(plain(images / 255).numpy())).sum(axis=1).min() > least
+    np.testing.assert_array_equal(embed(images[5:6]), features[5:6])  # whatever is embedded beside it
+
+
+def test_bfloat16_is_chosen_only_with_its_instructions(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    for present, expected in [(True, "bfloat16"), (False, "float32")]:
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda present=present: present)
+        assert resolve_precision("auto", CPU) == expected
+
+
+def test_on_every_core_keeps_order_and_restores_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert list(on_every_core(lambda n: (n, torch.get_num_threads()), range(20))) == [(n, 1) for n in range(20)]
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
