@@ -1,0 +1,99 @@
+"""Putting the page together, and only as much of it as has changed."""
+
+import base64
+import hashlib
+import shlex
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from .. import storage
+from ..hashing import key_of
+from ..stages.accuracy_tables import COLUMNS, TITLES, difference_text, groups_line
+from ..stages.folder import Run
+from ..stages.reasons import counted, labels_if_there
+from ..stages.workers import Workers
+from . import charts
+from .contents import Contents
+
+PAGE = "report.html"
+WRITTEN = ("work", "report", "written.json")
+CONTENTS = ("work", "report", "contents.json")
+RECORDS = {"retrain": "training.json", "evaluate": "evaluation.json", "compare": "comparison.json"}
+
+
+def write_page(run: Run, workers: Workers, afresh: bool) -> None:
+    run.result("select")
+    labels = labels_if_there(run)
+    states = {name: state for name, state in run.stages.items() if run.is_done(name)}
+    records = {
+        stage: storage.read_json(run.path(name))
+        for stage, name in RECORDS.items()
+        if stage in states and storage.exists(run.path(name))
+    }
+    made = [(states[name].key, states[name].result) for name in ("embed", "score", "select")]
+    basis = key_of(made, labels, _own_key())
+    notes = [note for state in states.values() for note in state.notes]
+    written = {"contents": basis, "page": key_of(records, notes, run.root, run.inputs.model_dump())}
+    before = storage.read_json(run.path(*WRITTEN)) if storage.exists(run.path(*WRITTEN)) and not afresh else {}
+    if before == written and storage.exists(run.path(PAGE)):
+        return
+    storage.remove(run.path(*WRITTEN))
+    if before.get("contents") != basis or not storage.exists(run.path(*CONTENTS)):
+        storage.write_json(run.path(*CONTENTS), Contents(run, workers, labels).gather())
+    page = _render(run, storage.read_json(run.path(*CONTENTS)), records, notes)
+    storage.write_bytes(run.path(PAGE), page.encode(errors="backslashreplace"))
+    storage.write_json(run.path(*WRITTEN), written)
+
+
+def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: list[str]) -> str:
+    log = records.get("retrain", {}).get("log", {})
+    script = _asset("page.js").decode()
+    own_rule = ["--strategy", run.rule] if run.rule else []
+    for_script = {name: contents[name] for name in ("picks", "pictures")}
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            contents,
+            records=records,
+            notes=notes,
+            run=run,
+            folder=shlex.quote(run.root),
+            counts={name: run.stages[name].counts for name in ("embed", "score", "select")},
+            training_curves={name: charts.line(log["step"], values) for name, values in log.items() if name != "step"},
+            style=_asset("page.css").decode(),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            data=for_script
+            | {"key": run.result("select"), "command": shlex.join(["curate", "select", run.root, *own_rule])},
+        )
+    )
+
+
+def _asset(name: str) -> bytes:
+    return resources.files(__package__).joinpath(name).read_bytes().replace(b"\r\n", b"\n")
+
+
+@cache
+def _own_key() -> str:
+    """A hash of this package, so that a new version of it makes its own page."""
+    names = sorted(file.name for file in resources.files(__package__).iterdir() if file.is_file())
+    return key_of([hashlib.sha256(_asset(name)).hexdigest() for name in names])
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: _asset(name).decode()),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    templates.filters |= {"counted": counted, "commas": "{:,}".format, "difference": difference_text}
+    templates.globals |= {"TITLES": TITLES, "COLUMNS": COLUMNS, "groups_line": groups_line}
+    return templates
