@@ -44,6 +44,8 @@ def prepare(
     with torch.random.fork_rng([]):
         torch.manual_seed(rng_seed)
         encoder = build_encoder(encoder_settings).to(device)
+        if device.type == "cpu" and encoder.image_size <= 256:
+            encoder.unfuse_attention()
         if continuing:
             encoder.train_only_last(settings.trained_share)
         plan = distributed.agreed(

@@ -1,0 +1,1 @@
+"""What several methods share, and what is too long to stand in one method's file."""
