@@ -48,3 +48,4 @@ EvalLabels = Annotated[str | None, _option("TABLE", "Their labels, if not in cla
 Device = Annotated[str | None, _option("NAME", "auto (the default), cpu, cuda or mps.", MACHINE)]
 WorkerCount = Annotated[int | None, _option("N", "Start a local Dask cluster of N workers.", MACHINE)]
 Scheduler = Annotated[str | None, _option("ADDRESS", "Join the Dask cluster at this address.", MACHINE)]
+Part = Annotated[str | None, _option("I/N", "Embed only part I of N, as one job of a job array.", MACHINE)]

@@ -89,6 +89,7 @@ def embed(
     device: o.Device = None,
     workers: o.WorkerCount = None,
     scheduler: o.Scheduler = None,
+    part: o.Part = None,
     as_json: o.Json = False,
 ) -> None:
     """Start a run by embedding its images. Without a seed set, it embeds a pool for other runs to --reuse.
@@ -106,6 +107,7 @@ def embed(
         image_size=image_size,
         random_seed=random_seed,
         until="embed",
+        part=part,
         device=device,
         workers=workers,
         scheduler=scheduler,

@@ -3,14 +3,18 @@
 A location is a plain string: an absolute path or a URL such as `s3://bucket/key`.
 """
 
+import errno
 import io
 import json
 import os
 import re
 import shutil
 import tempfile
+import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -20,7 +24,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tenacity
 
-from .errors import InputError
+from .errors import CurateError, InputError
+from .progress import log
 
 T = TypeVar("T")
 
@@ -28,10 +33,22 @@ PARTIAL = ".partial"
 """The ending of a local file that is still being written."""
 OUTAGE_SECONDS = 120
 """How long a store may stay out of reach before its error is raised."""
+OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"})
+"""These have no folders, and show an object only once it is whole."""
+
+fences: dict[str, Callable[[str], None]] = {}
+"""By folder: a function that is told each location there before it is written or deleted, and may raise."""
+
+# A password (which may hold slashes) or a token before the host, or a query such as a signed URL has.
+_SECRET = re.compile(r"[^/]*//[^/]*:(?!\d+/).*@|https?://[^/]*@|https?://.*\?|.*\?[\w-]+=")
 
 
 def is_remote(location: str) -> bool:
     return re.match(r"[A-Za-z][\w+.:-]*://", location) is not None
+
+
+def _is_object(location: str) -> bool:
+    return location.partition("://")[0] in OBJECT_STORES
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
@@ -43,7 +60,7 @@ def absolute(location: str | os.PathLike[str]) -> str:
         raise InputError("pipe: URLs run shell commands and are not supported. Give a path or a URL such as s3://.")
     if not is_remote(text):
         return os.path.abspath(os.path.expanduser(text))
-    if re.match(r"[^/]*//[^/]*:[^/]*@|https?://.*\?", text):
+    if _SECRET.match(text):
         raise InputError("A URL holds a password or token, which would be recorded. Pass it through the environment.")
     return text.rstrip("/")
 
@@ -58,31 +75,88 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         return fsspec.filesystem("file"), location
     protocol = location.split("://")[0]
     try:
-        store = fsspec.filesystem(protocol, use_listings_cache=False)
+        kind = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
         raise InputError(f"Cannot open {protocol}:// locations: {error}") from error
     except ValueError as error:
         raise InputError(f"Unknown kind of location: {protocol}://") from error
+    options = {"use_listings_cache": False, **kind._get_kwargs_from_urls(location)}
+    if "s3" in kind.protocol:
+        options["max_concurrency"] = 1  # or else every read first asks for the object's size
+    store = patiently(location, lambda: kind(**options))
     return store, store._strip_protocol(location)
 
 
 def patiently(location: str, action: Callable[[], T]) -> T:
-    """Do `action`, again and again while the remote store of `location` is out of reach."""
+    """Do `action`, again and again while the remote store of `location` is out of reach. It fails with an OSError."""
     if not is_remote(location):
         return action()
-    answers = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, ValueError, TypeError)
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(
-            lambda error: (
-                isinstance(error, Exception)
-                and not isinstance(error, answers)
-                and "Credentials" not in type(error).__name__
-            )
-        ),
-        wait=tenacity.wait_exponential(0.25, max=5),
-        stop=tenacity.stop_after_delay(OUTAGE_SECONDS),
-        reraise=True,
-    )(action)
+
+    def warn_once(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome and _may_warn(int(time.monotonic() // OUTAGE_SECONDS)):
+            log.warning(f"{location} is out of reach ({_cause(state.outcome.exception())}). Trying again.")
+
+    try:
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=tenacity.wait_exponential(0.25, max=5),
+            stop=tenacity.stop_after_delay(OUTAGE_SECONDS),
+            before_sleep=warn_once,
+            reraise=True,
+        )(action)
+    except Exception as error:
+        if _is_denial(error):
+            raise PermissionError(errno.EACCES, _cause(error), location) from error
+        if _may_pass(error):
+            raise OSError(f"{location} stayed out of reach for {OUTAGE_SECONDS} s ({_cause(error)})") from error
+        raise
+
+
+def _is_denial(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Each store's library has errors of its own, so all count as an outage except those that are answers."""
+    answers = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, NotImplementedError)
+    refused = _is_denial(error) or "ParamValidation" in type(error).__name__
+    return isinstance(error, Exception) and not refused and not isinstance(error, (*answers, ValueError, TypeError))
+
+
+def _cause(error: BaseException | None) -> str:
+    """One line, without the password that an endpoint's URL may hold."""
+    return re.sub(r"//[^/\s]*@", "//", " ".join(str(error).split())) or type(error).__name__
+
+
+_warned: set[int] = set()
+
+
+def _may_warn(period: int) -> bool:
+    """Many requests meet the same outage."""
+    is_first = period not in _warned
+    _warned.add(period)
+    return is_first
+
+
+def briefly(action: Callable[[], object], seconds: float = 5) -> bool:
+    """Tidy up if that is quick: a store that is down must not hold up the exit. Returns whether it was done."""
+    done = threading.Event()
+
+    def attempt() -> None:
+        with suppress(OSError, CurateError):
+            action()
+            done.set()
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return done.is_set()
+
+
+def check_fences(location: str) -> None:
+    for folder, check in list(fences.items()):
+        if location.startswith(folder + "/"):
+            check(location)
 
 
 def exists(location: str) -> bool:
@@ -102,11 +176,19 @@ def list_names(location: str) -> list[str]:
 
 def remove(location: str) -> None:
     """Delete a file, or a folder with all that it holds. Nothing there is no error."""
+    check_fences(location)
     store, path = filesystem(location)
     with suppress(FileNotFoundError):
-        if is_remote(location):
-            for name in patiently(location, lambda: store.find(path)):
-                patiently(location, lambda name=name: store.rm_file(name))  # type: ignore[misc]
+        if _is_object(location):  # `rm` would take the name for a pattern, and delete other objects
+            with ThreadPoolExecutor(16) as threads:
+                names = patiently(location, lambda: store.find(path))
+                list(threads.map(lambda name: patiently(location, lambda: store.rm_file(name)), names))
+        elif is_remote(location):
+            if patiently(location, lambda: store.isdir(path)):
+                keep_only(location, set())
+                patiently(location, lambda: store.rmdir(path))
+            else:
+                patiently(location, lambda: store.rm_file(path))
         elif os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)
         else:
@@ -149,6 +231,10 @@ class _RemoteFile(io.RawIOBase):
         self.position += len(data)
         return len(data)
 
+    def readall(self) -> bytes:
+        """In one request, where the inherited method would make one for every few kilobytes."""
+        return self.read(max(self.size - self.position, 0)) or b""
+
 
 def open_read(location: str, *, read_ahead: int = 8 << 20) -> IO[bytes]:
     """A seekable binary file. `read_ahead` is the least that one request to a remote store fetches."""
@@ -161,24 +247,55 @@ def open_read(location: str, *, read_ahead: int = 8 << 20) -> IO[bytes]:
 def writing(location: str) -> Iterator[IO[bytes]]:
     """A binary file that takes its name only if the block ends without an error."""
     if is_remote(location):
-        store, path = filesystem(location)
         with tempfile.TemporaryDirectory() as folder:
             local = os.path.join(folder, "upload")
             with open(local, "wb") as file:
                 yield file
-            patiently(location, lambda: store.put_file(local, path))
+            check_fences(location)
+            patiently(location, lambda: _upload(local, location))
         return
-    target = Path(location)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    partial = Path(_partial_beside(location))
+    partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         with open(partial, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        partial.replace(location)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _partial_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}{PARTIAL}")
+
+
+def _upload(local: str, location: str) -> None:
+    store, path = filesystem(location)
+    if _is_object(location):
+        store.put_file(local, path)
+    else:
+        store.makedirs(os.path.dirname(path), exist_ok=True)
+        store.put_file(local, partial := _partial_beside(path))
+        store.mv(partial, path)
+
+
+def write_first(location: str, data: bytes) -> bytes:
+    """Write a file unless there is one. Of several processes that try at once, all get the winner's bytes."""
+    store, path = filesystem(location)
+    with suppress(FileExistsError):
+        if is_remote(location):
+            if not _is_object(location):
+                patiently(location, lambda: store.makedirs(os.path.dirname(path), exist_ok=True))
+            # Asked again on each try, since not every store's refusal arrives as a FileExistsError.
+            patiently(location, lambda: store.exists(path) or store.pipe_file(path, data, mode="create"))
+        else:
+            write_bytes(partial := _partial_beside(path), data)
+            try:
+                os.link(partial, path)
+            finally:
+                os.unlink(partial)
+    return read_bytes(location)
 
 
 def write_bytes(location: str, data: bytes) -> None:

@@ -21,6 +21,7 @@ from .embed_unit import STORED, Job, Summary, embed_unit, read_summary
 from .embeddings import PART_LIST, REF_COLUMNS, parts, refs_of
 from .encoding import Encoding, encoding_of, load_embedder
 from .folder import Run, StageState
+from .job_array import absorb_parts
 from .rounds import carry_over, earlier_runs
 from .workers import Workers
 
@@ -77,7 +78,7 @@ def plan_embed(run: Run, workers: Workers) -> Plan:
     units = {role: {key_of(unit.key, shaped_by): unit for unit in found} for role, found in listing.items()}
     rounds = [lender.result("select") for lender in lenders if lender.root in run.inputs.after]
     plan = Plan(units, encoding, boxes, lenders, key_of({role: list(found) for role, found in units.items()}, rounds))
-    if encoding and not _is_current(run, plan):
+    if encoding and not is_embedded(run, plan):
         list(workers.map(_can_load, [encoding]))
     return plan
 
@@ -91,13 +92,14 @@ def embed_request(run: Run) -> str:
 
 
 def embed(run: Run, workers: Workers, plan: Plan) -> None:
-    if _is_current(run, plan):
+    if is_embedded(run, plan):
         run.stages["embed"].counts["request"] = embed_request(run)
         return
     with run.stage("embed", plan.key) as state:
+        absorb_parts(run)
         summaries: dict[str, dict[str, Summary]] = {role: {} for role in ROLES}
         names = [(role, name, unit) for role, units in plan.units.items() for name, unit in units.items()]
-        results = workers.map(partial(embed_unit, plan.encoding, plan.boxes), _jobs(run, workers, plan))
+        results = workers.map(partial(embed_unit, plan.encoding, plan.boxes), jobs_of(run, workers, plan))
         width = 0
         with progress("embed", sum(unit.size for *_, unit in names), "B") as advance:
             for (role, name, unit), summary in zip(names, results, strict=True):
@@ -128,7 +130,7 @@ def _can_load(encoding: Encoding) -> None:
     load_embedder(encoding)
 
 
-def _is_current(run: Run, plan: Plan) -> bool:
+def is_embedded(run: Run, plan: Plan) -> bool:
     return run.is_current("embed", plan.key, "skipped.parquet", "/".join(PART_LIST)) and all(
         set(_files(run, role)) == set(units) for role, units in plan.units.items()
     )
@@ -140,7 +142,7 @@ def _files(run: Run, role: str) -> dict[str, str]:
     return {n.removesuffix(".parquet"): run.path("embeddings", role, n) for n in names if n.endswith(".parquet")}
 
 
-def _jobs(run: Run, workers: Workers, plan: Plan) -> Iterator[Job]:
+def jobs_of(run: Run, workers: Workers, plan: Plan) -> Iterator[Job]:
     """A job for each unit, with the files of this run and of its lenders that may hold its images already."""
     old = {role: _files(run, role) for role in ROLES}
     lent = {name: file for lender in plan.lenders for role in ROLES for name, file in _files(lender, role).items()}

@@ -148,15 +148,21 @@ class Run:
             self.save()
         return True
 
-    @contextmanager
-    def stage(self, name: str, key: str) -> Iterator[StageState]:
-        """Marks a stage as started and, only on a clean exit, as finished."""
-        before = self.stages.get(name)
-        state = self.stages[name] = StageState(key=key)
+    def begin(self, name: str, key: str, counts: dict[str, Any]) -> list[StageState]:
+        """Marks a stage as started. Returns the later stages that this puts out of date."""
+        self.stages[name] = StageState(key=key, counts=counts)
         held = [self.stages[later] for later in DEPENDENTS.get(name, ()) if self.is_done(later)]
         for later in held:
             later.state = "outdated"
         self.save()
+        return held
+
+    @contextmanager
+    def stage(self, name: str, key: str) -> Iterator[StageState]:
+        """Marks a stage as started and, only on a clean exit, as finished."""
+        before = self.stages.get(name)
+        held = self.begin(name, key, {})
+        state = self.stages[name]
         start = time.monotonic()
         yield state
         state.seconds = round(time.monotonic() - start, 2)

@@ -12,9 +12,11 @@ from ..settings import Settings
 from ..settings.load import changed, read_recipe
 from ..training.catalogue import check_method
 from .embed import embed, embed_request, plan_embed
+from .embed_parts import embed_part
 from .evaluate import evaluate
 from .export import export, has_images
 from .folder import Inputs, Run
+from .job_array import Share
 from .probing import labelled_sets
 from .retrain import retrain
 from .score import score_pool
@@ -56,6 +58,7 @@ def run(
     boxes: Location | None = None,
     seed_labels: Location | None = None,
     avoid: Locations = (),
+    part: str | None = None,
 ) -> dict[str, Any]:
     """Do what `curate run` does, and return its summary. `settings` are overrides by `table.key`.
 
@@ -63,6 +66,9 @@ def run(
     """
     if until not in (None, *STAGES):
         raise unknown_name("stage", until, STAGES)
+    share = None if part is None else Share.parse(part)
+    if share and until != "embed":
+        raise InputError('Only embedding is done in parts. Give until="embed".')
     if not out:
         raise InputError("Give --out, the folder for the results.")
     single = {"eval_train": eval_train, "eval_test": eval_test, "eval_labels": eval_labels, "reuse": reuse}
@@ -83,11 +89,14 @@ def run(
         Settings(), inherited, read_recipe(os.fspath(recipe)), settings or {}, given(flags | flags_by_name)
     )
     last = until or ("evaluate" if inputs.eval_train else "retrain")
-    with created(storage.absolute(out), inputs, chosen) as folder:
+    with created(storage.absolute(out), inputs, chosen, shared=share is not None) as folder:
         folder.rule = rule_name(rule)
         check(folder, last)
         with workers_for(folder, workers, scheduler) as hands:
-            advance(folder, hands, last, rule=rule, rescan=True, images_needed=until is not None)
+            if share:
+                embed_part(folder, hands, share)
+            else:
+                advance(folder, hands, last, rule=rule, rescan=True, images_needed=until is not None)
         return summarise(folder)
 
 

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from .. import storage
 from ..errors import InputError
 from ..settings import Settings
 from .folder import Inputs, Run
+from .lease import FOLDER as LEASES
 from .lock import locked
+from .worker_side import PROBE
 from .workers import Workers
 
 OWN_PREFIX = ".curate-"
@@ -26,32 +28,32 @@ def opened(root: str) -> Iterator[Run]:
 
 
 @contextmanager
-def created(root: str, inputs: Inputs, settings: Settings) -> Iterator[Run]:
-    """A new or existing run with these inputs and settings, locked. Refused before any work, it leaves nothing."""
-    local = not storage.is_remote(root)
+def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False) -> Iterator[Run]:
+    """A new or existing run with these inputs and settings, locked. Refused before any work, it leaves nothing.
+
+    `shared` is for the parts of a job array, which hold the lock together.
+    """
+    local, record = not storage.is_remote(root), storage.join(root, "run.json")
     if local and os.path.lexists(root) and not os.path.isdir(root):
         raise InputError(f"--out {root} is a file. Give a new or empty folder.")
     names = [name for name in storage.list_names(root) if not name.startswith(OWN_PREFIX)]
-    if "run.json" in names:
-        with opened(root) as run:
-            run.inputs, run.settings = inputs, settings
-            yield run
-        return
-    if foreign := [name for name in names if not name.endswith(storage.PARTIAL) and name != ".DS_Store"]:
+    if storage.exists(record):
+        Run.read(root)  # so that no lock is put in a folder that is not ours
+    elif foreign := [name for name in names if not name.endswith(storage.PARTIAL) and name != ".DS_Store"]:
         raise InputError(f"--out {root} holds files that are not curate's, such as {foreign[0]}. Give a new folder.")
     made = [folder for folder in (Path(root), *Path(root).parents) if local and not folder.exists()]
-    with locked(root):
-        try:
-            _sweep(root)
-            yield Run(root, inputs, settings)
-        finally:
-            if not storage.exists(storage.join(root, "run.json")):
-                for name in storage.list_names(root):
-                    if name.startswith(OWN_PREFIX):
-                        storage.remove(storage.join(root, name))
-                with suppress(OSError):
-                    for folder in made:
-                        folder.rmdir()
+    held = False
+    try:
+        with locked(root, shared):
+            held = True
+            if not shared:
+                _sweep(root)
+            run = Run.read(root) if storage.exists(record) else Run(root, inputs, settings)
+            run.inputs, run.settings = inputs, settings
+            yield run
+    finally:
+        if held:
+            storage.briefly(lambda: _remove_if_unused(root, made))
 
 
 def workers_for(run: Run, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
@@ -66,8 +68,26 @@ def workers_for(run: Run, count: int | None, scheduler: str | None) -> AbstractC
     return cluster(run, count, scheduler)
 
 
+def _remove_if_unused(root: str, made: list[Path]) -> None:
+    """Take back a folder that never became a run, unless another command is starting in it."""
+    record = storage.join(root, "run.json")
+    if storage.exists(record):
+        return
+    with locked(root):
+        if storage.exists(record):
+            return
+        for name in storage.list_names(root):
+            if name.startswith(OWN_PREFIX) and name != LEASES:
+                storage.remove(storage.join(root, name))
+        for folder in made:
+            folder.rmdir()
+
+
 def _sweep(root: str) -> None:
     """Delete what a killed command was in the middle of writing."""
+    for name in storage.list_names(root):
+        if name.startswith(PROBE):
+            storage.remove(storage.join(root, name))
     if not storage.is_remote(root):
         for partial in Path(root).rglob(f".{'[0-9a-f]' * 32}{storage.PARTIAL}"):
             partial.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import storage
 from .folder import Run
+from .job_array import as_ranges, missing_parts
 
 RESULTS = {
     "select": ("selection.parquet", "report.html"),
@@ -23,6 +24,7 @@ def summarise(run: Run) -> dict[str, Any]:
         "run": run.root,
         "complete": all(state.state not in ("started", "incomplete") for state in run.stages.values()),
         "stages": {name: state.model_dump(exclude={"key", "result"}) for name, state in run.stages.items()},
+        "missing_parts": missing_parts(run),
         "encoder_passes_per_pool_image": round(run.encoder_passes["pool"] / pool, 3) if pool else None,
         "results": {
             name: run.path(name)
@@ -38,7 +40,11 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
     for name in ("embed", "score", *RESULTS):
         if (stage := summary["stages"].get(name)) is None:
             continue
-        if stage["state"] in STATES:
+        if name == "embed" and (missing := summary["missing_parts"]) is not None:
+            left = f"missing parts: {as_ranges(missing)}" if missing else f"go on with: curate score {summary['run']}"
+            parts = stage["counts"]["parts"]
+            lines.append(f"{name:9} {parts - len(missing)} of {parts} parts done; {left}")
+        elif stage["state"] in STATES:
             lines.append(f"{name:9} {STATES[stage['state']]}")
         else:
             lines.append(f"{name:9} {stage['seconds']:7.1f} s  {_counts(name, stage['counts'])}".rstrip())

@@ -1,0 +1,113 @@
+"""What a cluster's worker does around each task: prove that it sees the run, take its share of the machine, work."""
+
+import itertools
+import os
+import pickle
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import cloudpickle
+import filelock
+import psutil
+import threadpoolctl
+
+from .. import storage
+from ..data.listing import root_of
+from ..errors import InputError
+from ..hashing import key_of
+from .folder import Run
+
+PROBE = ".curate-probe-"
+
+_turn = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What one command asks of every worker."""
+
+    root: str
+    probe: str
+    """A file that the command has just written in the run folder."""
+    inputs: tuple[str, ...]
+    """The input locations that the command itself can see."""
+    wants_gpu: bool
+
+
+@contextmanager
+def ticket_for(run: Run) -> Iterator[Ticket]:
+    roots = dict.fromkeys(map(root_of, [*run.inputs.seed_set, *run.inputs.pools, *run.inputs.exclude]))
+    storage.write_bytes(probe := run.path(PROBE + uuid.uuid4().hex), b"")
+    try:
+        yield Ticket(run.root, probe, tuple(filter(storage.exists, roots)), run.settings.run.device in ("auto", "cuda"))
+    finally:
+        storage.briefly(lambda: storage.remove(probe))
+
+
+def perform(worker: str, cores: int, ticket: bytes, function: bytes, item: bytes) -> bytes:
+    """One task at a time on all the worker's cores, exactly as without a cluster, however many threads Dask has."""
+    with _turn:
+        _admit(worker, ticket)
+        _use_cores(threading.get_ident(), cores)
+        return cloudpickle.dumps(_function(function)(pickle.loads(item)))
+
+
+@lru_cache(maxsize=2)
+def _function(pickled: bytes) -> Callable:
+    return pickle.loads(pickled)
+
+
+@lru_cache(maxsize=16)
+def _admit(worker: str, pickled: bytes) -> None:
+    ticket: Ticket = pickle.loads(pickled)
+    needs = "Every worker needs the same files at the same paths, or the same endpoint and keys for a store."
+    what = f"see the run folder {ticket.root}"
+    try:
+        storage.read_bytes(ticket.probe)
+        what = f"write to the run folder {ticket.root}"
+        storage.write_bytes(answer := f"{ticket.probe}-{uuid.uuid4().hex}", b"")
+        storage.remove(answer)
+        for location in ticket.inputs:
+            what = f"see the input {location}"
+            if not storage.exists(location):
+                raise FileNotFoundError
+    except (OSError, InputError) as error:
+        cause = "it is not there" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
+        raise InputError(f"The worker {worker} cannot {what}: {str(cause).rstrip('.')}. {needs}") from None
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if ticket.wants_gpu:
+        take_one_gpu()
+
+
+@cache
+def _use_cores(thread: int, cores: int) -> None:
+    """Once for each of Dask's threads, since OpenMP keeps a count for each. Dask has set them all to one."""
+    import torch
+
+    torch.set_num_threads(cores)
+    threadpoolctl.threadpool_limits(cores)
+
+
+@cache
+def take_one_gpu() -> filelock.BaseFileLock | None:
+    """Hide all GPUs but one. The processes on a machine take the lowest free number, and keep it while they live."""
+    import torch
+
+    count = torch.cuda.device_count()  # which does not start CUDA
+    if count < 2 or torch.cuda.is_initialized():
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else list(map(str, range(count)))
+    for number in itertools.count():
+        path = os.path.join(tempfile.gettempdir(), f"curate-gpu-{key_of(psutil.Process().username(), names)}-{number}")
+        lock = filelock.FileLock(path, blocking=False, thread_local=False)
+        with suppress(filelock.Timeout):
+            lock.acquire()
+            break
+    os.environ["CUDA_VISIBLE_DEVICES"] = names[number % count].strip()
+    return lock
