@@ -39,8 +39,8 @@ def contenders(run: Run, workers: Workers, lists: Sequence[str], rng_seeds: Sequ
             raise InputError(f"Two contenders are called {name!r}. Rename the list, as in --picks mine={location}.")
         brought[name] = [listed_ids(storage.absolute(location), _pool_images(run))[: budget_of(run)]] * len(rng_seeds)
     ids: dict[str, list[list[str]]] = {SEED_ONLY: [[]] * len(rng_seeds)}
-    for name, (strategy, offset) in strategies.items():
-        ids[name] = [[ref.id for ref in picks_for(run, workers, strategy, each + offset)] for each in rng_seeds]
+    for name, (rule, offset) in strategies.items():
+        ids[name] = [[ref.id for ref in picks_for(run, workers, rule, each + offset)] for each in rng_seeds]
     ids |= brought
     wanted = [image for repeats in ids.values() for picks in repeats for image in picks]
     rows = pa.concat_tables(_among(part.read([*NAMED_COLUMNS, "embedding"]), wanted) for part in parts(run, "pool"))

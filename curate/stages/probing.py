@@ -47,7 +47,8 @@ class LabelledSets:
 
 def labelled_sets(run: Run, *, needs_train: bool = True) -> LabelledSets:
     """Read and check `--eval-train` and `--eval-test`. It needs no stage, so it can refuse them before any work."""
-    inputs, notes = run.inputs, []
+    inputs = run.inputs
+    notes: list[str] = []
     if not inputs.eval_test or (needs_train and not inputs.eval_train):
         raise InputError("Probes need two labelled sets. Pass --eval-train and --eval-test.")
     locations = [inputs.eval_test, *filter(None, [inputs.eval_train])]

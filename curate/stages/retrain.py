@@ -34,9 +34,9 @@ def is_follower() -> bool:
 
 
 def training_labels(run: Run) -> np.ndarray | None:
-    """The seed rows' classes if the method needs them. It refuses a method that cannot run."""
+    """The seed rows' classes if the method uses them. It refuses a method that cannot run."""
     check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.any_seed_labels is not None)
-    return seed_classes(run) if "labels" in entry_of(run.settings.retrain).needs else None
+    return seed_classes(run) if entry_of(run.settings.retrain).uses_labels else None
 
 
 def training_key(run: Run, labels: np.ndarray | None) -> str:

@@ -59,6 +59,18 @@ class Spool:
 
 
 @dataclass(frozen=True)
+class _Subset:
+    images: Images
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, row: int) -> Image.Image:
+        return self.images[int(self.rows[row])]
+
+
+@dataclass(frozen=True)
 class TrainingSet:
     images: Images
     from_pool: np.ndarray  # (N,) bool
@@ -67,6 +79,10 @@ class TrainingSet:
     @classmethod
     def unlabelled(cls, images: Images) -> "TrainingSet":
         return cls(images, np.zeros(len(images), bool), np.full(len(images), -1))
+
+    def labelled(self) -> "TrainingSet":
+        rows = np.flatnonzero(self.labels >= 0)
+        return TrainingSet(_Subset(self.images, rows), self.from_pool[rows], self.labels[rows])
 
     def __len__(self) -> int:
         return len(self.images)

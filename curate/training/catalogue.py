@@ -19,13 +19,18 @@ class Entry:
     target: str
     """`module:Class`, within `methods/`."""
     description: str
-    needs: tuple[Literal["labels", "a vision transformer", "a ResNet"], ...] = ()
+    needs: tuple[Literal["labels", "a vision transformer", "a ResNet", "a ResNet or a vision transformer"], ...] = ()
+    takes_labels: bool = False
+    """Whether it uses the seed set's labels where they are given, though it does not need them."""
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.takes_labels or "labels" in self.needs
 
 
 METHODS = {
     "simclr": Entry("simclr:SimCLR", "Each view finds its partner among the batch's views"),
 }
-FAMILIES = {"a vision transformer": "VisionTransformer", "a ResNet": "ResNet"}
 
 
 def entry_of(settings: Retrain | Scorer) -> Entry:
@@ -63,11 +68,18 @@ def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_la
         raise InputError(f"{name} needs labels. Give --seed-labels, or choose another method.")
     if settings.options:
         load_method(settings)
-    for need in FAMILIES.keys() & set(needs):
-        import timm
-
-        from ..models.encoder import build_encoder
-
-        untrained = build_encoder(encoder.model_copy(update={"pretrained": False, "weights": None}))
-        if not isinstance(untrained.backbone, getattr(timm.models, FAMILIES[need])):
+    for need in set(needs) - {"labels"}:
+        if _family(encoder) not in need.split(" or "):
             raise InputError(f"{name} needs {need}, and {encoder.model} is not one. Set encoder.model.")
+
+
+def _family(encoder: EncoderSettings) -> str | None:
+    from timm.layers import PatchEmbed
+    from timm.models import ResNet, VisionTransformer
+
+    from ..models.encoder import build_encoder
+
+    backbone = build_encoder(encoder.model_copy(update={"pretrained": False, "weights": None})).backbone
+    if isinstance(backbone, VisionTransformer) and isinstance(backbone.patch_embed, PatchEmbed):  # not a hybrid
+        return "a vision transformer"
+    return "a ResNet" if isinstance(backbone, ResNet) else None

@@ -72,6 +72,8 @@ class Schedule:
     """The largest norm of the gradient."""
     final_weight_decay: float | None = None
     """Where weight decay ends, along a cosine."""
+    short_rate: float | None = None
+    """AdamW's rate at a batch of 256, which replaces the optimizer and its rate in a run under `plan.SHORT_STEPS`."""
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,14 @@ class Method(nn.Module):
     """Full-size encoder passes with gradients for each image, from which a batch that fits in memory is worked out."""
     per_image_exact: ClassVar[bool] = True
     """Whether `loss` is the mean of `per_image`."""
-    scores_against_batch: ClassVar[bool] = True
+    scores_against_batch: bool = True
     """False if `score_pair` does not depend on the other images of the batch, so that shuffling changes nothing."""
     shares_batch_norm: ClassVar[bool] = True
     """Whether the loop makes batch norm take its statistics from all processes."""
+    follows: ClassVar[str | None] = None
+    """A method that is trained first, with the same settings, and then handed to `take_over`."""
+    labelled_only: ClassVar[bool] = False
+    """Whether it trains on the labelled images alone."""
 
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__()
@@ -143,8 +149,11 @@ class Method(nn.Module):
         """h, (N, F)."""
         return self.encoder(x)
 
+    def take_over(self, earlier: Any) -> None:
+        """Before training, take weights from the trained method that this one `follows`."""
+
     def param_groups(self) -> list[dict[str, Any]]:
-        """Groups of "params", perhaps with "lr_scale", "constant_lr" or "weight_decay". Frozen ones are left out."""
+        """Groups of "params", perhaps with "constant_lr", or "lars_vector_scale" for the rate of biases and norms."""
         return [{"params": list(self.parameters())}]
 
     def before_epoch(self, context: Context) -> list[np.ndarray] | None:

@@ -45,12 +45,13 @@ def make_optimizer(method: Method, plan: Plan) -> torch.optim.Optimizer:
         ]
         if weights:
             decays = (plan.weight_decay, plan.final_weight_decay) if is_matrix or plan.optimizer == "sgd" else (0, 0)
+            scale = given.get("lars_vector_scale", 1) if plan.optimizer == "lars" and not is_matrix else 1
             groups.append(
                 {
                     "params": weights,
-                    "peak_lr": given.get("lr_scale", 1) * (plan.learning_rate if is_encoder else plan.head_rate),
+                    "peak_lr": scale * (plan.learning_rate if is_encoder else plan.head_rate),
                     "constant_lr": given.get("constant_lr", False),
-                    "decays": (given["weight_decay"],) * 2 if "weight_decay" in given else decays,
+                    "decays": decays,
                 }
             )
     if plan.optimizer == "adamw":

@@ -1,7 +1,7 @@
 """From settings, a method and the number of images to the figures of one training."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ HEAD_RATE = 2e-3
 """New heads on a pretrained encoder have far more to learn than it has."""
 LEAST_STEPS = 1000
 """From scratch, a small set gets more epochs until it has this many steps."""
+SHORT_STEPS = 10_000
+"""The published optimizers and rates were tuned for runs several times as long, and barely get going in fewer steps."""
 ACTIVATION_BYTES = 1.25e9
 """What a step may keep for its backward pass in main memory, so that all of training stays under 4 GB."""
 
@@ -75,6 +77,10 @@ def make_plan(
     else:
         epochs = max(math.ceil(LEAST_STEPS / per_epoch), schedule.epochs)
     steps = (settings.epochs or epochs) * per_epoch
+    if schedule.short_rate and steps < SHORT_STEPS and not (settings.optimizer or settings.learning_rate):
+        schedule = replace(
+            schedule, optimizer="adamw", learning_rate=schedule.short_rate, batch_size=256, warmup_epochs=10
+        )
 
     optimizer = settings.optimizer or schedule.optimizer
     if optimizer != schedule.optimizer and settings.learning_rate is None:

@@ -66,16 +66,35 @@ def train(
     checkpoint: str | None = None,
 ) -> Trained:
     """Train a method. A scoring model is left as trained, since its head must fit its encoder."""
-    method, plan = prepare(settings, encoder_settings, data, device, rng_seed=rng_seed, sized_for=sized_for)
+    trainer, guard = _run(settings, encoder_settings, data, device, rng_seed, sized_for, checkpoint)
+    with torch.no_grad():
+        clusters = trainer.method.clusters(trainer.context("clusters"))
+    blend = guard.blend(trainer, settings.blend, settings.guard) if guard and isinstance(settings, Retrain) else None
+    return Trained(trainer.method, trainer.plan, trainer.at.history, trainer.at.seconds, blend, clusters)
+
+
+def _run(
+    settings: Retrain | Scorer,
+    encoder_settings: EncoderSettings,
+    data: TrainingSet,
+    device: torch.device,
+    rng_seed: int,
+    sized_for: int | None,
+    checkpoint: str | None,
+) -> tuple[Trainer, Guard | None]:
+    """Take all of a method's steps, after those of any that it follows."""
+    kind = load_method(settings)[0]
+    own, own_size = (data.labelled(), None) if kind.labelled_only else (data, sized_for)
+    method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
+    guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
+    if kind.follows:
+        earlier, its_checkpoint = settings.model_copy(update={"method": kind.follows}), checkpoint and f"{checkpoint}.0"
+        method.take_over(_run(earlier, encoder_settings, data, device, rng_seed, sized_for, its_checkpoint)[0].method)
     table = type(settings).__name__.lower()
     log.info(
-        f"Training {settings.method or 'simclr'} on {len(data):,} images with {table}.epochs={plan.epochs}: "
+        f"Training {settings.method or 'simclr'} on {len(own):,} images with {table}.epochs={plan.epochs}: "
         f"{plan.steps:,} steps of up to {plan.batch_size}, on {device.type} at {plan.precision}."
     )
-    guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
-    trainer = Trainer(method, data, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)
-    history = trainer.run()
-    with torch.no_grad():
-        clusters = method.clusters(trainer.context("clusters"))
-    blend = guard.blend(trainer, settings.blend, settings.guard) if guard and isinstance(settings, Retrain) else None
-    return Trained(method, plan, history, trainer.at.seconds, blend, clusters)
+    trainer = Trainer(method, own, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)
+    trainer.run()
+    return trainer, guard
