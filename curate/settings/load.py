@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import resources
 from typing import Any, Literal, get_args, get_origin
 
@@ -83,20 +84,15 @@ def _typed(name: str, value: Any, annotation: Any) -> Any:
     """A value in the form that its setting takes. Pydantic itself reads numbers and truth values from text."""
     if not isinstance(value, str):
         return value
+    if value.startswith(("[", "{", '"', "'")):
+        with suppress(tomllib.TOMLDecodeError):
+            return _typed(name, tomllib.loads(f"value = {value}")["value"], annotation)
+    if get_origin(annotation) is list:
+        return [_typed(name, item.strip(), get_args(annotation)[0]) for item in value.split(",")]
     kinds = [annotation, *get_args(annotation)]
     if value == "" and type(None) in kinds:
         return None
-    if choices := [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]:
-        choice = value.strip("\"' ").lower()
-        if choice in choices:
-            return choice
-        if not {int, float} & set(kinds):
-            raise unknown_name(name, value, choices)
-    if value.startswith(("[", "{", '"', "'")):
-        try:
-            return tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError:
-            return value
-    if get_origin(annotation) in (list, tuple):
-        return [item.strip() for item in value.split(",")]
-    return value
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    if choices and value.strip().lower() not in choices:
+        raise unknown_name(name, value, choices)
+    return value.strip().lower() if choices else value

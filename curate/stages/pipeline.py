@@ -7,6 +7,7 @@ from typing import Any
 from .. import storage
 from ..data.metadata import MetadataTable
 from ..errors import InputError, unknown_name
+from ..report import write_report
 from ..selection.strategies import Rule
 from ..settings import Settings
 from ..settings.load import changed, read_recipe
@@ -168,6 +169,8 @@ def advance(
 def conclude(run: Run, workers: Workers) -> None:
     """What every command that changes a run ends with."""
     run.save()
+    if run.is_done("select"):
+        write_report(run, workers)
 
 
 def _inherit(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:

@@ -1,7 +1,8 @@
 """The select stage: spend the budget, and write `selection.parquet`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -41,7 +42,7 @@ def select(run: Run, workers: Workers, rule: Rule | None = None) -> None:
     if run.rule and rule is None:
         raise InputError(f"The picks must be made again. Pass --strategy {run.rule} once more, or another strategy.")
     previous = run.stages["select"].result if "select" in run.stages else None
-    with run.stage("select", key) as state:
+    with _undone_if_refused(run), run.stage("select", key) as state:
         pool = StoredPool(run, workers, steering.apply(state))
         name = settings.select.strategy
         request = _request(pool, name, settings.run.random_seed, state if rule is None else None)
@@ -77,6 +78,17 @@ def budget_of(run: Run) -> int:
 def picked_rows(run: Run, columns: Sequence[str]) -> pa.Table:
     """The picks' rows of the embeddings files, in rank order."""
     return storage.read_table(run.path(*SETTLED), columns).slice(0, run.stages["select"].counts["picks"])
+
+
+@contextmanager
+def _undone_if_refused(run: Run) -> Iterator[None]:
+    """A misspelt column or a faulty rule shows only during the stage, but before it writes: the old picks stand."""
+    before = storage.read_bytes(run.path("run.json"))
+    try:
+        yield
+    except InputError:
+        storage.write_bytes(run.path("run.json"), before)
+        raise
 
 
 def _request(pool: StoredPool, strategy: str, rng_seed: int, state: StageState | None) -> Request:

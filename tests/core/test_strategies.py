@@ -5,6 +5,7 @@ import curate
 from curate.scoring.kmeans import kmeans
 from curate.scoring.search import snap, unit
 from curate.selection import arrays, strategies
+from curate.selection.colt import colt
 from curate.selection.pool import survivors, take, top_of
 
 
@@ -59,12 +60,21 @@ def test_random_is_seeded_and_nested():
     assert first.indices.tolist() == longer.indices[:9].tolist() != other.indices.tolist()
 
 
-@pytest.mark.parametrize("strategy", ["fill", "colt"])
-def test_picks_favour_the_rare_kind_and_stay_on_target(strategy):
+def test_fill_favours_the_rare_kind_and_stays_on_target():
     seed, pool, kinds = world()
-    picked = kinds[curate.select(seed, pool, 30, strategy).indices]
-    assert (picked == 2).mean() > 0.3
+    picked = kinds[curate.select(seed, pool, 30).indices]
+    assert (picked == 2).mean() > 0.5
     assert (picked > 2).mean() < 0.1
+
+
+def test_colt_takes_the_images_nearest_each_centre_by_its_share():
+    seed, pool, _ = world(seed_counts=(1, 1, 1))
+    whole = arrays.ArrayPool(pool, {"id": np.arange(len(pool), dtype=np.uint64)}, None)
+    picks = colt(whole, seed, np.array([3.0, 1.0, 2.0]), unit, 50, np.random.default_rng(0)).picks["id"]
+    for centre, count in zip(seed, (4, 33, 12), strict=True):  # one more goes to whichever cluster is last
+        ranked = np.isin(np.argsort(-pool @ centre)[:80], picks)
+        assert ranked[:count].all()
+        assert not ranked[count + 1 :].any()
 
 
 @pytest.mark.parametrize("strategy", strategies.STRATEGIES)

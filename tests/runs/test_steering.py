@@ -1,6 +1,7 @@
 """Rounds, reuse, and what users tell the selection."""
 
 import json
+import sys
 from collections import Counter
 
 import numpy as np
@@ -124,9 +125,10 @@ def test_only_the_command_line_names_code(cli, curate_run, tmp_path, monkeypatch
     run = tmp_path / "run"
     curate_run()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.path", list(__import__("sys").path))
+    monkeypatch.setattr("sys.path", list(sys.path))
     (tmp_path / "my_rule.py").write_text(
-        "def last(seed, pool, budget):\n    return range(len(pool) - budget, len(pool))\ndef twice(seed, pool, budget):\n    return [0, 0]\n"
+        "def last(seed, pool, budget):\n    return range(len(pool) - budget, len(pool))\n"
+        "def twice(seed, pool, budget):\n    return [0, 0]\n"
     )
     assert cli("select", run, "--strategy", "my_rule:last").returncode == 0
     assert column(run, "id") == sorted(pq.read_table(run / "scores")["id"].to_pylist())[-12:]

@@ -137,7 +137,7 @@ def test_stored_embeddings_are_picked_without_ecle(cli, tmp_path):
     ("arguments", "message"),
     [
         (["--pool", "nowhere"], "no file or folder"),
-        (["--seed-set", "empty"], "holds no readable image"),
+        (["--seed-set", "empty"], "Found no images"),
         (["--pool", "broken"], "holds no readable image"),
         (["--budget", "0"], "select.budget"),
         (["--out", "theirs"], "not curate's"),
