@@ -35,7 +35,7 @@ def traits_of(signatures: np.ndarray, short_side: np.ndarray) -> np.ndarray:
         for n in (1, 2)
     )
     # Neighbouring cells share pixels, which correlates them even in white noise, and more if it was enlarged.
-    traits["correlation"] = np.maximum(near / variance - np.where(short_side < SIDE, 0.45, 0.25), far / variance)
+    traits["correlation"] = np.maximum(near / variance - np.where(short_side < SIDE, 0.3, 0.1), far / variance)
     traits["peak"] = np.abs(x).max(axis=(1, 2)) / np.sqrt(variance)
     return traits
 

@@ -44,12 +44,13 @@ def same_picture(first: np.ndarray, second: np.ndarray, first_size: np.ndarray, 
     contrast = np.sqrt(_mean(_halved(dim - _mean(dim)) ** 2))
     close = (rms < MAX_RELATIVE_ERROR * contrast) & (rms <= np.where(resized, 1.5 + 6 * pixel, 1.25 + 4 * pixel))
     mild = (gain <= MAX_GAIN) & (gain >= 1 / MAX_GAIN) & (_mean(bright - dim) <= MAX_SHIFT)
-    # Resampling moves or blurs an edge by a fraction of a pixel. An edge counts only if both images have it.
-    edge = np.minimum(_widest(dim) + _widest(-dim), _widest(bright) + _widest(-bright))
+    # Resampling moves or blurs an edge, and compression makes it ring, which shows where a cell has few pixels.
+    edge_share = np.where(resized, 0.1 * pixel + 0.06, 0.1 * pixel**2)
+    edge = np.minimum(_widest(dim) + _widest(-dim), _widest(bright) + _widest(-bright))  # in both images
     # Highlights too small for the signature to record hold a brightened cell back too.
     lift = np.maximum(relit - dim, 0)
     error = np.maximum(signed, -signed - 0.25 * lift)
-    even = error <= np.maximum(ROUNDING, OUTLIER * _typical(error)) + resized * (0.1 * pixel + 0.06) * edge
+    even = error <= np.maximum(ROUNDING, OUTLIER * _typical(error)) + edge_share * edge
 
     tint = _colour_error(a["chroma"], b["chroma"], _mean(bright) / np.maximum(_mean(dim), 1), swap)
     # Colours shift where one channel is clipped and the others rise.

@@ -6,6 +6,8 @@ from PIL import Image
 SIDE = 32
 """Cells across the thumbnail. One cell is 3% of the frame, the smallest object that has to show."""
 COLOUR_SIDE = 8
+DECODE_SIDE = 4 * SIDE
+"""A JPEG must not be decoded smaller than this: the pixel added by rounding its size up would displace the cells."""
 
 LAYOUT = np.dtype(
     [
