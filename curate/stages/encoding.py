@@ -10,6 +10,7 @@ from PIL import Image
 from .. import storage
 from ..data.decode import Box, Decoded, decode, square
 from ..hashing import key_of
+from ..scoring.signature import DECODE_SIDE
 from ..settings import EncoderSettings
 from .folder import Run
 from .work import file_key
@@ -33,8 +34,8 @@ class Encoding:
         self,
         data: bytes,
     ) -> Decoded:
-        """An image with enough pixels left for its clean view."""
-        return decode(data, round(self.settings.image_size / self.settings.crop))
+        """An image with enough pixels left for its clean view and its signature."""
+        return decode(data, max(round(self.settings.image_size / self.settings.crop), DECODE_SIDE))
 
     def clean_view(self, image: Image.Image, box: Box | None = None) -> Image.Image:
         if box is None and self.settings.crop < 1:
