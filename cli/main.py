@@ -12,17 +12,17 @@ import typer
 
 from curate.errors import CurateError, InputError
 
-from . import demo, look, measure, stages, start
+from . import demo, insight, look, measure, stages, start
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 
 PANELS = {
-    "Start": (demo.demo, start.run),
+    "Start": (demo.demo, insight.estimate, start.run),
     "One stage at a time": (start.embed, stages.score, stages.select, stages.export, stages.retrain),
     "Did it help?": (measure.evaluate, measure.compare),
-    "Look at a run": (look.status, look.methods),
+    "Look at a run": (insight.report, insight.explain, look.status, look.methods),
 }
 for panel, commands in PANELS.items():
     for command in commands:

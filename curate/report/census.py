@@ -1,12 +1,10 @@
 """One pass over the pool's scores: counts, histograms, and a few images of every fate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from .. import storage
 from ..hashing import id_numbers, key_of
@@ -20,7 +18,7 @@ from ..stages.workers import Workers
 SCORES = ("proximity", "rarity", "seed_similarity")
 EDGES = np.linspace(-1, 1, 401)
 EXAMPLES = 12
-MAP_POOL = 500
+MAP_POOL = 400
 MAP_PARTS = 64
 """The map's pool images come from about this many files, since each one's embeddings have to be read."""
 FOR_MAP, ASKED_FOR = len(Fate), len(Fate) + 1
@@ -53,23 +51,6 @@ def take_census(run: Run, workers: Workers, concepts: Concepts, asked_for: Seque
 
 def histogram(values: np.ndarray) -> np.ndarray:
     return np.histogram(values.clip(-1, 1), len(EDGES) - 1, (-1, 1))[0]
-
-
-def batches_of(location: str, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """A Parquet file of any size, a few thousand rows at a time."""
-    with storage.open_read(location) as file:
-        reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-        for batch in reader.iter_batches(8192, columns=list(columns), use_threads=False):
-            yield pa.Table.from_batches([batch])
-
-
-def rows_at(location: str, columns: Sequence[str], rows: np.ndarray) -> pa.Table:
-    """Some sorted rows, at least one, of a Parquet file of any size."""
-    found, start = [], 0
-    for table in batches_of(location, columns):
-        found.append(table.take(rows[(rows >= start) & (rows < start + len(table))] - start))
-        start += len(table)
-    return pa.concat_tables(found)
 
 
 def _count(run: Run, location: str, stride: int, job: tuple[int, Part]) -> Census:

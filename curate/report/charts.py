@@ -14,10 +14,10 @@ PERPLEXITY = 25
 
 
 def ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
-    """Three to six round numbers, from at most `low` to at least `high`."""
+    """A few round numbers, from at most `low` to at least `high`."""
     span = high - low or abs(high) or 1
-    power = 10.0 ** math.floor(math.log10(span / 4))
-    step = max(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 4), whole)
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    step = max(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 5), whole)
     first = math.floor(low / step + 1e-9)
     return [float(f"{i * step:.12g}") for i in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
 

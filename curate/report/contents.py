@@ -12,13 +12,14 @@ from ..hashing import id_strings
 from ..selection.pool import Columns, take
 from ..stages.embeddings import NAMED_COLUMNS, parts, read_all, vectors_of
 from ..stages.folder import Run
+from ..stages.large_tables import batches_of, rows_at
 from ..stages.reasons import Concepts, Fate, Reasons, clipped, filtered_reason
 from ..stages.rounds import SETTLED
 from ..stages.select import PICK_SCORES, SELECTION
 from ..stages.stored_pool import StoredPool
 from ..stages.workers import Workers
 from . import charts
-from .census import ASKED_FOR, FOR_MAP, SCORES, batches_of, histogram, rows_at, take_census
+from .census import ASKED_FOR, FOR_MAP, SCORES, histogram, take_census
 from .thumbnails import Gallery, short_name
 
 PICKS = 2000
@@ -28,7 +29,7 @@ SEED_EXAMPLES, PICK_EXAMPLES = 3, 4
 UNFILLED = 24
 FILTERED_EXAMPLES = 6
 SKIPPED_EXAMPLES = 20
-MAP_SEED, MAP_PICKS = 400, 300
+MAP_SEED, MAP_PICKS = 300, 300
 LEAST_MAPPED = 8
 
 Shown = dict[str, Any]
@@ -51,7 +52,10 @@ class Contents:
         self.concepts = Concepts.of(run, labels)
         self.reasons, self.pool = Reasons(run, self.concepts), StoredPool(run, workers)
         self.seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
-        self.selection = storage.read_table(run.path(SELECTION), ["concept", "on_target", *SCORES, *PICK_SCORES])
+        self.selection = storage.read_table(
+            run.path(SELECTION), ["concept", "on_target", "nearest_seed_id", *SCORES, *PICK_SCORES]
+        )
+        self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.seed["id"]).to_numpy()
         self.filtered = _filtered_examples(run)
         asked_for = [row[name] for row in self.filtered for name in ("id", "copy_of") if row[name]]
         self.census = take_census(run, workers, self.concepts, asked_for)
@@ -105,8 +109,7 @@ class Contents:
         if not len(ranks):
             return [], np.empty((0, self.pool.width), np.float32)
         table = rows_at(self.run.path(*SETTLED), [*NAMED_COLUMNS, "embedding"], ranks)
-        nearest = rows_at(self.run.path(SELECTION), ["nearest_seed_id"], ranks)["nearest_seed_id"]
-        seeds = self._seed_images(pc.index_in(nearest, self.seed["id"]).to_numpy())
+        seeds = self._seed_images(self.nearest_seed[ranks])
         rows = table.select(NAMED_COLUMNS).to_pylist(), self.selection.take(ranks).to_pylist()
         picks = [
             self.gallery.add(row)
@@ -163,7 +166,10 @@ class Contents:
 
     def _map(self, picks: list[Shown], embeddings: np.ndarray) -> dict[str, list[tuple]] | None:
         """Points by set: x, y, and the picture's number if the page has one anyway."""
-        seed_rows, pick_rows = spread(len(self.seed), MAP_SEED), spread(len(picks), MAP_PICKS)
+        pick_rows = spread(len(picks), MAP_PICKS)
+        # A plain sample of the seed set would miss its rare images, and leave their picks standing alone.
+        near = self.nearest_seed[[picks[row]["rank"] for row in pick_rows]]
+        seed_rows = np.union1d(spread(len(self.seed), MAP_SEED), near)
         seed, others = self.seed.take(seed_rows), self.pool.embeddings(self.census.group(FOR_MAP))
         if len(seed) + len(others) + len(pick_rows) < LEAST_MAPPED:
             return None

@@ -73,6 +73,14 @@ def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: 
     )
 
 
+def _detail(reason: str) -> str:
+    """A reason without the opening words that its heading already says."""
+    heading, _, rest = reason.partition(": ")
+    if heading in ("Off target", "Junk"):
+        return rest[0].upper() + rest[1:]
+    return rest if heading in ("Common", "Outranked") else reason
+
+
 def _asset(name: str) -> bytes:
     return resources.files(__package__).joinpath(name).read_bytes().replace(b"\r\n", b"\n")
 
@@ -94,6 +102,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    templates.filters |= {"counted": counted, "commas": "{:,}".format, "difference": difference_text}
+    templates.filters |= {"counted": counted, "commas": "{:,}".format, "difference": difference_text, "detail": _detail}
     templates.globals |= {"TITLES": TITLES, "COLUMNS": COLUMNS, "groups_line": groups_line}
     return templates

@@ -85,7 +85,7 @@ def thumbnail(data: bytes, box: Box | None, limit: int) -> bytes:
     side = min(side, *image.size)
     while True:
         file = io.BytesIO()
-        square(image, side, box).save(file, "WEBP", quality=60 if side > 64 else 85, method=0)
+        square(image, side).save(file, "WEBP", quality=60 if side > 64 else 85, method=0)
         if file.tell() <= limit or side == 1:
             return file.getvalue()
         side = max(1, int(side * 0.9 * math.sqrt(limit / file.tell())))

@@ -1,0 +1,151 @@
+"""From a trial's times and files to those of the whole run."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data.sources import find_units
+from ...errors import InputError
+from ...progress import log
+from ...report import write_report
+from ...scoring.survey import NEIGHBOURS, UNIFORM
+from ...selection.fill import candidate_count
+from ...selection.strategies import ECLE_CANDIDATES
+from ...settings.load import changed
+from ..embed import list_units
+from ..embeddings import parts
+from ..export import export
+from ..filter import filter_pool
+from ..folder import Run
+from ..score import score_pool
+from ..select import budget_of, select
+from .sampling import draw
+from .trial import Trial, bytes_in, product_seconds, timed
+
+VIEW_BYTES = 4 * 128
+"""What `mak` keeps of each view until all are scored."""
+
+
+class Forecast:
+    """`seconds` and `disk` fill up by stage. Every rate in them is measured in this process."""
+
+    def __init__(self, run: Run, folder: Path, evaluates: bool) -> None:
+        start, rng = time.monotonic(), np.random.default_rng(run.settings.run.random_seed)
+        units = list_units(run, str(folder / "index"))
+        if evaluates:
+            units |= find_units({"labelled": [str(run.inputs.eval_train), str(run.inputs.eval_test)]})
+        self.settings, self.run = run.settings, run
+        self.stored = any(unit.stored for role in ("seed", "pool") for unit in units[role])
+        has_images = not all(unit.stored for role in ("seed", "pool") for unit in units[role])
+        self.trial = Trial(folder, run.settings, has_images=has_images)
+        self.seconds, self.disk = {"start": time.monotonic() - start}, dict[str, float]()
+        self.details: dict[str, int] = {}
+        log.info("Reading a sample.")
+        self.drawn = {role: draw(found, rng) for role, found in units.items() if found}
+        self.seed, self.pool = self.drawn["seed"].count, self.drawn["pool"].count
+
+    @property
+    def picks(self) -> int:
+        return min(budget_of(self.run), self.pool)
+
+    def embed(self) -> None:
+        rates = self.trial.embed(self.drawn)
+        # Reading overlaps with the encoder, so it shows only where it is the slower.
+        self.embedding = {
+            role: max(each.count * rates.get(role, rates["pool"]), each.read_seconds)
+            for role, each in self.drawn.items()
+        }
+        roles = [role for role in self.drawn if role != "labelled"]
+        self.seconds["embed"] = sum(self.embedding[role] for role in roles)
+        row = bytes_in(self.trial.run.path("embeddings", "pool")) / self.trial.count("pool")
+        self.disk["embed"] = row * sum(self.drawn[role].count for role in roles)
+        if not (self.stored or self.settings.encoder.pretrained):
+            self._scorer("embed")
+
+    def score(self) -> None:
+        """Fitting grows with its bounded sample; all else with the pool."""
+        trial, run = self.trial, self.trial.run
+        filtering = timed(partial(filter_pool, run, trial.workers))
+        fitting = max(timed(partial(score_pool, run, trial.workers)) - filtering, 0)
+        small, self.fitted = trial.count("seed") + trial.count("pool"), self.seed + min(self.pool, UNIFORM + NEIGHBOURS)
+        self.product = product_seconds(parts(run, "pool")[0].width)
+
+        def products(seed: int, pool: int, fitted: int) -> float:
+            return self.product * (fitted**2 + pool * (fitted + 2 * seed))
+
+        rest = max(fitting - products(trial.count("seed"), trial.count("pool"), small), 0) * self.fitted / small
+        filtering *= (self.seed + self.pool) / small
+        self.seconds["score"] = filtering + rest + products(self.seed, self.pool, self.fitted)
+        self.disk["score"] = bytes_in(run.path("scores")) * self.pool / trial.count("pool")
+        self.disk["score"] += bytes_in(run.path("work", "score")) * self.fitted / small
+
+    def select(self) -> None:
+        trial, run, strategy = self.trial, self.trial.run, self.settings.select.strategy
+        if self.stored and strategy == "mak":
+            raise InputError("The strategy mak ranks by ECLE, which needs images. Give images, or use fill.")
+        run.settings = changed(run.settings, {"select.budget": min(self.picks, max(1, trial.count("pool") // 2))})
+        seconds = timed(partial(select, run, trial.workers))
+        self.scale = self.picks / max(run.stages["select"].counts["picks"], 1)
+        views = self._ecle()
+        greedy = self.picks * (1 + ECLE_CANDIDATES * (strategy == "fill" and views > 0))
+        candidates = min(self.pool, candidate_count(self.picks))
+        products = {"random": 0, "nearest": self.pool * self.seed, "k-center": self.pool * (self.seed + greedy)}
+        seconds = seconds * self.scale * greedy / self.picks
+        seconds += self.product * products.get(strategy, candidates * (self.fitted + greedy))
+        self.seconds["select"] = self.seconds.get("select", 0) + seconds
+        self.seconds["report"] = timed(partial(write_report, run, trial.workers))
+        self.disk["select"] = bytes_in(run.path("work", "settled.parquet")) * self.scale
+        self.disk["select"] += VIEW_BYTES * views * (strategy == "mak")
+        self.disk["report"] = bytes_in(run.path("report.html")) + bytes_in(run.path("work", "report"))
+
+    def export(self) -> None:
+        run, pool = self.trial.run, self.drawn["pool"]
+        seconds = timed(partial(export, run, self.trial.workers))
+        images = self.picks + self.seed * self.settings.export.with_seed
+        scale = images / max(run.stages["export"].counts["images"], 1)
+        self.seconds["export"] = seconds * scale + images * pool.read_seconds / pool.count
+        self.disk["export"] = (bytes_in(run.path("shards")) + bytes_in(run.path("picks"))) * scale
+
+    def retrain(self) -> None:
+        from .learning import training_cost
+
+        measured = training_cost(self.trial, self.settings, self.settings.retrain, self.seed, self.picks)
+        self.seconds["retrain"], self.details["steps"], self.disk["retrain"] = measured
+
+    def evaluate(self) -> None:
+        """The labelled images go through the starting and the retrained encoder."""
+        self.seconds["evaluate"] = 2 * self.embedding["labelled"]
+
+    def relevance(self) -> dict[str, Any] | None:
+        """None where the encoder is yet to be trained, or nothing was scored."""
+        if "score" not in self.seconds or not (self.stored or self.settings.encoder.pretrained):
+            return None
+        share = self.trial.run.stages["score"].counts["on_target"] / self.trial.count("pool")
+        return {"share": round(share, 4)} | {role: self.trial.count(role) for role in ("seed", "pool")}
+
+    def _ecle(self) -> int:
+        """Adds the time of augmented views, and returns their number."""
+        if self.stored or not self.trial.encoding:
+            return 0
+        from .learning import ecle_seconds, uses_views, view_counts
+
+        if not uses_views(self.settings):
+            return 0
+        views, headed = view_counts(self.settings, self.seed, self.pool, self.picks)
+        self.details["views"] = views
+        self.seconds["select"] = ecle_seconds(self.trial, self.trial.encoding, self.settings, views, headed)
+        if self.settings.encoder.pretrained and self.settings.select.strategy != "colt":
+            self._scorer("select")
+        return views
+
+    def _scorer(self, stage: str) -> None:
+        from .learning import training_cost, trains_scorer
+
+        if trains_scorer(self.settings):
+            seconds, self.details["scorer_steps"], _ = training_cost(
+                self.trial, self.settings, self.settings.scorer, self.seed, 0
+            )
+            self.seconds[stage] += seconds

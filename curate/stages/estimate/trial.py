@@ -1,0 +1,87 @@
+"""A small real run on a sample, in a temporary folder, and the clock that times it."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...scoring.search import nearest
+from ...settings import Settings
+from ...settings.load import changed
+from ..embed import embed, plan_embed
+from ..encoding import Encoding, encoding_of, load_embedder
+from ..folder import Inputs, Run
+from ..workers import Workers
+from .sampling import VECTORS, Drawn
+
+EMBED_SECONDS = 20
+SEED_SHARE = 0.6
+"""Of the trial's images. The seed set comes first: a rare concept that it misses looks off target."""
+LEAST_IMAGES = 32
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.monotonic()
+    work()
+    return time.monotonic() - start
+
+
+def bytes_in(location: str) -> int:
+    """Of a local file, or of all files in a folder."""
+    return sum(file.stat().st_size for file in (Path(location), *Path(location).rglob("*")) if file.is_file())
+
+
+def product_seconds(width: int) -> float:
+    """What comparing one embedding with one other takes, in bulk."""
+    rows = np.random.default_rng(0).standard_normal((2048, width), np.float32)
+    return min(timed(partial(nearest, rows, rows, 1)) for _ in range(3)) / len(rows) ** 2
+
+
+class Trial:
+    """It leaves out ECLE and training, which are timed apart, and fills its budget whatever the sample holds."""
+
+    def __init__(self, folder: Path, settings: Settings, *, has_images: bool) -> None:
+        self.folder, self.workers = folder, Workers()
+        plain = {"score.ecle": False, "select.stop_early": False, "select.where": None, "select.max_per": {}}
+        if settings.select.strategy in ("mak", "colt"):
+            plain["select.strategy"] = "fill"
+        if has_images and not settings.encoder.pretrained:
+            plain |= self._untrained(settings)
+        self.run = Run(str(folder / "run"), Inputs(), changed(settings, plain))
+        self.encoding = encoding_of(self.run, self.workers) if has_images else None
+        if self.encoding:
+            load_embedder(self.encoding)
+
+    def embed(self, drawn: Mapping[str, Drawn]) -> dict[str, float]:
+        """Embed what there is time for. Returns the seconds an image of the pool and of the seed set."""
+        room = int(EMBED_SECONDS * _encoder_rate(self.encoding)) if self.encoding else 2 * VECTORS
+        seed = min(len(drawn["seed"].items), max(LEAST_IMAGES, int(SEED_SHARE * room)))
+        seconds = {}
+        for role, field, most in (("pool", "pools", max(LEAST_IMAGES, room - seed)), ("seed", "seed_set", seed)):
+            self.run.inputs = self.run.inputs.model_copy(update={field: [drawn[role].write(self.folder / role, most)]})
+            plan = plan_embed(self.run, self.workers)
+            seconds[role] = timed(partial(embed, self.run, self.workers, plan)) / min(most, len(drawn[role].items))
+        return seconds
+
+    def count(self, role: str) -> int:
+        return self.run.stages["embed"].counts[role]
+
+    def _untrained(self, settings: Settings) -> dict[str, object]:
+        """Random weights, saved, stand in for those that the real run would first train: they are as fast."""
+        from ...models.encoder import build_encoder, save_encoder
+
+        save_encoder(build_encoder(settings.encoder), str(self.folder / "encoder"))
+        return {"encoder.pretrained": True, "encoder.weights": str(self.folder / "encoder" / "model.safetensors")}
+
+
+def _encoder_rate(encoding: Encoding) -> float:
+    """Images a second, roughly. It also warms the encoder up."""
+    import torch
+
+    from ...models.inference import on_every_core
+
+    embedder, side, cores = load_embedder(encoding), encoding.settings.image_size, torch.get_num_threads()
+    batches = [torch.zeros(embedder.batch_size, 3, side, side, dtype=torch.uint8)] * cores
+    return cores * embedder.batch_size / min(timed(lambda: list(on_every_core(embedder, batches))) for _ in range(2))
