@@ -9,6 +9,7 @@ import argparse
 import importlib
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -29,31 +30,32 @@ def main() -> None:
     tasks, out = arguments.tasks.resolve(), arguments.out.resolve()
     sys.path.append(str(tasks))
     judge = importlib.import_module("judge")
-    for name, budget in BUDGETS.items():
+    reports: dict[str, list[dict]] = {name: [] for name in BUDGETS}
+    for random_seed, (name, budget) in product(range(arguments.random_seeds), BUDGETS.items()):
         whole = name.removeprefix("thin-")
-        task = tasks / name if name == whole else out / f"{name}-task"
+        task = tasks / name if name == whole else out / name
         if not task.exists():
             subprocess.run([sys.executable, tasks / "thin.py", tasks / whole, task], check=True)
-        reports = []
-        for random_seed in range(arguments.random_seeds):
-            curate.run(
-                tasks / whole / "seed",
-                task / "pool",
-                budget,
-                out / name,
-                exclude=tasks / whole / "test",
-                reuse=None if name == whole else out / whole,
-                image_size=112,
-                random_seed=random_seed,
-                settings=parse_overrides(arguments.set),
-                until="select",
-            )
-            reports.append(judge.Task(task).report(out / name / "selection.parquet", budget))
-        means = {key: np.mean([report["selection"][key] for report in reports]) for key in reports[0]["selection"]}
+        sets = {"seed_set": tasks / whole / "seed", "exclude": tasks / whole / "test", "image_size": 112}
+        curate.run(**sets, pool=tasks / whole / "pool", out=out / f"{whole}-embedded", until="embed")
+        # A task and its thin copy share a run folder, and so the views of the images that they share.
+        curate.run(
+            **sets,
+            pool=task / "pool",
+            budget=budget,
+            out=out / whole,
+            reuse=out / f"{whole}-embedded",
+            random_seed=random_seed,
+            settings=parse_overrides(arguments.set),
+            until="select",
+        )
+        reports[name].append(judge.Task(task).report(out / whole / "selection.parquet", budget))
+        print(name, random_seed, reports[name][-1]["selection"], file=sys.stderr, flush=True)
+    for name, each in reports.items():
+        means = {key: np.mean([report["selection"][key] for report in each]) for key in each[0]["selection"]}
         gains.append(means["gain_share"])
         figures = ", ".join(f"{key} {value:.1f}" for key, value in means.items())
-        each = [report["selection"]["accuracy"] for report in reports]
-        print(f"{name}: {figures}; accuracies {each}; random {reports[0]['random']['accuracy']}", flush=True)
+        print(f"{name}: {figures}; accuracy of random picks {each[0]['random']['accuracy']}")
     print(f"mean gain share {np.mean(gains):.1f}")
 
 

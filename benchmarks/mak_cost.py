@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("task", type=Path, help="holds seed/ and pool/")
     parser.add_argument("--budget", type=int, default=100)
     parser.add_argument("--out", type=Path, help="keep the two run folders here")
-    arguments, seconds = parser.parse_args(), {}
+    arguments, runs = parser.parse_args(), {}
     common = ["--seed-set", arguments.task / "seed", "--pool", arguments.task / "pool", "--budget", arguments.budget]
     with tempfile.TemporaryDirectory() as scratch:
         for strategy in ("fill", "mak"):
@@ -23,10 +23,11 @@ def main() -> None:
             done = curate(
                 "run", *common, "--image-size", 112, "--until", "select", "--strategy", strategy, "--out", out
             )
-            seconds[strategy] = done["seconds"]
-            passes = done["encoder_passes_per_pool_image"]
-            print(f"{strategy}: {done['seconds']:.0f} s, {passes} encoder passes a pool image", flush=True)
-    print(f"{seconds['mak'] / seconds['fill']:.1f} times faster")
+            runs[strategy] = done
+            times = f"{done['seconds']:.0f} s, {done['cpu_seconds']:.0f} s of CPU time"
+            print(f"{strategy}: {times}, {done['encoder_passes_per_pool_image']} passes a pool image", flush=True)
+    clock, cpu = (runs["mak"][kind] / runs["fill"][kind] for kind in ("seconds", "cpu_seconds"))
+    print(f"{clock:.1f} times faster by the clock, {cpu:.1f} times in CPU time")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def write_tar(path: Path, images: Iterable[bytes]) -> None:
 
 
 def curate(*arguments: object) -> dict[str, Any]:
-    """The summary of a `curate` command, with its whole time in `seconds` and its peak memory in `gigabytes`."""
+    """The summary of a `curate` command, with its `seconds`, `cpu_seconds` and peak memory in `gigabytes`."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "curate_cli", *map(str, arguments), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -44,4 +44,5 @@ def curate(*arguments: object) -> dict[str, Any]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    return json.loads(output) | {"seconds": time.perf_counter() - start, "gigabytes": usage.ru_maxrss / 1e6}
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+    return json.loads(output) | times | {"gigabytes": usage.ru_maxrss / 1e6}
