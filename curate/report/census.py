@@ -11,7 +11,7 @@ from ..hashing import id_numbers, key_of
 from ..selection.pool import Columns, concatenate, take
 from ..stages.embeddings import Part, parts
 from ..stages.folder import Run
-from ..stages.reasons import Concepts, Fate, among, decisions, fates
+from ..stages.reasons import Fate, among, decisions, fates
 from ..stages.work import shared_arrays, write_arrays
 from ..stages.workers import Workers
 
@@ -31,20 +31,20 @@ class Census:
     supply: np.ndarray  # (K,) unfiltered images that are on target, by concept
     histograms: np.ndarray  # (len(SCORES), bins) of the unfiltered images
     images: Columns
-    """`group`, `id`, `part`, `row`, `concept` and `on_target` of the images that were kept."""
+    """`group`, `id`, `part`, `row`, `concept`, `rarity` and `on_target` of the images that were kept."""
 
     def group(self, group: int) -> Columns:
         return take(self.images, self.images["group"] == group)
 
 
-def take_census(run: Run, workers: Workers, concepts: Concepts, asked_for: Sequence[str]) -> Census:
+def take_census(run: Run, workers: Workers, concept_count: int, asked_for: Sequence[str]) -> Census:
     """`asked_for` are ids whose place in the embeddings files is wanted."""
-    known = decisions(run, concepts) | {"asked_for": np.sort(id_numbers(asked_for))}
+    known = decisions(run) | {"asked_for": np.sort(id_numbers(asked_for))}
     location = run.path("work", "report", f"{key_of(run.stages['select'].key, run.result('select'))}.safetensors")
     write_arrays(location, known)
     pool = parts(run, "pool")
     stride = -(-len(pool) // MAP_PARTS)
-    census = reduce(_merged, workers.map(partial(_count, run, location, stride), enumerate(pool)))
+    census = reduce(_merged, workers.map(partial(_count, run, location, stride, concept_count), enumerate(pool)))
     storage.remove(location)
     return census
 
@@ -53,10 +53,10 @@ def histogram(values: np.ndarray) -> np.ndarray:
     return np.histogram(values.clip(-1, 1), len(EDGES) - 1, (-1, 1))[0]
 
 
-def _count(run: Run, location: str, stride: int, job: tuple[int, Part]) -> Census:
+def _count(run: Run, location: str, stride: int, concept_count: int, job: tuple[int, Part]) -> Census:
     (number, part), known = job, shared_arrays(location)
     fate, ids, scores = fates(run, part, known)
-    columns = {name: scores[name].to_numpy() for name in ("concept", "on_target")}
+    columns = {name: scores[name].to_numpy() for name in ("concept", "rarity", "on_target")}
     columns |= {"id": ids, "part": np.full(len(ids), number), "row": np.arange(len(ids))}
     eligible, passed_over = fate != Fate.FILTERED, fate > Fate.FILTERED
     groups = [
@@ -66,7 +66,7 @@ def _count(run: Run, location: str, stride: int, job: tuple[int, Part]) -> Censu
     ]
     return Census(
         np.bincount(fate, minlength=len(Fate)),
-        np.bincount(columns["concept"][eligible & columns["on_target"]], minlength=len(known["rare"])),
+        np.bincount(columns["concept"][eligible & columns["on_target"]], minlength=concept_count),
         np.stack([histogram(scores[name].to_numpy()[eligible]) for name in SCORES]),
         _few([take(columns | {"group": group}, rows) for group, rows in groups]),
     )

@@ -31,7 +31,7 @@ def line(x: Sequence[float] | np.ndarray, y: Sequence[float | None] | np.ndarray
     last = xs[-1]
     xs, ys = (np.array([run.mean() for run in np.array_split(v, min(len(v), LINE_POINTS))]) for v in (xs, ys))
     across = [tick for tick in ticks(0, last, whole=True) if tick <= last]
-    up = ticks(0 if 0 < ys.min() < ys.max() / 2 else ys.min(), ys.max())
+    up = ticks(min(0, ys.min()), max(0, ys.max()))
     points = zip(100 * xs / last, 100 - _share(ys, up[0], up[-1]), strict=True)
     return {
         "points": " ".join(f"{a:.2f},{b:.2f}" for a, b in points),

@@ -58,7 +58,7 @@ class Contents:
         self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.seed["id"]).to_numpy()
         self.filtered = _filtered_examples(run)
         asked_for = [row[name] for row in self.filtered for name in ("id", "copy_of") if row[name]]
-        self.census = take_census(run, workers, self.concepts, asked_for)
+        self.census = take_census(run, workers, len(self.concepts.sizes), asked_for)
         self.order = np.argsort(-self.concepts.sizes, kind="stable")[: np.count_nonzero(self.concepts.sizes)]
         on_target = self.selection["on_target"].to_numpy()
         self.pick_concepts = np.where(on_target, self.selection["concept"].to_numpy(), -1)
@@ -121,10 +121,12 @@ class Contents:
         return picks, vectors_of(table)
 
     def _concept(self, concept: int) -> dict[str, Any]:
-        """With the seed images that are most typical of it."""
+        """With its most typical seed image, then those nearest its best picks, then more typical ones."""
         rows = np.flatnonzero(self.concepts.of_seed == concept)[:1024]
         members = vectors_of(self.seed.select(["embedding"]).take(rows))
         typical = rows[np.argsort(-members @ members.mean(axis=0), kind="stable")[:SEED_EXAMPLES]]
+        near = self.nearest_seed[np.flatnonzero(self.pick_concepts == concept)[:PICK_EXAMPLES]]
+        examples = dict.fromkeys([typical[0], *near[self.concepts.of_seed[near] == concept], *typical])
         return {
             "number": int(concept),
             "name": self.concepts.names[concept],
@@ -132,7 +134,7 @@ class Contents:
             "size": int(self.concepts.sizes[concept]),
             "added": int(self.added[concept]),
             "supply": int(self.census.supply[concept]),
-            "seed": self._seed_images(typical),
+            "seed": self._seed_images(np.array(list(examples)[:SEED_EXAMPLES])),
         }
 
     def _pool_rows(self, images: Columns) -> list[dict[str, Any]]:
@@ -175,7 +177,7 @@ class Contents:
             return None
         points = iter(charts.flat_map(np.concatenate([others, vectors_of(seed), embeddings[pick_rows]])).tolist())
         numbers = {ref.id: number for number, (ref, _) in enumerate(self.gallery.shown)}
-        pictures = {
+        pictures: dict[str, list[int | None]] = {
             "pool": [None] * len(others),
             "seed": [numbers.get(image) for image in seed["id"].to_pylist()],
             "picks": [picks[row]["picture"] for row in pick_rows],

@@ -83,7 +83,7 @@ def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
 
 def _decision(run: Run, image: str, part: Part) -> dict[str, Any]:
     concepts = Concepts.of(run, labels_if_there(run))
-    all_fates, ids, table = fates(run, part, decisions(run, concepts))
+    all_fates, ids, table = fates(run, part, decisions(run))
     row = int(np.argmax(ids == id_numbers([image])[0]))
     fate, (scores,) = Fate(all_fates[row]), table.slice(row, 1).to_pylist()
     (nearest,) = read_all(run, "seed", ["source", "member"]).slice(scores["nearest_seed"], 1).to_pylist()

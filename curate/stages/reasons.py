@@ -23,6 +23,8 @@ from .steering import Steering, rejected_ids
 from .work import read_arrays
 
 LABEL_LENGTH = 48
+RARE = 0.5
+"""The `rarity` of an image in a middling concept."""
 
 FILTERED = {
     "copy": "A copy of another pool image, which was kept instead.",
@@ -116,7 +118,7 @@ class Reasons:
         self.rule = None if strategy == "fill" else RULES.get(strategy, OWN_RULE)
 
     def of(self, fate: Fate, scores: Mapping[str, Any]) -> str:
-        """For any fate but `FILTERED`. `scores` holds the image's `concept` and `on_target`."""
+        """For any fate but `FILTERED`. `scores` holds the image's `concept`, `rarity` and `on_target`."""
         settings = self.run.settings.select
         if fate == Fate.VETOED:
             return "You vetoed it."
@@ -135,13 +137,13 @@ class Reasons:
         name, size = self.concepts.names[concept], counted(int(self.concepts.sizes[concept]), "seed image")
         if rule:
             return f"{rule} It falls in {name} ({size})."
-        if fate == Fate.PICKED:
-            return (
-                f"Fills {name}, which has only {size}." if self.rare[concept] else f"Adds variety to {name} ({size})."
-            )
         if fate == Fate.COMMON:
-            return f"Common: {name} already has {size}."
-        return f"Outranked: {name} has only {size}, but other images were worth more."
+            return f"Common: {name} ({size}) already has many like it."
+        if fate == Fate.OUTRANKED:
+            return f"Outranked: {name} ({size}) has few like it, but other images were worth more."
+        if scores["rarity"] < RARE:
+            return f"Adds variety to {name} ({size})."
+        return f"Fills {name}, which has only {size}." if self.rare[concept] else f"Fills a gap in {name} ({size})."
 
 
 def picked_ids(run: Run) -> np.ndarray:
@@ -154,7 +156,7 @@ def among(ids: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     return ordered.take(np.searchsorted(ordered, ids), mode="clip") == ids if len(ordered) else np.zeros(len(ids), bool)
 
 
-def decisions(run: Run, concepts: Concepts) -> dict[str, np.ndarray]:
+def decisions(run: Run) -> dict[str, np.ndarray]:
     """All that `fates` needs to know of the selection, with each cap's groups that are full."""
     limits = {column_name(name): limit for name, limit in run.settings.select.max_per.items()}
     picked, caps = picked_ids(run), Steering(run, limits, key="").caps  # `Steering.of` reads a table that may be gone
@@ -167,7 +169,7 @@ def decisions(run: Run, concepts: Concepts) -> dict[str, np.ndarray]:
         cap: np.array([group for group, count in used[cap].items() if group and count >= limit], np.uint64)
         for cap, limit in caps.items()
     }
-    return {"picked": picked, "vetoed": np.sort(id_numbers(rejected_ids(run))), "rare": concepts.rare} | full
+    return {"picked": picked, "vetoed": np.sort(id_numbers(rejected_ids(run)))} | full
 
 
 def fates(run: Run, part: Part, decided: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, pa.Table]:
@@ -185,7 +187,7 @@ def fates(run: Run, part: Part, decided: Mapping[str, np.ndarray]) -> tuple[np.n
         ~steering.get("allowed", np.ones(len(ids), bool)) & conditional,
         ~scores["on_target"].to_numpy(),
         capped,
-        ~decided["rare"].take(scores["concept"].to_numpy(), mode="clip"),
+        scores["rarity"].to_numpy() < RARE,
     ]
     return np.select(tests, list(Fate)[:-1], Fate.OUTRANKED), ids, scores
 

@@ -1,6 +1,7 @@
 """`curate estimate`: what a run would cost and find, from a small real run on a sample. It leaves nothing behind."""
 
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -55,21 +56,22 @@ def estimate_lines(result: dict[str, Any]) -> list[str]:
     lines = [f"{SETS[role]:9} {_count(each['count'], each['exact'])} images" for role, each in images.items()]
     if relevant:
         share, sampled = relevant["share"], relevant["pool"]
-        found = f"about {share:.0%}" if share >= 0.01 else "under 1%"
+        found = f"roughly {share:.0%}" if share >= 0.01 else "under 1%"
         lines.append(f"{'Relevant':9} {found} of the pool, judged on {sampled:,} of its images")
         if relevant["seed"] < 0.9 * images["seed"]["count"]:
-            lines[-1] += f" and {relevant['seed']:,} seed images, which may miss rare concepts"
-    scorer = "scorer_steps" in result and f"{result['scorer_steps']:,} steps to train the scoring model"
-    remarks = {
-        "start": ["listing the inputs and loading the encoder"],
-        "select": ["views" in result and f"{result['views']:,} augmented views"],
-        "retrain": ["steps" in result and f"{result['steps']:,} steps"],
-    }
-    remarks.setdefault("select" if relevant else "embed", []).append(scorer)
+            lines[-1] += f" and {relevant['seed']:,} seed images"
+    remarks = defaultdict(list, start=["listing the inputs and loading the encoder"])
+    for stage, figure, words in (
+        ("select" if relevant else "embed", "scorer_steps", "steps to train the scoring model"),
+        ("select", "views", "augmented views"),
+        ("retrain", "steps", "steps"),
+    ):
+        if figure in result:
+            remarks[stage].append(f"{result[figure]:,} {words}")
     lines += ["", f"{'stage':9} {'time':>10} {'disk':>8}"]
     for stage, cost in (result["stages"] | {"total": result}).items():
         disk = tqdm.format_sizeof(cost["bytes"], "B") if cost["bytes"] else ""
-        remark = ", ".join(filter(None, remarks.get(stage, ())))
+        remark = ", ".join(remarks[stage])
         lines.append(f"{stage:9} {_duration(cost['seconds']):>10} {disk:>8}  {remark}".rstrip())
     return [*lines, "", "Times are for this machine under its present load, if the whole budget is spent."]
 

@@ -20,10 +20,10 @@ from ..embeddings import parts
 from ..export import export
 from ..filter import filter_pool
 from ..folder import Run
-from ..score import score_pool
+from ..score import fitted_of, score_pool
 from ..select import budget_of, select
 from .sampling import draw
-from .trial import Trial, bytes_in, product_seconds, timed
+from .trial import Trial, bytes_in, search_seconds, timed
 
 VIEW_BYTES = 4 * 128
 """What `mak` keeps of each view until all are scored."""
@@ -71,14 +71,10 @@ class Forecast:
         filtering = timed(partial(filter_pool, run, trial.workers))
         fitting = max(timed(partial(score_pool, run, trial.workers)) - filtering, 0)
         small, self.fitted = trial.count("seed") + trial.count("pool"), self.seed + min(self.pool, UNIFORM + NEIGHBOURS)
-        self.product = product_seconds(parts(run, "pool")[0].width)
-
-        def products(seed: int, pool: int, fitted: int) -> float:
-            return self.product * (fitted**2 + pool * (fitted + 2 * seed))
-
-        rest = max(fitting - products(trial.count("seed"), trial.count("pool"), small), 0) * self.fitted / small
-        filtering *= (self.seed + self.pool) / small
-        self.seconds["score"] = filtering + rest + products(self.seed, self.pool, self.fitted)
+        self.width, self.fitted_width = parts(run, "pool")[0].width, fitted_of(run).landmarks.shape[1]
+        searching = search_seconds(self.pool, self.fitted, self.fitted_width)
+        searching += 2 * search_seconds(self.pool, self.seed, self.width)  # once to survey, once to score
+        self.seconds["score"] = (filtering * (self.seed + self.pool) + fitting * self.fitted) / small + searching
         self.disk["score"] = bytes_in(run.path("scores")) * self.pool / trial.count("pool")
         self.disk["score"] += bytes_in(run.path("work", "score")) * self.fitted / small
 
@@ -90,11 +86,12 @@ class Forecast:
         seconds = timed(partial(select, run, trial.workers))
         self.scale = self.picks / max(run.stages["select"].counts["picks"], 1)
         views = self._ecle()
-        greedy = self.picks * (1 + ECLE_CANDIDATES * (strategy == "fill" and views > 0))
-        candidates = min(self.pool, candidate_count(self.picks))
-        products = {"random": 0, "nearest": self.pool * self.seed, "k-center": self.pool * (self.seed + greedy)}
-        seconds = seconds * self.scale * greedy / self.picks
-        seconds += self.product * products.get(strategy, candidates * (self.fitted + greedy))
+        seconds *= self.scale * (1 + ECLE_CANDIDATES * (strategy == "fill" and views > 0))
+        if strategy == "fill":
+            seconds += search_seconds(min(self.pool, candidate_count(self.picks)), self.fitted, self.fitted_width)
+        elif strategy in ("nearest", "k-center"):
+            chosen = self.seed + self.picks * (strategy == "k-center")
+            seconds += search_seconds(self.pool, chosen, self.width, exact=True)
         self.seconds["select"] = self.seconds.get("select", 0) + seconds
         self.seconds["report"] = timed(partial(write_report, run, trial.workers))
         self.disk["select"] = bytes_in(run.path("work", "settled.parquet")) * self.scale

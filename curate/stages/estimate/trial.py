@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...scoring.search import nearest
+from ...data.files import UNIT_IMAGES
+from ...scoring.kmeans import cells_of
+from ...scoring.search import nearest, snap, unit
 from ...settings import Settings
 from ...settings.load import changed
 from ..embed import embed, plan_embed
@@ -17,6 +19,8 @@ from ..workers import Workers
 from .sampling import VECTORS, Drawn
 
 EMBED_SECONDS = 20
+TELLING_IMAGES = 700
+"""With fewer, nearly everything looks related. A slow encoder gets up to twice the time to reach this many."""
 SEED_SHARE = 0.6
 """Of the trial's images. The seed set comes first: a rare concept that it misses looks off target."""
 LEAST_IMAGES = 32
@@ -33,10 +37,12 @@ def bytes_in(location: str) -> int:
     return sum(file.stat().st_size for file in (Path(location), *Path(location).rglob("*")) if file.is_file())
 
 
-def product_seconds(width: int) -> float:
-    """What comparing one embedding with one other takes, in bulk."""
-    rows = np.random.default_rng(0).standard_normal((2048, width), np.float32)
-    return min(timed(partial(nearest, rows, rows, 1)) for _ in range(3)) / len(rows) ** 2
+def search_seconds(queries: int, base: int, width: int, *, exact: bool = False) -> float:
+    """What finding the nearest of `base` rows takes for so many queries, from one work unit's worth of them."""
+    rng, tried = np.random.default_rng(0), min(base, UNIT_IMAGES) if exact else base
+    rows, some = (snap(unit(rng.standard_normal((count, width), np.float32))) for count in (tried, UNIT_IMAGES))
+    search = partial(nearest, some[:queries], rows, 1, None if exact else cells_of(rows, queries))
+    return timed(search) * queries / min(queries, UNIT_IMAGES) * base / tried
 
 
 class Trial:
@@ -44,7 +50,8 @@ class Trial:
 
     def __init__(self, folder: Path, settings: Settings, *, has_images: bool) -> None:
         self.folder, self.workers = folder, Workers()
-        plain = {"score.ecle": False, "select.stop_early": False, "select.where": None, "select.max_per": {}}
+        plain: dict[str, object] = {"score.ecle": False, "select.stop_early": False}
+        plain |= {"select.where": None, "select.max_per": {}}
         if settings.select.strategy in ("mak", "colt"):
             plain["select.strategy"] = "fill"
         if has_images and not settings.encoder.pretrained:
@@ -57,6 +64,7 @@ class Trial:
     def embed(self, drawn: Mapping[str, Drawn]) -> dict[str, float]:
         """Embed what there is time for. Returns the seconds an image of the pool and of the seed set."""
         room = int(EMBED_SECONDS * _encoder_rate(self.encoding)) if self.encoding else 2 * VECTORS
+        room = max(room, min(2 * room, TELLING_IMAGES))
         seed = min(len(drawn["seed"].items), max(LEAST_IMAGES, int(SEED_SHARE * room)))
         seconds = {}
         for role, field, most in (("pool", "pools", max(LEAST_IMAGES, room - seed)), ("seed", "seed_set", seed)):
