@@ -1,24 +1,77 @@
-"""Fit concepts and proximity on the seed set and a sample of the pool, and score pool images against them."""
+"""Fit on the seed set and a sample of the pool, and score any pool image against the result.
+
+The seed images and the sample are *landmarks*. Each seed image lays claim to the landmarks around it by random walks
+on their neighbour graph, more strongly the rarer its concept looks. A pool image takes its values from the nearest
+landmarks. docs/method.md gives the reasons and the measurements.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
-from curate.scoring.kmeans import kmeans
-from curate.scoring.search import nearest, snap, unit
+from .concepts import completed_labels, concepts_of, slots_of
+from .graph import neighbours, spread, tight_walk, wide_walk
+from .kmeans import cells_of
+from .related import HALF_PROXIMITY, least_claim, related_count
+from .search import Cells, nearest, snap, unit
+from .space import Space, learn_space
+
+NEIGHBOURS = 20
+SHARES = 8
+"""A landmark belongs in part to this many seed images."""
+SHARE_TEMPERATURE = 0.1
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """Landmarks are the seed images followed by the sample. A pool image inherits from its nearest landmark."""
+    """S seed images, L landmarks (the seed images first), K slots, A images to avoid, W the width of the space."""
 
-    landmarks: np.ndarray  # (L, D)
-    proximity: np.ndarray  # (L,)
-    concepts: np.ndarray  # (L, R) its concept in each of R clusterings
-    seed_count: np.ndarray  # (K,) seed images in each concept
-    display: np.ndarray  # (L,)
-    seed_concept: np.ndarray  # (S,)
+    seed: np.ndarray  # (S, D)
+    seed_concept: np.ndarray  # (S,) a partition for display
+    seed_slot: np.ndarray  # (S,) the slot that picks near it fill
+    seed_weight: np.ndarray  # (S,) the strength of its claim
+    landmarks: np.ndarray  # (L, W)
+    radius: np.ndarray  # (L,) the distance to its last neighbour
+    claim: np.ndarray  # (L,)
+    worth: np.ndarray  # (L,) claim times rarity
+    owners: np.ndarray  # (L, SHARES) seed rows, the main one first
+    shares: np.ndarray  # (L, SHARES) which sum to one
+    least_claim: np.ndarray  # (1,) what an image needs to be on target
+    avoid: np.ndarray  # (A, W)
+    guard: np.ndarray  # (L,) the distance within which an image to avoid counts as a lookalike
+    # A `Space` and two `Cells`, laid flat so that the whole can be saved as named arrays.
+    directions: np.ndarray
+    scales: np.ndarray
+    origin: np.ndarray
+    seed_centres: np.ndarray
+    seed_starts: np.ndarray
+    seed_rows: np.ndarray
+    landmark_centres: np.ndarray
+    landmark_starts: np.ndarray
+    landmark_rows: np.ndarray
+
+    @property
+    def space(self) -> Space:
+        return Space(self.directions, self.scales, self.origin)
+
+    @property
+    def seed_cells(self) -> Cells:
+        return Cells(self.seed_centres, self.seed_starts, self.seed_rows)
+
+    @property
+    def landmark_cells(self) -> Cells:
+        return Cells(self.landmark_centres, self.landmark_starts, self.landmark_rows)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where N images stand among the landmarks."""
+
+    z: np.ndarray  # (N, W)
+    landmark: np.ndarray  # (N,) the nearest
+    claim: np.ndarray  # (N,) about 1 in a seed concept of any size, near 0 outside all of them
+    rarity: np.ndarray  # (N,) about 1 in a middling concept, and far more in a rare one
+    on_target: np.ndarray  # (N,)
 
 
 def fit(
@@ -31,44 +84,112 @@ def fit(
     seed_labels: np.ndarray | None = None,
     avoid: np.ndarray | None = None,
 ) -> Fitted:
-    """Fit on the seed set (S, D) and the surveyed sample (M, D), sorted by id."""
-    n, rng = len(seed), np.random.default_rng(rng_seed)
-    landmarks = snap(np.concatenate([seed, sample]))
-    x = unit(landmarks - landmarks.mean(0))
-    similarity, near = nearest(x, x, 11)
-    graph = sp.csr_array(
-        (similarity.clip(1e-3).ravel() ** 3, near.ravel(), np.arange(len(x) + 1) * near.shape[1]), (len(x),) * 2
+    """Fit on the seed set (S, D) and the surveyed sample (M, D) of a pool, whose ids are (M,).
+
+    With `seed_labels` (S,), -1 where unknown, the classes are the concepts. Lookalikes of `avoid` (A, D) are held back.
+    """
+    if (sample_ids[1:] < sample_ids[:-1]).any():
+        sample = sample[np.argsort(sample_ids)]
+    count, space = len(seed), learn_space(seed, sample)
+    z = np.concatenate([space.project(seed), space.project(sample)])
+    similarity, near = neighbours(z, NEIGHBOURS)
+    tight, wide = tight_walk(near), wide_walk(near)
+    radius, to_seeds = (1 - similarity[:, -1]).clip(1e-3), _seed_distances(z, count)
+    smooth = spread(tight, z, 2)
+    coherence = np.linalg.norm(smooth[:count], axis=1).clip(1e-2)
+    smooth = snap(unit(smooth))
+    labels = completed_labels(smooth[:count], seed_labels)
+
+    # The seed images' share of each neighbourhood. A walk may end where it began, so a seed image's is above zero.
+    density, wide_density = spread(tight, np.ones(count), 2), spread(wide, np.ones(count), 6)
+    # Frames of one burst are close to each other without being a well-covered concept: hence the floor.
+    isolation = np.maximum(to_seeds[:count, 2], 0.8 * radius[:count])
+    # An odd member of a common concept is isolated too, but only a rare concept's has neighbours that agree.
+    rarity = (isolation * coherence**2) ** 2 / (density[:count] ** 0.5 * wide_density[:count] ** 0.75)
+    sources = np.column_stack([np.ones(count), _with_class_sizes(rarity, labels)]) / density[:count, None]
+    far = spread(wide, sources, 5)
+    claim, worth = np.sqrt(spread(tight, sources, 4) + 0.02 * far).T * np.sqrt(far).T
+    # In a rare concept the nearest seed image stands out from the tenth; in a common one, or between two, it does not.
+    gap = spread(tight, np.log(to_seeds[:, -1] - to_seeds[:, 0] + 0.05), 2)
+    worth *= np.exp(gap - gap[:count].mean())
+
+    line = least_claim(claim[count:], related_count(tight, density, to_seeds, radius, count), count)
+    avoided, guard = space.project(seed[:0] if avoid is None else avoid), np.maximum(to_seeds[:, 0], radius)
+    allowed = spread(tight, _lookalike(z, avoided, guard), 1) < 0.5
+    closeness, owners = nearest(smooth, smooth[:count], SHARES, cells_of(smooth[:count], len(z)))
+    shares = np.exp((closeness - 1) / SHARE_TEMPERATURE)
+    seed = snap(seed)
+    return Fitted(
+        seed,
+        concepts_of(smooth[:count], labels, np.random.default_rng(rng_seed)),
+        slots_of(labels),
+        sources[:, 1].astype(np.float32),
+        z,
+        radius,
+        claim * allowed,
+        worth * allowed,
+        owners.astype(np.int32),
+        shares / shares.sum(1, keepdims=True),
+        np.array([line], np.float32),
+        avoided,
+        guard,
+        *space,
+        *cells_of(seed, pool_size),
+        *cells_of(z, pool_size),
     )
-    graph = graph.maximum(graph.T)
-    step = sp.diags_array(1 / graph.sum(1)) @ graph
-    reach = (np.arange(len(x)) < n).astype(np.float32)
-    for _ in range(40):
-        reach[n:] = 0.8 * (step @ reach)[n:]
-    for _ in range(2):
-        x = unit(0.3 * x + 0.7 * (step @ x))
-    x = unit(x @ np.linalg.svd(x.T @ x)[0][:, :128])
-    concepts = np.stack(
-        [nearest(x, kmeans(x, k, rng), 1)[1][:, 0] + 200 * i for i, k in enumerate([60, 100, 200] * 3)], 1
-    )
-    centres = kmeans(x[:n], min(50, 1 + n // 10), rng)
-    centres = centres[np.unique(nearest(x[:n], centres, 1)[1])]
-    display = nearest(x, centres, 1)[1][:, 0]
-    count = np.bincount(concepts[:n].ravel(), minlength=concepts.max() + 1)
-    return Fitted(landmarks, reach, concepts, count, display, display[:n].copy())
+
+
+def _seed_distances(z: np.ndarray, seed_count: int) -> np.ndarray:
+    """Cosine distances (L, 10) to the nearest other seed images. Missing ones count as strangers, at 1."""
+    found = neighbours(z, 10, among=seed_count)[0].clip(0, 1)
+    if seed_count == 1:
+        found[0] = 0
+    return 1 - np.pad(found, ((0, 0), (0, 10 - found.shape[1])))
+
+
+def _with_class_sizes(rarity: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`rarity` (S,) scaled to a geometric mean of one. Where there are labels, class sizes mostly take its place."""
+    logs, known = np.log(rarity), labels >= 0
+    if known.any():
+        informed = 0.3 * logs[known] - np.log(np.bincount(labels[known])[labels[known]])
+        logs[known] = informed - informed.mean() + logs[known].mean()
+    return np.exp(logs - logs.mean())
+
+
+def _lookalike(z: np.ndarray, avoid: np.ndarray, guard: np.ndarray) -> np.ndarray:
+    """Whether an image to avoid is nearer than any seed image, or is a neighbour."""
+    return (1 - nearest(z, avoid, 1)[0] <= guard[:, None]).any(1)
+
+
+def place(fitted: Fitted, block: np.ndarray) -> Placed:
+    """Interpolate the landmarks' values for embeddings (N, D). An image that is a landmark gets its own."""
+    z = fitted.space.project(block)
+    similarity, near = nearest(z, fitted.landmarks, 6, fitted.landmark_cells)
+    distance = (1 - similarity).clip(1e-3)
+    pull = (distance[:, :1] / distance) ** 4
+    claim, worth = ((values[near] * pull).sum(1) / pull.sum(1) for values in (fitted.claim, fitted.worth))
+    rarity = worth / claim.clip(1e-20)
+    # An image outside every landmark's neighbourhood is of a kind that the sample missed, whatever lies nearest.
+    claim *= (fitted.radius[near] / distance).max(1).clip(max=1) ** 4
+    claim[_lookalike(z, fitted.avoid, fitted.guard[near[:, 0]])] = 0
+    return Placed(z, near[:, 0], claim, rarity, claim >= fitted.least_claim[0])
 
 
 def score(fitted: Fitted, block: np.ndarray, ids: np.ndarray) -> dict[str, np.ndarray]:
-    """Columns (N,) for one block (N, D) of the pool."""
-    block = snap(block)
-    landmark = nearest(block, fitted.landmarks, 1)[1][:, 0]
-    similarity, rows = nearest(block, fitted.landmarks[: len(fitted.seed_concept)], 1)
-    count = fitted.seed_count[fitted.concepts[landmark]]
-    seeded = (count > 0).mean(1)
+    """Columns (N,) for one block (N, D) of the pool. A row's scores depend on nothing but its embedding.
+
+    `proximity` and `rarity` lie in 0..1. `worth` combines them, and `claimed_by` is the seed row with the main claim.
+    """
+    placed = place(fitted, block)
+    owner = fitted.owners[placed.landmark, 0]
+    similarity, rows = nearest(snap(block), fitted.seed, 1, fitted.seed_cells)
     return {
-        "proximity": (seeded**2 * np.sqrt(fitted.proximity[landmark])).astype(np.float32),
-        "rarity": (2 / (2 + count.sum(1) / (count > 0).sum(1).clip(1))).astype(np.float32),
-        "on_target": seeded > 0.5,
-        "concept": fitted.display[landmark].astype(np.int32),
+        "proximity": placed.claim / (placed.claim + np.float32(HALF_PROXIMITY)),
+        "rarity": placed.rarity / (placed.rarity + 1),
+        "worth": placed.claim * placed.rarity,
+        "on_target": placed.on_target,
+        "concept": fitted.seed_concept[owner],
+        "claimed_by": owner,
         "nearest_seed": rows[:, 0].astype(np.int32),
         "seed_similarity": similarity[:, 0].clip(-1, 1),
     }

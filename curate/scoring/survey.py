@@ -1,14 +1,25 @@
 """Choose, one block at a time, the bounded set of pool images to fit on."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from curate.hashing import uniform_by_id
-from curate.scoring.search import nearest, snap
+from ..hashing import uniform_by_id
+from .kmeans import cells_of
+from .search import Cells, nearest, snap
 
-UNIFORM = 16_384
-NEIGHBOURS = 32_768
+UNIFORM = 20_000
+"""Images drawn evenly, which show what else is in the pool. A pool no larger is fitted on whole."""
+NEIGHBOURS = 60_000
+"""Images drawn near seed images, in all. A uniform sample of a huge pool would hold almost nothing on target."""
+PER_SEED = (2, 32)
+"""The fewest and most of those for one seed image."""
+FALLOFF = 10
+"""A neighbour's chance falls with this power of its distance. Taking just the nearest ones would, in a huge pool,
+leave each seed image on an island of its own lookalikes."""
+
+_last_cells: dict[tuple, Cells] = {}
 
 
 @dataclass(frozen=True)
@@ -28,12 +39,14 @@ class Survey:
 
 def survey(seed: np.ndarray, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
     """Survey one block (N, D) of the pool, whose ids are (N,), against the seed set (S, D)."""
-    similarity, rows = nearest(snap(block), snap(seed), 1)
+    seed = snap(seed)
+    similarity, rows = nearest(snap(block), seed, 1, _seed_cells(seed))
+    distance = (1 - similarity[:, 0].astype(float)).clip(1e-3)
     return _trimmed(
         np.tile(ids.astype(np.uint64), 2),
-        np.concatenate([np.full(len(ids), -1), rows[:, 0]]),
-        np.concatenate([uniform_by_id(ids, rng_seed, "survey"), -similarity[:, 0]]),
-        max(1, NEIGHBOURS // len(seed)),
+        np.r_[np.full(len(ids), -1), rows[:, 0]],
+        np.r_[uniform_by_id(ids, rng_seed, "sample"), uniform_by_id(ids, rng_seed, "neighbour") * distance**FALLOFF],
+        int(np.clip(NEIGHBOURS // len(seed), *PER_SEED)),
     )
 
 
@@ -42,9 +55,26 @@ def merge(a: Survey, b: Survey) -> Survey:
     return _trimmed(np.r_[a.members, b.members], np.r_[a.group, b.group], np.r_[a.key, b.key], a.per_seed)
 
 
+def place_in_group(group: np.ndarray) -> np.ndarray:
+    """For each of (N,) codes, how many before it are the same."""
+    order = np.argsort(group, kind="stable")
+    place = np.empty(len(group), np.int64)
+    place[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
+    return place
+
+
+def _seed_cells(seed: np.ndarray) -> Cells:
+    """Every block meets the same seed set, so its cells are built once a process."""
+    key = (seed.shape, zlib.crc32(np.ascontiguousarray(seed).data))
+    if (cells := _last_cells.get(key)) is None:
+        _last_cells.clear()
+        cells = _last_cells[key] = cells_of(seed)
+    return cells
+
+
 def _trimmed(members: np.ndarray, group: np.ndarray, key: np.ndarray, per_seed: int) -> Survey:
-    order = np.lexsort((members, key, group))
-    groups = group[order]
-    place = np.arange(len(order)) - np.searchsorted(groups, groups)
-    kept = order[place < np.where(groups < 0, UNIFORM, per_seed)]
+    order = np.argsort(key, kind="stable")  # nearly free on two sorted runs, which is what `merge` brings
+    if (np.diff(key[order]) == 0).any():
+        order = np.lexsort((group, members, key))
+    kept = order[place_in_group(group[order]) < np.where(group[order] < 0, UNIFORM, per_seed)]
     return Survey(members[kept], group[kept], key[kept], per_seed)

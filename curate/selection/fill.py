@@ -1,14 +1,25 @@
-"""The default strategy: pick greedily, so that each pick fills its concepts."""
+"""The default strategy: pick what rare seed images lay claim to, and let each pick fill the slots of its claimants."""
 
-from collections.abc import Mapping, Sequence
+import heapq
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+import scipy.sparse as sp
 
-from curate.scoring.fit import Fitted, score
-from curate.scoring.search import nearest, snap
+from ..scoring.fit import Fitted, place
+from ..scoring.kmeans import cells_of
+from ..scoring.search import groups, nearest
+from ..scoring.survey import place_in_group
+from .greedy import Field, greedy
 
 HARDNESS = 0.1
+"""A gain grows by this share for each standard deviation of ECLE."""
+FILLING = 1.5
+"""A gain falls with this power of one plus the picks for each seed image around it."""
+PART_SIZE = 60_000
+"""More candidates than this are picked in independent parts, which keeps the time linear in the budget."""
 
 
 @dataclass(frozen=True)
@@ -16,21 +27,39 @@ class Picks:
     rows: np.ndarray
     """Candidate rows in rank order."""
     gain: np.ndarray
-    """Each pick's worth when it was made."""
+    """Each pick's value at its turn."""
     diversity: np.ndarray
-    """Each pick's cosine distance to the nearest seed image, owned image or earlier pick."""
+    """Each pick's cosine distance, in the fitted space, to the nearest seed image, owned image or earlier pick."""
     stop_reason: str | None
     """Why there are fewer picks than the budget."""
 
 
 def candidate_count(budget: int) -> int:
     """How many candidates to gather for a budget."""
-    return max(20_000, 5 * budget)
+    return max(20_000, 4 * budget)
 
 
 def shortlist(fitted: Fitted, scores: Mapping[str, np.ndarray], ids: np.ndarray, size: int) -> np.ndarray:
-    """The rows of the best `size` images."""
-    return np.lexsort((ids, -scores["proximity"] * scores["rarity"]))[:size]
+    """The rows of `size` candidates: a quota for each slot, then the best of the rest.
+
+    Shortlisting blocks and then their survivors gives the shortlist of the whole, as the quotas do not depend on them.
+    """
+    order = np.lexsort((ids, -scores["worth"] * (1 - scores["seed_similarity"]), ~scores["on_target"]))
+    due = np.bincount(fitted.seed_slot, fitted.seed_weight ** (1 / FILLING)).cumsum()
+    quota = np.diff(np.floor(0.8 * size * due / due[-1]), prepend=0)
+    slot = fitted.seed_slot[scores["claimed_by"][order]]
+    reserved = scores["on_target"][order] & (place_in_group(slot) < quota[slot])
+    return order[np.argsort(~reserved, kind="stable")[:size]]
+
+
+def partition(concept: np.ndarray, parts: int) -> np.ndarray:
+    """A part (C,) below `parts` for each candidate. Concepts (C,) stay whole, and parts get similar sizes."""
+    sizes, filled = np.bincount(concept), np.zeros(parts, np.int64)
+    part = np.zeros(len(sizes), np.int64)
+    for index in np.argsort(-sizes, kind="stable"):
+        part[index] = filled.argmin()
+        filled[part[index]] += sizes[index]
+    return part[concept]
 
 
 def fill(
@@ -42,40 +71,63 @@ def fill(
     ecle: np.ndarray | None = None,
     hardness: float = HARDNESS,
     owned: np.ndarray | None = None,
-    caps: Sequence[tuple[np.ndarray, int]] = (),
     stop_early: bool = True,
     tailness: float = 1.0,
     proximity: float = 1.0,
     diversity: float = 1.0,
+    parts: int | None = None,
 ) -> Picks:
-    """Pick up to `budget` of the candidates (C, D). The last three weights are exponents: 0 turns an aim off."""
-    order = np.argsort(ids)
-    x = snap(candidates[order])
-    scores = score(fitted, x, ids[order])
-    concepts = fitted.concepts[nearest(x, fitted.landmarks, 1)[1][:, 0]]
-    count, closest = fitted.seed_count.copy(), scores["seed_similarity"]
-    seeded = count[concepts] > 0
-    worth = scores["proximity"] ** proximity
-    if ecle is not None and np.isfinite(ecle).any():
-        worth = worth * np.exp(hardness * np.nan_to_num((ecle[order] - np.nanmean(ecle)) / (np.nanstd(ecle) + 1e-9)))
-    if owned is not None and len(owned):
-        np.add.at(count, fitted.concepts[nearest(snap(owned), fitted.landmarks, 1)[1][:, 0]], 1)
-        closest = np.maximum(closest, nearest(x, snap(owned), 1)[0][:, 0])
-    free = scores["on_target"].copy() if stop_early else np.ones(len(x), bool)
-    rows: list[int] = []
-    gains, distances = [], []
-    while len(rows) < budget and free.any():
-        fullness = (seeded * count[concepts]).sum(1) / seeded.sum(1).clip(1)
-        gain = np.where(free, worth * (1 - closest).clip(0) ** (diversity / 2) / (fullness + 2) ** tailness, -1)
-        pick = int(gain.argmax())
-        rows.append(order[pick])
-        gains.append(gain[pick])
-        distances.append(1 - closest[pick])
-        free[pick] = False
-        count[concepts[pick]] += 1
-        closest = np.maximum(closest, x @ x[pick])
-        for groups, limit in caps:
-            if (group := groups[rows[-1]]) >= 0 and (groups[rows] == group).sum() >= limit:
-                free[groups[order] == group] = False
-    reason = None if len(rows) == budget else "no image related to the seed set is left in the pool"
-    return Picks(np.array(rows, np.int64), np.array(gains, np.float32), np.array(distances, np.float32), reason)
+    """Pick up to `budget` of the candidates (C, D), whose ids are (C,).
+
+    `ecle` (C,) is NaN where unknown. `owned` (O, D) count as picks already made. Without `stop_early`, images that are
+    off target follow when the others run out. `tailness`, `proximity` and `diversity` are exponents: 0 drops that aim.
+    """
+    placed, had = place(fitted, candidates), place(fitted, candidates[:0] if owned is None else owned)
+    there = np.concatenate([fitted.landmarks[: len(fitted.seed)], had.z])
+    room = np.bincount(fitted.seed_slot)
+    field = Field(
+        placed.z,
+        placed.claim**proximity * placed.rarity**tailness * _hardness_factor(ecle, hardness),
+        nearest(placed.z, there, 1, cells_of(there, len(ids)))[0][:, 0],
+        _shares(fitted, placed.landmark),
+        room,
+        _shares(fitted, had.landmark).sum(0) / room,
+        diversity,
+        FILLING * tailness,
+    )
+    wanted = placed.on_target | (proximity == 0)
+    by_id, concept = np.argsort(ids, kind="stable"), fitted.seed_concept[fitted.owners[placed.landmark, 0]]
+    picks: list[tuple[float, int, float]] = []
+    for tier in [wanted] if stop_early else [wanted, ~wanted]:
+        rows = by_id[tier[by_id]]
+        part = partition(concept[rows], parts or len(rows) // PART_SIZE + 1)
+        streams = [greedy(field, rows[members]) for _, members in groups(part)]
+        picks += islice(heapq.merge(*streams, key=lambda pick: -pick[0]), budget - len(picks))
+    gain, rows, distance = np.array(picks).reshape(-1, 3).T
+    reason = None
+    if len(picks) < budget:
+        reason = (
+            "the pool has no more images"
+            if len(picks) == len(ids)
+            else "no other pool image looks related to the seed set"
+        )
+    return Picks(rows.astype(np.int64), gain.astype(np.float32), distance.astype(np.float32), reason)
+
+
+def _hardness_factor(ecle: np.ndarray | None, hardness: float) -> np.ndarray | float:
+    if ecle is None or not (known := np.isfinite(ecle)).any():
+        return 1.0
+    values = np.sort(ecle[known]).astype(float)  # sorted, so that the sums do not depend on the candidates' order
+    standard = np.where(known, (ecle - values.mean()) / (values.std() + 1e-9), 0)
+    return np.exp(hardness * standard.clip(-3, 3))
+
+
+def _shares(fitted: Fitted, landmark: np.ndarray) -> sp.csr_array:
+    """How the images at these landmarks (N,) are divided among the slots (N, K)."""
+    slots = fitted.seed_slot[fitted.owners[landmark]]
+    shares = sp.csr_array(
+        (fitted.shares[landmark].ravel().astype(float), slots.ravel(), np.arange(len(slots) + 1) * slots.shape[1]),
+        (len(slots), fitted.seed_slot.max() + 1),
+    )
+    shares.sum_duplicates()
+    return shares

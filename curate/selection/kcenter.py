@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from curate.scoring.search import nearest, products
+from ..scoring.search import nearest
 
 CONTENDERS = 1024
 
@@ -12,8 +12,8 @@ def k_center(candidates: np.ndarray, chosen: np.ndarray, budget: int) -> tuple[n
 
     `chosen` (S, D) is what is there from the start; both have unit rows. Ties go to the lower row.
 
-    The picks are a plain loop's, made in rounds. Distances only fall, so a stale one is an upper bound: a round
-    brings the farthest candidates up to date and picks among them until an outsider could win.
+    The picks are a plain loop's, made in rounds. Distances only fall, so a round picks among the farthest few until an
+    outsider could win, and then brings everyone up to date with one matrix product.
     """
     budget = min(budget, len(candidates))
     closest = np.full(len(candidates), -1, np.float32)
@@ -25,7 +25,7 @@ def k_center(candidates: np.ndarray, chosen: np.ndarray, budget: int) -> tuple[n
         order = np.argsort(closest, kind="stable")
         near = np.sort(order[:CONTENDERS])
         rival = (closest[order[CONTENDERS]], order[CONTENDERS]) if len(order) > CONTENDERS else (np.inf, -1)
-        local, between, start = closest[near], products(candidates[near], candidates[near]), done
+        local, between, start = closest[near], candidates[near] @ candidates[near].T, done
         while done < budget and (local[best := local.argmin()], near[best]) < rival:
             rows[done], distances[done] = near[best], max(0, 1 - local[best])
             np.maximum(local, between[best], out=local)

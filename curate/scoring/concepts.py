@@ -1,0 +1,47 @@
+"""Group the seed set: into concepts for people to look at, and into the slots that picks fill."""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+
+from .kmeans import cells_of, kmeans
+from .search import nearest, snap
+
+MOST_LINKED = 2500
+SAME_CONCEPT = 0.6
+"""The cosine between smoothed rows from which seed images count as one concept."""
+
+
+def completed_labels(smooth: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    """Labels (S,), -1 where unknown, extended to close images, so that a class's size is not just its label count."""
+    if labels is None or not (known := labels >= 0).any():
+        return np.full(len(smooth), -1)
+    labels, labelled = labels.astype(np.int64), smooth[known]
+    similarity, rows = nearest(smooth[~known], labelled, 1, cells_of(labelled, (~known).sum()))
+    labels[~known] = np.where(similarity[:, 0] >= SAME_CONCEPT, labels[known][rows[:, 0]], -1)
+    return labels
+
+
+def concepts_of(smooth: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each seed image's concept (S,): its label, or else a cluster numbered after the labels."""
+    concept = labels.astype(np.int32)
+    if (rest := labels < 0).any():
+        concept[rest] = labels.max() + 1 + np.unique(_clusters(smooth[rest], rng), return_inverse=True)[1]
+    return concept
+
+
+def _clusters(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Average linkage, which leaves a rare concept small and a common one whole, where k-means would even them out."""
+    if len(x) > MOST_LINKED:
+        centres = snap(kmeans(x, MOST_LINKED, rng, iterations=2))
+        return _clusters(centres, rng)[nearest(x, centres, 1)[1][:, 0]]
+    if len(x) == 1:
+        return np.zeros(1, int)
+    distances = squareform((1 - x @ x.T).clip(0), checks=False)
+    return fcluster(linkage(distances, "average"), 1 - SAME_CONCEPT, "distance")
+
+
+def slots_of(labels: np.ndarray) -> np.ndarray:
+    """Each seed image's slot (S,): one for each labelled class, and one for each other image."""
+    codes = np.where(labels >= 0, labels, labels.max() + 1 + np.arange(len(labels)))
+    return np.unique(codes, return_inverse=True)[1].astype(np.int32)

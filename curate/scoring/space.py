@@ -1,0 +1,50 @@
+"""The space that images are compared in: the directions along which neighbours agree and strangers differ.
+
+This is linear discriminant analysis with each image's nearest neighbours in place of its class. It plays down pose,
+colour and background, which vary within a concept.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from .graph import neighbours, plain_walk
+from .search import snap, unit
+
+WIDTH = 128
+SHRINKAGE = 0.2
+MOST_IMAGES = 24_000
+
+
+class Space(NamedTuple):
+    """Kept as snapped unit directions with a scale each, so that a row's image does not depend on its block."""
+
+    directions: np.ndarray  # (W, D)
+    scales: np.ndarray  # (W,)
+    origin: np.ndarray  # (W,)
+
+    def project(self, x: np.ndarray) -> np.ndarray:
+        """Snapped unit rows (N, W) for embeddings (N, D)."""
+        z = np.empty((len(x), len(self.scales)), np.float32)
+        for start in range(0, len(x), 8192):
+            part = slice(start, start + 8192)
+            z[part] = snap(unit((snap(x[part]) @ self.directions.T - self.origin) * self.scales))
+        return z
+
+
+def learn_space(seed: np.ndarray, sample: np.ndarray) -> Space:
+    """The space for the seed set (S, D) and a sample of the pool (M, D)."""
+    stride = -(-(len(seed) + len(sample)) // MOST_IMAGES)
+    x = snap(np.concatenate([seed[::stride], sample[::stride]]))
+    count, width = x.shape
+    # A few images say little about the mean or the spread: with them the space stays close to the embeddings'.
+    centre = snap(x.sum(0, dtype=float) / (count + 10))
+    x = snap(unit(x - centre))
+    residual = snap(x - plain_walk(neighbours(x, 10)[1]) @ x).astype(float)
+    within, total = residual.T @ residual, x.astype(float).T @ x.astype(float)
+    within += ((SHRINKAGE + width / count) * np.trace(within) / width + 1e-6) * np.eye(width)
+    axes = scipy.linalg.eigh(total, within, subset_by_index=(max(0, width - WIDTH), width - 1))[1].T
+    scales = np.linalg.norm(axes, axis=1)
+    directions = snap(axes / scales[:, None])
+    return Space(directions, (scales / scales.max()).astype(np.float32), directions @ centre)

@@ -1,0 +1,226 @@
+from dataclasses import asdict, dataclass
+from functools import reduce
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from safetensors.numpy import load, save
+
+from curate.scoring import concepts, kmeans
+from curate.scoring import survey as surveying
+from curate.scoring.fit import Fitted, fit, score
+from curate.scoring.search import snap, unit
+from curate.scoring.survey import merge, survey
+from curate.selection import fill as filling
+from curate.selection import greedy as loop
+from curate.selection.fill import fill, shortlist
+from curate.selection.greedy import Field, greedy
+
+SEED_COUNTS = [80, 60, 40, 30, 4, 3, 3, 2]
+TAIL, OFF_TARGET = range(4, 8), range(8, 16)
+
+
+@dataclass
+class World:
+    """Sixteen classes of 60 pool images. Half of them are in the seed set, and half of those are rare there."""
+
+    seed: np.ndarray
+    seed_label: np.ndarray
+    pool: np.ndarray
+    label: np.ndarray
+    ids: np.ndarray
+    fitted: Fitted
+
+    def pick(self, budget, fitted=None, **options):
+        return fill(fitted or self.fitted, self.pool, self.ids, budget, **options)
+
+    def share(self, picks, classes):
+        return np.isin(self.label[picks.rows], classes).mean()
+
+
+def fitted_on(seed, pool, ids=None, blocks=1, **options):
+    ids = np.arange(len(pool), dtype=np.uint64) if ids is None else ids
+    cuts = np.array_split(np.arange(len(pool)), blocks)
+    sample = np.isin(ids, reduce(merge, (survey(seed, pool[rows], ids[rows], 0) for rows in cuts)).ids)
+    return fit(seed, pool[sample], ids[sample], pool_size=len(pool), rng_seed=0, **options)
+
+
+@pytest.fixture(scope="module")
+def world():
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(16, 48)) + rng.normal(size=48)
+    seed_label, label = np.repeat(np.arange(8), SEED_COUNTS), np.repeat(np.arange(16), 60)
+    seed, pool = (unit(means[y] + 0.8 * rng.normal(size=(len(y), 48))) for y in (seed_label, label))
+    ids = rng.integers(0, 2**64, len(pool), np.uint64)
+    return World(seed, seed_label, pool, label, ids, fitted_on(seed, pool, ids))
+
+
+def test_picks_are_on_target_and_spread_over_every_rare_class(world):
+    picks = world.pick(60)
+    assert picks.stop_reason is None
+    assert world.share(picks, OFF_TARGET) == 0
+    assert world.share(picks, TAIL) > 0.7
+    assert all(world.share(picks, [rare]) > 0.1 for rare in TAIL)
+    assert (np.diff(picks.gain) <= 0).all()
+
+
+def test_each_aim_does_its_part(world):
+    assert world.share(world.pick(60, tailness=0), TAIL) < world.share(world.pick(60), TAIL) - 0.2
+    assert world.share(world.pick(600, proximity=0), OFF_TARGET) > world.share(world.pick(600), OFF_TARGET) + 0.1
+    assert world.pick(60, diversity=0).diversity.mean() < world.pick(60).diversity.mean()
+
+
+def test_scores_mean_what_their_names_say(world):
+    scores = score(world.fitted, world.pool, world.ids)
+    head, tail, off = world.label < 4, np.isin(world.label, TAIL), world.label >= 8
+    assert scores["on_target"][~off].mean() > 0.9
+    assert scores["on_target"][off].mean() < 0.1
+    assert np.median(scores["proximity"][off]) < 0.1 < 0.5 < np.median(scores["proximity"][tail]) < 1
+    assert np.quantile(scores["rarity"][head], 0.9) < np.quantile(scores["rarity"][tail], 0.1)
+    np.testing.assert_allclose(scores["seed_similarity"], (world.pool @ world.seed.T).max(1), atol=1e-3)
+    assert (world.seed_label[scores["claimed_by"]] == world.label)[~off].mean() > 0.98
+    assert set(scores["concept"]) <= set(world.fitted.seed_concept)
+
+
+@pytest.mark.parametrize("huge", [False, True])
+def test_blocks_and_their_order_change_nothing(world, monkeypatch, huge):
+    if huge:  # the routes of a huge pool: a partial sample, and approximate search
+        monkeypatch.setattr(surveying, "UNIFORM", 300)
+        monkeypatch.setattr(surveying, "PER_SEED", (6, 6))
+        monkeypatch.setattr(surveying, "_last_cells", {})
+        monkeypatch.setattr(kmeans, "EXACT_BASE", 100)
+        monkeypatch.setattr(kmeans, "EXACT_PAIRS", 0)
+    order = np.random.default_rng(1).permutation(len(world.pool))
+    pool, ids = world.pool[order], world.ids[order]
+    whole, cut = fitted_on(world.seed, world.pool, world.ids), fitted_on(world.seed, pool, ids, blocks=7)
+    assert (len(cut.landmarks) < len(pool)) == huge
+    cut = Fitted(**load(save(asdict(cut))))
+    blocks = [score(cut, pool[rows], ids[rows]) for rows in np.split(np.arange(len(pool)), [0, 1, 18, 500])]
+    for name, column in score(whole, world.pool, world.ids).items():
+        np.testing.assert_array_equal(np.concatenate([block[name] for block in blocks]), column[order])
+    picks = world.pick(50, whole)
+    np.testing.assert_array_equal(order[fill(cut, pool, ids, 50).rows], picks.rows)
+    assert world.share(picks, TAIL) > 0.6
+
+
+@pytest.mark.parametrize("size", [1, 40, 700, 5000])
+def test_shortlists_merge(world, size):
+    scores = score(world.fitted, world.pool, world.ids)
+
+    def best(rows):
+        return rows[shortlist(world.fitted, {name: v[rows] for name, v in scores.items()}, world.ids[rows], size)]
+
+    everyone = np.arange(len(world.pool))
+    assert len(best(everyone)) == min(size, len(everyone))
+    for rows in (everyone, np.random.default_rng(0).permutation(everyone)):
+        survivors = np.concatenate([best(block) for block in np.array_split(rows, 5)])
+        np.testing.assert_array_equal(best(survivors), best(everyone))
+    if size == 40:
+        assert set(TAIL) <= set(world.label[best(everyone)])
+
+
+@pytest.mark.parametrize("contenders", [1, 6, 512])
+def test_greedy_makes_a_plain_loops_picks(monkeypatch, contenders):
+    monkeypatch.setattr(loop, "CONTENDERS", contenders)
+    rng = np.random.default_rng(3)
+    z, shares = snap(unit(rng.normal(size=(40, 5)))), rng.dirichlet([0.3] * 4, 40)
+    worth, closest = rng.random(40) * (np.arange(40) > 3), rng.uniform(-0.5, 0.5, 40)
+    room, start = np.array([1, 2, 0.5, 3]), np.array([0, 1, 0, 0.2])
+    expected = []
+
+    def gain(i):
+        fullness = start + sum(shares[j] for j in expected) / room
+        distance = 1 - max([closest[i], *(float(z[i] @ z[j]) for j in expected)])
+        return worth[i] * distance**0.8 / (1 + shares[i] @ fullness) ** 1.5
+
+    while len(expected) < 40:
+        expected.append(max((i for i in range(40) if i not in expected), key=gain))
+    field = Field(z, worth, closest, sp.csr_array(shares), room, start, diversity=0.8, filling=1.5)
+    assert [row for _, row, _ in greedy(field, np.arange(40))] == expected
+
+
+def test_picks_are_nested_and_rounds_continue_them(world):
+    rows = world.pick(90).rows
+    np.testing.assert_array_equal(world.pick(30).rows, rows[:30])
+    rest = np.setdiff1d(np.arange(len(world.pool)), rows[:30])
+    later = fill(world.fitted, world.pool[rest], world.ids[rest], 60, owned=world.pool[rows[:30]])
+    np.testing.assert_array_equal(rest[later.rows], rows[30:])
+
+
+def test_parts_give_nearly_the_same_picks(world, monkeypatch):
+    whole = world.pick(100)
+    monkeypatch.setattr(filling, "PART_SIZE", 100)
+    parted = world.pick(100)
+    assert len(np.intersect1d(whole.rows, parted.rows)) >= 90
+    assert (np.diff(parted.gain) <= 0).all()
+
+
+def test_ecle_favours_hard_images_and_may_be_missing(world):
+    ecle = np.random.default_rng(0).normal(size=len(world.pool))
+    plain = world.pick(60).rows
+    assert ecle[world.pick(60, ecle=ecle).rows].mean() > ecle[plain].mean()
+    for nothing in (np.nan, 2.0):
+        np.testing.assert_array_equal(world.pick(60, ecle=np.full(len(ecle), nothing)).rows, plain)
+
+
+def test_it_stops_when_nothing_related_is_left(world):
+    picks = world.pick(900)
+    assert 430 < len(picks.rows) < 530
+    assert "related" in picks.stop_reason
+    regardless = world.pick(900, stop_early=False)
+    assert len(set(regardless.rows)) == 900
+    np.testing.assert_array_equal(regardless.rows[: len(picks.rows)], picks.rows)
+
+
+def test_an_unrelated_pool_gives_almost_nothing_but_one_with_rare_classes_only_does(world):
+    def picked(wanted):
+        rows = np.flatnonzero(wanted)
+        pool, ids = world.pool[rows], world.ids[rows]
+        return world.label[rows[fill(fitted_on(world.seed, pool, ids), pool, ids, 60).rows]]
+
+    assert len(picked(world.label >= 8)) <= 3
+    assert np.isin(picked(world.label >= 4), TAIL).sum() >= 55
+
+
+@pytest.mark.parametrize("most_linked", [40, 2500])
+def test_concepts_follow_the_classes_however_small(world, monkeypatch, most_linked):
+    monkeypatch.setattr(concepts, "MOST_LINKED", most_linked)
+    concept = fitted_on(world.seed, world.pool, world.ids).seed_concept
+    assert sorted(np.bincount(concept), reverse=True) == SEED_COUNTS
+
+
+@pytest.mark.parametrize("labelled_each", [2, 100])
+def test_labels_become_the_concepts(world, labelled_each):
+    labels = np.where(surveying.place_in_group(world.seed_label) < labelled_each, world.seed_label, -1)
+    fitted = fitted_on(world.seed, world.pool, world.ids, seed_labels=labels)
+    assert (fitted.seed_concept == world.seed_label).mean() > 0.98
+    assert world.share(world.pick(60, fitted), TAIL) > 0.8
+
+
+def test_lookalikes_of_avoided_images_are_held_back(world):
+    fitted = fitted_on(world.seed, world.pool, world.ids, avoid=world.pool[world.label == 5][:5])
+    picks = world.pick(60, fitted)
+    assert world.share(picks, [5]) < world.share(world.pick(60), [5]) / 4
+    assert world.share(picks, [4, 6, 7]) > 0.6
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seeds, images, width", [(1, 0, 4), (1, 1, 1), (1, 5, 2), (2, 5, 384), (30, 1, 2), (3, 90, 2)])
+@pytest.mark.parametrize("identical", [False, True])
+def test_degenerate_sizes(seeds, images, width, identical):
+    x = unit(
+        np.ones((seeds + images, width)) if identical else np.random.default_rng(0).normal(size=(seeds + images, width))
+    )
+    seed, pool, ids = x[:seeds], x[seeds:], np.arange(images, dtype=np.uint64)
+    fitted = fitted_on(seed, pool, blocks=3)
+    assert all(np.isfinite(column).all() and column.shape == (images,) for column in score(fitted, pool, ids).values())
+    picks = fill(fitted, pool, ids, 10, stop_early=False)
+    assert len(set(picks.rows)) == min(10, images)
+    assert np.isfinite(picks.gain).all()
+
+
+@pytest.mark.parametrize("seeds", [1, 2, 5])
+def test_a_tiny_seed_set_finds_its_class(world, seeds):
+    picks = world.pick(15, fitted_on(world.seed[:seeds], world.pool, world.ids))
+    assert len(picks.rows) == 15
+    assert world.share(picks, [0]) == 1
