@@ -107,6 +107,8 @@ def patiently(location: str, action: Callable[[], T]) -> T:
     except Exception as error:
         if _is_denial(error):
             raise PermissionError(errno.EACCES, _cause(error), location) from error
+        if _is_misnamed(error):
+            raise InputError(f"{location} is not a valid location: {_cause(error)}") from error
         if _may_pass(error):
             raise OSError(f"{location} stayed out of reach for {OUTAGE_SECONDS} s ({_cause(error)})") from error
         raise
@@ -116,10 +118,15 @@ def _is_denial(error: BaseException) -> bool:
     return isinstance(error, PermissionError) or "Credentials" in type(error).__name__
 
 
+def _is_misnamed(error: BaseException) -> bool:
+    return type(error).__name__ == "ParamValidationError"
+
+
 def _may_pass(error: BaseException) -> bool:
     """Each store's library has errors of its own, so all count as an outage except those that are answers."""
     answers = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, NotImplementedError)
-    refused = _is_denial(error) or "ParamValidation" in type(error).__name__
+    malformed = getattr(error, "errno", None) in (errno.EINVAL, errno.ENAMETOOLONG, errno.ENOSYS)
+    refused = malformed or _is_denial(error) or _is_misnamed(error)
     return isinstance(error, Exception) and not refused and not isinstance(error, (*answers, ValueError, TypeError))
 
 
@@ -283,18 +290,23 @@ def _upload(local: str, location: str) -> None:
 def write_first(location: str, data: bytes) -> bytes:
     """Write a file unless there is one. Of several processes that try at once, all get the winner's bytes."""
     store, path = filesystem(location)
-    with suppress(FileExistsError):
-        if is_remote(location):
-            if not _is_object(location):
-                patiently(location, lambda: store.makedirs(os.path.dirname(path), exist_ok=True))
-            # Asked again on each try, since not every store's refusal arrives as a FileExistsError.
-            patiently(location, lambda: store.exists(path) or store.pipe_file(path, data, mode="create"))
-        else:
-            write_bytes(partial := _partial_beside(path), data)
-            try:
-                os.link(partial, path)
-            finally:
-                os.unlink(partial)
+
+    def create() -> None:
+        if not _is_object(location):
+            store.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            store.pipe_file(path, data, mode="create")
+        except OSError:  # not every store's refusal arrives as a FileExistsError
+            if not store.exists(path):
+                raise
+
+    if is_remote(location):
+        patiently(location, create)
+    else:
+        write_bytes(partial := _partial_beside(path), data)
+        with suppress(FileExistsError):
+            os.link(partial, path)
+        os.unlink(partial)
     return read_bytes(location)
 
 

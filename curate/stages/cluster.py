@@ -40,9 +40,7 @@ WINDOW = 16
 """Tasks for each worker from the oldest result that is awaited to the newest, so that a slow one stalls nobody."""
 ROLL_CALL_SECONDS = 1.0
 
-_HOST_CONFIG = {
-    # It makes the allocator hand back every large tensor, which slows an encoder down.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+_HOST_CONFIG: dict[str, object] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -55,6 +53,8 @@ _TLS_FIELDS = ("tls_ca_file", "tls_client_key", "tls_client_cert")
 @contextmanager
 def cluster(run: Run, count: int | None, scheduler: str | None) -> Iterator[Workers]:
     """`count` new local workers, or those of `scheduler`. One that is unfit for the run is refused before any work."""
+    if count and count > (most := max(16, 2 * CPU_COUNT)):
+        raise InputError(f"--workers {count} is too many for {CPU_COUNT} cores. Give at most {most}, or a --scheduler.")
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         ticket = stack.enter_context(ticket_for(run))
@@ -90,7 +90,7 @@ class ClusterWorkers(Workers):
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
-        remaining, exhausted = iter(items), False
+        pickled, exhausted = map(cloudpickle.dumps, items), False
         ahead: deque[Future] = deque()
         running: dict[Future, str | None] = {}
         news = threading.Event()
@@ -103,16 +103,19 @@ class ClusterWorkers(Workers):
                 self._roll_call()
             running = {future: address for future, address in running.items() if not future.done()}
             load = Counter(running.values())
-            while not exhausted and len(ahead) < WINDOW * self.count and len(running) < QUEUED * self.count:
-                exhausted = True
-                for item in islice(remaining, 1):
-                    address, exhausted = min(self.addresses, key=load.__getitem__, default=None), False
-                    with self._failures():
-                        future = self._submit(name, shared, cloudpickle.dumps(item), address)
-                    future.add_done_callback(lambda _: news.set())
-                    ahead.append(future)
-                    running[future] = address
-                    load[address] += 1
+            while not exhausted and len(ahead) < WINDOW * self.count:
+                address = min(self.addresses, key=load.__getitem__, default=None)
+                if load[address] >= QUEUED:
+                    break
+                if (item := next(pickled, None)) is None:
+                    exhausted = True
+                    break
+                with self._failures():
+                    future = self._submit(name, shared, item, address)
+                future.add_done_callback(lambda _: news.set())
+                ahead.append(future)
+                running[future] = address
+                load[address] += 1
             if ready := list(islice(takewhile(Future.done, ahead), self.count)):
                 for result in self._gather(ready):
                     ahead.popleft()
@@ -237,7 +240,7 @@ def host(count: int) -> None:
     os.dup2(2, 1)  # the workers' prints must not fill a pipe that nobody reads
     asked = os.environ.get("OMP_NUM_THREADS", "")
     cores = max(1, min(CPU_COUNT // count, int(asked) if asked.isdecimal() else CPU_COUNT))
-    scratch = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="curate-cluster-")
+    scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="curate-cluster-")
     # Loopback is open to every account on the machine, and whoever reaches a scheduler can run code on it.
     security = Security.temporary()
 
@@ -251,7 +254,6 @@ def host(count: int) -> None:
                 scheduler_kwargs={"dashboard": False},
                 security=security,
                 memory_limit=0,  # Dask would pause a worker for good over memory that it cannot spill
-                local_directory=scratch,
                 asynchronous=True,
             )
             keys = [getattr(security, field) for field in _TLS_FIELDS]

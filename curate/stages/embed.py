@@ -79,7 +79,7 @@ def plan_embed(run: Run, workers: Workers) -> Plan:
     rounds = [lender.result("select") for lender in lenders if lender.root in run.inputs.after]
     plan = Plan(units, encoding, boxes, lenders, key_of({role: list(found) for role, found in units.items()}, rounds))
     if encoding and not is_embedded(run, plan):
-        list(workers.map(_can_load, [encoding]))
+        list(workers.map(_can_load, [encoding] * workers.count))
     return plan
 
 

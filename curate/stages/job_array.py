@@ -1,8 +1,8 @@
 """The parts of `curate embed --part I/N`: their numbers, and the receipts of those that have finished."""
 
 import re
+from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
 
 from .. import storage
 from ..errors import InputError
@@ -11,7 +11,8 @@ from .folder import Run
 FOLDER = ".curate-parts"
 
 
-class Share(NamedTuple):
+@dataclass(frozen=True)
+class Share:
     number: int
     """From 1 to `count`."""
     count: int

@@ -61,6 +61,8 @@ def workers_for(run: Run, count: int | None, scheduler: str | None) -> AbstractC
         raise InputError("Give --workers or --scheduler, not both.")
     if count is not None and count < 1:
         raise InputError(f"--workers must be at least 1, not {count}.")
+    if scheduler is not None and not scheduler.strip():
+        raise InputError("--scheduler is empty. Give the address that `dask scheduler` prints.")
     if count is None and scheduler is None:
         return nullcontext(Workers())
     from .cluster import cluster

@@ -1,8 +1,10 @@
 """What a cluster's worker does around each task: prove that it sees the run, take its share of the machine, work."""
 
+import ctypes
 import itertools
 import os
 import pickle
+import platform
 import tempfile
 import threading
 import uuid
@@ -80,8 +82,17 @@ def _admit(worker: str, pickled: bytes) -> None:
         cause = "it is not there" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
         raise InputError(f"The worker {worker} cannot {what}: {str(cause).rstrip('.')}. {needs}") from None
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    _keep_freed_memory()
     if ticket.wants_gpu:
         take_one_gpu()
+
+
+def _keep_freed_memory() -> None:
+    """Dask has glibc hand every freed tensor back to the system, which can nearly double an encoder's time."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # set to the most that glibc raises them to by itself
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 @cache

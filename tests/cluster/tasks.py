@@ -1,0 +1,91 @@
+"""What tests have the workers do. As a script: the `curate` command, with embedding held at the gate in argv[1]."""
+
+import os
+import sys
+import time
+import uuid
+from functools import partial
+from pathlib import Path
+
+from tests.cluster.servers import wait_until
+
+
+class Gate:
+    """Holds up the embedding of the pool, so that a test acts at a known moment. Seed images pass."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(exist_ok=True)
+
+    @property
+    def embed_unit(self):
+        return partial(_embed_at_gate, self)
+
+    def arrivals(self):
+        """The process that came to the gate, for each time one did."""
+        return [int(path.stem) for path in self.folder.glob("*.*")]
+
+    def open(self):
+        (self.folder / "open").touch()
+
+
+def _embed_at_gate(gate, encoding, boxes, job):
+    from curate.stages.embed_unit import embed_unit
+
+    if "/pool/" in job.location:
+        (gate.folder / f"{os.getpid()}.{uuid.uuid4().hex}").touch()
+        wait_until((gate.folder / "open").exists)
+    return embed_unit(encoding, boxes, job)
+
+
+def pause(seconds):
+    time.sleep(seconds)
+    return seconds
+
+
+def span(_):
+    import torch
+
+    start = time.time()
+    time.sleep(0.03)
+    return os.getpid(), start, time.time(), torch.get_num_threads()
+
+
+def models_loaded(_):
+    from curate.stages.encoding import load_embedder
+
+    time.sleep(0.03)
+    return os.getpid(), load_embedder.cache_info().misses
+
+
+def fail(error, item):
+    if item == 3:
+        raise error
+    return item
+
+
+class Parcel:
+    """Leaves a file in `folder` each time it is packed or unpacked."""
+
+    def __init__(self, folder, unpacked=False):
+        self.folder = folder
+        if unpacked:
+            (folder / f"unpacked-{uuid.uuid4().hex}").touch()
+
+    def __reduce__(self):
+        (self.folder / f"packed-{uuid.uuid4().hex}").touch()
+        return Parcel, (self.folder, True)
+
+
+def second(first, item):
+    return item
+
+
+if __name__ == "__main__":
+    from curate_cli.main import main
+
+    from curate.stages import embed
+    from tests.cluster import tasks
+
+    embed.embed_unit = tasks.Gate(sys.argv.pop(1)).embed_unit
+    main()
