@@ -74,6 +74,14 @@ def _weights_hash(settings: EncoderSettings) -> str | None:
     return file_key(file)
 
 
+def _anchored(settings: EncoderSettings) -> EncoderSettings:
+    """With absolute paths, since a worker has another working folder."""
+    _, local, folder = settings.model.partition("local-dir:")
+    model = local + storage.absolute(folder) if local else settings.model
+    weights = settings.weights and storage.absolute(settings.weights)
+    return settings.model_copy(update={"model": model, "weights": weights})
+
+
 def encoding_of(run: Run, workers: Workers) -> Encoding:
     """The run's encoder. One without pretrained weights is first trained on the seed set."""
     settings, device, precision = run.settings.encoder, run.settings.run.device, run.settings.embed.precision
@@ -88,4 +96,4 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
         trained = train_scoring_model(run)
     weights = trained.rsplit("/", 1)[-1] if trained else _weights_hash(settings)
     described = settings.model_dump(exclude={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
-    return Encoding(key_of(described, weights, resolved), settings, device, resolved, trained)
+    return Encoding(key_of(described, weights, resolved), _anchored(settings), device, resolved, trained)

@@ -76,8 +76,10 @@ def test_a_killed_client_is_run_again(dask, job, gate, gated_command, tmp_path):
     assert [path.name for path in (tmp_path / "run").glob(".*")] == [".curate-lock"]
 
 
-def test_each_worker_loads_the_model_once(dask, job, workers, tmp_path):
-    job.run(tmp_path / "other", scheduler=dask.address, until="select")
+def test_each_worker_loads_the_model_once_even_by_a_relative_path(dask, job, workers, tiny_settings, monkeypatch):
+    folder, name = os.path.split(tiny_settings["encoder.weights"])
+    monkeypatch.chdir(folder)
+    job.run(job.root / "relative", scheduler=dask.address, until="embed", settings={"encoder.weights": name})
     assert dict(workers.map(tasks.models_loaded, range(8))) == {worker.pid: 1 for worker in dask.workers}
 
 
