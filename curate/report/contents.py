@@ -23,7 +23,7 @@ from .census import ASKED_FOR, FOR_MAP, SCORES, histogram, take_census
 from .thumbnails import Gallery, short_name
 
 PICKS = 2000
-CONCEPTS = 60
+CONCEPTS = 100
 CHARTED_CONCEPTS = 150
 SEED_EXAMPLES, PICK_EXAMPLES = 3, 4
 UNFILLED = 24

@@ -60,6 +60,8 @@ def estimate_lines(result: dict[str, Any]) -> list[str]:
         lines.append(f"{'Relevant':9} {found} of the pool, judged on {sampled:,} of its images")
         if relevant["seed"] < 0.9 * images["seed"]["count"]:
             lines[-1] += f" and {relevant['seed']:,} seed images"
+        if sampled < 0.9 * images["pool"]["count"]:
+            lines[-1] += "; a sample tends to overstate it"
     remarks = defaultdict(list, start=["listing the inputs and loading the encoder"])
     for stage, figure, words in (
         ("select" if relevant else "embed", "scorer_steps", "steps to train the scoring model"),
