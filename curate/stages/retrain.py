@@ -125,8 +125,8 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
     if blend and blend.weight < settings.blend:
         outcome = f"its weight was lowered to {blend.weight:g}" if blend.weight else f"{MODEL}/ is the starting encoder"
         state.note(
-            f"Training kept only {blend.agreement[settings.blend]:.0%} of the encoder's nearest neighbours, so "
-            f"{outcome}. Try a lower retrain.learning_rate, or more images."
+            f"Training changed {1 - blend.agreement[settings.blend]:.0%} of the encoder's nearest neighbours, too many "
+            f"for what it gained, so {outcome}. Try a lower retrain.learning_rate, or more images."
         )
 
 

@@ -1,6 +1,7 @@
 """Averaging a retrained encoder with its pretrained start, no further than is safe. It needs no labels.
 
-Gentle training sharpens the neighbourhoods that pretraining found; ruinous training scatters them.
+Good training keeps most of the neighbourhoods that pretraining found, and makes them steadier under augmentation.
+Ruinous training scatters them. Updates that are mere noise keep many, but steady none, and still cost accuracy.
 """
 
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ from .loop import Trainer
 IMAGES = 512
 NEIGHBOURS = 10
 HALVINGS = 2
+HARMLESS = 0.9
+"""With this much agreement, a change is too small to do harm and need not earn its place."""
+EARNED = 0.1
+"""Otherwise, steadiness must rise by this share of the agreement that was lost."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Blend:
     """Of the trained weights in the result. 0 means that the pretrained encoder was handed back."""
     agreement: dict[float, float]
     """`neighbour_agreement` with the pretrained encoder, for each weight that was tried."""
+    steadiness: dict[float, float]
+    """The same between clean and augmented views, for those weights and for 0."""
 
 
 class Guard:
@@ -34,7 +41,7 @@ class Guard:
 
     @torch.no_grad()
     def blend(self, trainer: Trainer, weight: float, least_agreement: float) -> Blend:
-        """Leave the encoder at the first of `weight`, its half and its quarter that agrees enough, or at the start."""
+        """Leave the encoder at the first of `weight`, its half and its quarter that is safe, or at the start."""
         trained = {parameter: parameter.detach().clone() for parameter in self.start}
         rows = trainer.context("guard").rng.permutation(len(trainer.data))[:IMAGES]
 
@@ -42,16 +49,23 @@ class Guard:
             for parameter, start in self.start.items():
                 parameter.copy_(start.lerp(trained[parameter], share) if share else start)
 
-        move_to(0)
-        before, agreement = trainer.embed(self.encoder, rows), {}
-        for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
+        def measured_at(share: float) -> Tensor:
             move_to(share)
-            after = trainer.embed(self.encoder, rows)
-            agreement[share] = neighbour_agreement(before, after)
-            if after.isfinite().all() and agreement[share] >= least_agreement:
-                return Blend(share, agreement)
+            clean, augmented = (trainer.embed(self.encoder, rows, recipe) for recipe in (None, "gentle"))
+            steadiness[share] = neighbour_agreement(clean, augmented)
+            return clean
+
+        agreement: dict[float, float] = {}
+        steadiness: dict[float, float] = {}
+        before = measured_at(0.0)
+        for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
+            after = measured_at(share)
+            kept = agreement[share] = neighbour_agreement(before, after)
+            earned = kept >= HARMLESS or steadiness[share] - steadiness[0] >= EARNED * (1 - kept)
+            if after.isfinite().all() and (least_agreement == 0 or (kept >= least_agreement and earned)):
+                return Blend(share, agreement, steadiness)
         move_to(0)
-        return Blend(0.0, agreement)
+        return Blend(0.0, agreement, steadiness)
 
 
 def neighbour_agreement(before: Tensor, after: Tensor) -> float:

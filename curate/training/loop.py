@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from .. import storage
 from ..data.decode import square
+from ..data.views import make_views
 from ..errors import CurateError
 from ..models.device import autocast
 from ..models.inference import pixels
@@ -138,15 +139,26 @@ class Trainer:
         return Context(at.epoch, plan.epochs, at.step, plan.steps, plan.steps_per_epoch, rng, self.embed)
 
     @torch.no_grad()
-    def embed(self, function: Callable[[Tensor], Tensor], rows: np.ndarray | None = None) -> Tensor:
-        """`function` of the clean views of `rows`, or of all images, in eval mode; floats come as float32."""
+    def embed(
+        self, function: Callable[[Tensor], Tensor], rows: np.ndarray | None = None, recipe: str | None = None
+    ) -> Tensor:
+        """`function` of `rows`, or of all images, in eval mode; floats come as float32.
+
+        It sees clean views or, given a `recipe`, one augmented view of each image that is the same every time.
+        """
         rows = np.arange(len(self.data)) if rows is None else rows
         size, was_training, outputs = self.method.encoder.image_size, self.method.training, []
         self.method.eval()
         for start in range(0, len(rows), self.plan.batch_size):
-            images = [square(self.data.images[row], size) for row in rows[start : start + self.plan.batch_size]]
+            chunk = rows[start : start + self.plan.batch_size].tolist()
+            images = [self.data.images[row] for row in chunk]
+            if recipe:
+                rngs = [np.random.default_rng([self.rng_seed, 2, row]) for row in chunk]
+                (views,) = make_views(images, rngs, recipe, size, 1, self.device)
+            else:
+                views = pixels([square(image, size) for image in images]).to(self.device) / 255
             with autocast(self.device, self.plan.precision):
-                output = function(pixels(images).to(self.device) / 255)
+                output = function(views)
             outputs.append(output.float() if output.is_floating_point() else output)
         self.method.train(was_training)
         return torch.cat(outputs)

@@ -16,6 +16,7 @@ from ..models.encoder import Encoder
 from ..settings.table import Table
 from ..settings.training import Optimizer
 from .distributed import gather
+from .single_pixels import pad_single_pixels
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class Method(nn.Module):
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__()
         self.encoder, self.setup, self.options = encoder, setup, options
+        pad_single_pixels(encoder)
         self.recipe: str = options.augmentation or ("gentle" if setup.continuing else self.augmentation)
         self.views: Views = recipe_views(self.recipe, encoder.image_size)
 

@@ -7,15 +7,16 @@ from curate.models.encoder import build_encoder, load_encoder, save_encoder
 from curate.models.inference import pixels
 from curate.settings.encoder import EncoderSettings
 from curate.settings.training import Retrain
-from curate.training.guard import neighbour_agreement
-from curate.training.regimes import train
+from curate.training.guard import Guard, neighbour_agreement
+from curate.training.loop import Trainer
+from curate.training.regimes import prepare, train
 from tests.training.helpers import CPU, RESNET, pictures, saved_vit, training_set
 
 
 def test_continuing_moves_only_the_last_blocks_and_half_way(tmp_path):
     settings, data = saved_vit(tmp_path), training_set(48)
     start = build_encoder(settings).state_dict()
-    half, whole = (train(Retrain(epochs=2, blend=blend), settings, data, CPU) for blend in (0.5, 1))
+    half, whole = (train(Retrain(epochs=2, blend=blend, guard=0), settings, data, CPU) for blend in (0.5, 1))
     assert (half.blend.weight, whole.blend.weight) == (0.5, 1)
     for name, value in half.method.encoder.state_dict().items():
         assert torch.equal(value, start[name]) != name.startswith(("backbone.blocks.2", "backbone.fc_norm")), name
@@ -35,6 +36,16 @@ def test_the_guard_undoes_a_ruinous_learning_rate(tmp_path):
     assert accuracy(train(Retrain(guard=0, **ruinous), settings, data, CPU).method.encoder) < start - 0.2
     guarded = train(Retrain(**ruinous), settings, data, CPU)
     assert guarded.blend.weight == 0 and accuracy(guarded.method.encoder) == start
+
+
+def test_the_guard_refuses_noise_that_keeps_most_neighbours(tmp_path):
+    data = training_set(200)
+    method, plan = prepare(Retrain(precision="float32"), saved_vit(tmp_path), data, CPU)
+    guard = Guard(method.encoder)
+    for weight in guard.start:
+        weight.data += 0.2 * torch.randn_like(weight) * (weight.ndim > 1)
+    blend = guard.blend(Trainer(method, data, plan, CPU), 0.5, 0.6)
+    assert 0.6 < blend.agreement[0.5] < 0.9 and blend.weight < 0.5
 
 
 def test_neighbour_agreement_is_one_under_rotation_and_zero_by_chance():
