@@ -99,6 +99,7 @@ def fit(
     coherence = np.linalg.norm(smooth[:count], axis=1).clip(1e-2)
     smooth = snap(unit(smooth))
     labels = completed_labels(smooth[:count], seed_labels)
+    concept = concepts_of(smooth[:count], labels, np.random.default_rng(rng_seed))
 
     # The seed images' share of each neighbourhood. A walk may end where it began, so a seed image's is above zero.
     density, wide_density = spread(tight, np.ones(count), 2), spread(wide, np.ones(count), 6)
@@ -106,6 +107,8 @@ def fit(
     isolation = np.maximum(to_seeds[:count, 2], 0.8 * radius[:count])
     # An odd member of a common concept is isolated too, but only a rare concept's has neighbours that agree.
     rarity = (isolation * coherence**2) ** 2 / (density[:count] ** 0.5 * wide_density[:count] ** 0.75)
+    # A partial sample holds as many neighbours of one seed image as of another, which hides the densities.
+    rarity /= (np.bincount(concept)[concept] + 2) ** (0.5 * (1 - len(sample) / max(pool_size, len(sample), 1)))
     sources = np.column_stack([np.ones(count), _with_class_sizes(rarity, labels)]) / density[:count, None]
     far = spread(wide, sources, 5)
     claim, worth = np.sqrt(spread(tight, sources, 4) + 0.02 * far).T * np.sqrt(far).T
@@ -121,7 +124,7 @@ def fit(
     seed = snap(seed)
     return Fitted(
         seed,
-        concepts_of(smooth[:count], labels, np.random.default_rng(rng_seed)),
+        concept,
         slots_of(labels),
         sources[:, 1].astype(np.float32),
         z,
@@ -151,7 +154,7 @@ def _with_class_sizes(rarity: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """`rarity` (S,) scaled to a geometric mean of one. Where there are labels, class sizes mostly take its place."""
     logs, known = np.log(rarity), labels >= 0
     if known.any():
-        informed = 0.3 * logs[known] - np.log(np.bincount(labels[known])[labels[known]])
+        informed = 0.5 * logs[known] - np.log(np.bincount(labels[known])[labels[known]])
         logs[known] = informed - informed.mean() + logs[known].mean()
     return np.exp(logs - logs.mean())
 
