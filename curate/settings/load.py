@@ -61,13 +61,22 @@ def changed(settings: Settings, *changes: Mapping[str, Any]) -> Settings:
             same_key = [known for known in fields if known.split(".")[1] == name.split(".")[-1]]
             raise unknown_name("setting", given, same_key or fields)
         table, key = name.split(".")
-        tables.setdefault(table, {})[key] = _typed(name, value, fields[name].annotation)
+        tables.setdefault(table, {})[key] = _anchored(name, _typed(name, value, fields[name].annotation))
     try:
         return Settings.model_validate(tables)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"][:2]))
         raise InputError(f"{place} cannot be {first['input']!r}: {first['msg']}.") from None
+
+
+def _anchored(name: str, value: Any) -> Any:
+    """A path made absolute, since a later command or a worker may have another working folder."""
+    if name in ("encoder.weights", "scorer.reuse") and isinstance(value, str | os.PathLike):
+        return storage.absolute(value)
+    if name == "encoder.model" and isinstance(value, str) and value.startswith("local-dir:"):
+        return "local-dir:" + storage.absolute(value.removeprefix("local-dir:"))
+    return value
 
 
 def _flatten(tables: Mapping[str, Any]) -> dict[str, Any]:

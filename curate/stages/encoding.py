@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from .. import storage
 from ..data.decode import Box, Decoded, decode, square
 from ..hashing import key_of
 from ..scoring.signature import DECODE_SIDE
@@ -69,17 +68,9 @@ def _weights_hash(settings: EncoderSettings) -> str | None:
     """Of weights that lie in a local file. A missing file is reported when the model is built."""
     folder = settings.model.removeprefix("local-dir:")
     file = settings.weights or (os.path.join(folder, "model.safetensors") if folder != settings.model else None)
-    if not (file and os.path.isfile(file := storage.absolute(file))):
+    if not (file and os.path.isfile(file)):
         return file
     return file_key(file)
-
-
-def _anchored(settings: EncoderSettings) -> EncoderSettings:
-    """With absolute paths, since a worker has another working folder."""
-    _, local, folder = settings.model.partition("local-dir:")
-    model = local + storage.absolute(folder) if local else settings.model
-    weights = settings.weights and storage.absolute(settings.weights)
-    return settings.model_copy(update={"model": model, "weights": weights})
 
 
 def encoding_of(run: Run, workers: Workers) -> Encoding:
@@ -96,4 +87,4 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
         trained = train_scoring_model(run)
     weights = trained.rsplit("/", 1)[-1] if trained else _weights_hash(settings)
     described = settings.model_dump(exclude={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
-    return Encoding(key_of(described, weights, resolved), _anchored(settings), device, resolved, trained)
+    return Encoding(key_of(described, weights, resolved), settings, device, resolved, trained)

@@ -62,3 +62,9 @@ def test_a_wrong_recipe_is_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_recipe(str(recipe))
+
+
+def test_paths_are_recorded_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    encoder = with_set("encoder.weights=w.safetensors", "encoder.model=local-dir:run/model").encoder
+    assert (encoder.weights, encoder.model) == (f"{tmp_path}/w.safetensors", f"local-dir:{tmp_path}/run/model")
