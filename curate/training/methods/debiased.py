@@ -28,11 +28,11 @@ class HclOptions(DebiasedOptions):
 
 def debiased_loss(a: Tensor, b: Tensor, temperature: float, tau: float, beta: float) -> tuple[Tensor, Tensor]:
     """The loss (N,) of a and b (N, D), and the share of anchors at the floor, whose negatives get no gradient."""
-    logits, count, others = view_logits(a, b, temperature), 2 * len(a) - 2, ~pair_kinds(unlabelled(a))[1]
+    logits, count, own = view_logits(a, b, temperature), 2 * len(a) - 2, ~pair_kinds(unlabelled(a))[1]
     shift = logits.detach().amax(dim=1)  # the loss is a ratio, so this changes nothing but prevents overflow
-    logits = (logits - shift[:, None]).clone().fill_diagonal_(0)
+    logits = (logits - shift[:, None]).fill_diagonal_(0)
     positive = logits.gather(1, partners(logits)[:, None])[:, 0]
-    weights = count * (beta * logits).masked_fill(others, torch.finfo(logits.dtype).min).softmax(dim=1)
+    weights = count * (beta * logits).masked_fill(own, torch.finfo(logits.dtype).min).softmax(dim=1)
     estimate = ((weights * logits.exp()).sum(dim=1) - tau * count * positive.exp()) / (1 - tau)
     floor = count * torch.exp(-1 / temperature - shift)
     anchors = (positive.exp() + estimate.maximum(floor)).log() - positive

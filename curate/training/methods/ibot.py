@@ -29,7 +29,7 @@ CENTRE_MOMENTUM = 0.9
 
 class IbotOptions(ScoreOptions):
     prototypes: int | None = Field(None, ge=2, le=65_536)
-    """The head's outputs. Unset: 8,192, or as many as a smaller set has images, though 256 at least."""
+    """The head's outputs. Unset: one for every eight images, from 256 to 8,192."""
     masked: float = Field(0.3, gt=0, lt=1)
     """The share of a global crop's patches that the student does not see."""
     local_crops: int = Field(0, ge=0, le=10)
@@ -91,7 +91,15 @@ class IBOT(ScoredEitherWay):
     """A student that sees masked crops predicts what a slowly moving teacher makes of the whole and of each patch."""
 
     schedule = Schedule(
-        "adamw", 5e-4, weight_decay=0.04, batch_size=256, epochs=100, warmup_epochs=10, clip=3, final_weight_decay=0.4
+        "adamw",
+        5e-4,
+        weight_decay=0.04,
+        batch_size=256,
+        epochs=100,
+        warmup_epochs=10,
+        clip=3,
+        final_weight_decay=0.4,
+        short_rate=2e-3,
     )
     options_type = IbotOptions
     augmentation = "asym"
@@ -104,12 +112,14 @@ class IBOT(ScoredEitherWay):
 
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__(encoder, setup, options)
-        prototypes = options.prototypes or min(max(setup.images, 256), 8192)
+        prototypes = options.prototypes or min(max(setup.images // 8, 256), 8192)
         self.head, self.mask_token = Head(encoder.width, prototypes), nn.Parameter(torch.zeros(encoder.width))
         self.teacher: Any = frozen_copy(encoder, self.head)
         self.register_buffer("centres", torch.zeros(2, prototypes))  # of the class token, and of the patches
         size, local = encoder.image_size, options.local_crops
-        wide = [replace(each, area=(max(each.area[0], 0.25 if local else 0.14), 1)) for each in self.views.augmentations]
+        wide = [
+            replace(each, area=(max(each.area[0], 0.25 if local else 0.14), 1)) for each in self.views.augmentations
+        ]
         narrow = replace(wide[0], area=(0.05, 0.25), blur_p=min(wide[0].blur_p, 0.5))
         sizes = (size, size, *[whole_patches(encoder, size * 3 / 7)] * local)
         grid = size // whole_patches(encoder, 1)

@@ -10,6 +10,7 @@ from ...models.heads import mak_head
 from ..distributed import gather
 from ..losses import nt_xent
 from ..method import Batch, LossOutput, Setup
+from ..single_pixels import pad_single_pixels
 from .parts.norms import statistics_kept
 from .simclr import SimCLR
 
@@ -33,13 +34,16 @@ class LoCo(SimCLR):
         super().__init__(encoder, setup, options)
         widths = [stage["num_chs"] for stage in encoder.backbone.feature_info]  # type: ignore[union-attr]
         self.decoders = nn.ModuleList([_decoder(widths[-3], 2), _decoder(widths[-2], 1)])
+        pad_single_pixels(self.decoders)
 
     def block_outputs(self, x: Tensor) -> list[Tensor]:
         """z (N, 128) of each block. The last is what `encode` gives."""
         net: Any = self.encoder.backbone
         below = net.layer1(net.maxpool(net.act1(net.bn1(net.conv1(self.encoder.normalise(x))))))
         upper, outputs = net.layer2(below), []
-        for decoder, shared, above in zip(self.decoders, (net.layer2, net.layer3), (net.layer3, net.layer4), strict=True):
+        for decoder, shared, above in zip(
+            self.decoders, (net.layer2, net.layer3), (net.layer3, net.layer4), strict=True
+        ):
             outputs.append(decoder(upper))
             with statistics_kept(shared):  # it has just run as the upper stage of the block before
                 below = shared(below.detach())

@@ -19,7 +19,7 @@ class SupConOptions(Options):
 
 
 def supcon_loss(a: Tensor, b: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """(N,) from a and b (N, D). It cannot fall below the log of the number of positives, so large classes score high."""
+    """(N,) from a and b (N, D). It is at least the log of the number of positives, so large classes score high."""
     positive = pair_kinds(labels)[0]
     log_shares = view_logits(a, b, temperature).log_softmax(dim=1)
     return by_image(-log_shares.masked_fill(~positive, 0).sum(dim=1) / positive.sum(dim=1))
