@@ -3,15 +3,12 @@
 A location is a plain string: an absolute path or a URL such as `s3://bucket/key`.
 """
 
-import errno
 import io
 import json
 import os
 import re
 import shutil
 import tempfile
-import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,17 +19,14 @@ from typing import IO, Any, TypeVar
 import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
-import tenacity
 
-from .errors import CurateError, InputError
-from .progress import log
+from .errors import InputError
+from .outages import outlast
 
 T = TypeVar("T")
 
 PARTIAL = ".partial"
 """The ending of a local file that is still being written."""
-OUTAGE_SECONDS = 120
-"""How long a store may stay out of reach before its error is raised."""
 OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"})
 """These have no folders, and show an object only once it is whole."""
 
@@ -88,76 +82,8 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 def patiently(location: str, action: Callable[[], T]) -> T:
-    """Do `action`, again and again while the remote store of `location` is out of reach. It fails with an OSError."""
-    if not is_remote(location):
-        return action()
-
-    def warn_once(state: tenacity.RetryCallState) -> None:
-        if state.attempt_number == 1 and state.outcome and _may_warn(int(time.monotonic() // OUTAGE_SECONDS)):
-            log.warning(f"{location} is out of reach ({_cause(state.outcome.exception())}). Trying again.")
-
-    try:
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
-            wait=tenacity.wait_exponential(0.25, max=5),
-            stop=tenacity.stop_after_delay(OUTAGE_SECONDS),
-            before_sleep=warn_once,
-            reraise=True,
-        )(action)
-    except Exception as error:
-        if _is_denial(error):
-            raise PermissionError(errno.EACCES, _cause(error), location) from error
-        if _is_misnamed(error):
-            raise InputError(f"{location} is not a valid location: {_cause(error)}") from error
-        if _may_pass(error):
-            raise OSError(f"{location} stayed out of reach for {OUTAGE_SECONDS} s ({_cause(error)})") from error
-        raise
-
-
-def _is_denial(error: BaseException) -> bool:
-    return isinstance(error, PermissionError) or "Credentials" in type(error).__name__
-
-
-def _is_misnamed(error: BaseException) -> bool:
-    return type(error).__name__ == "ParamValidationError"
-
-
-def _may_pass(error: BaseException) -> bool:
-    """Each store's library has errors of its own, so all count as an outage except those that are answers."""
-    answers = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, NotImplementedError)
-    malformed = getattr(error, "errno", None) in (errno.EINVAL, errno.ENAMETOOLONG, errno.ENOSYS)
-    refused = malformed or _is_denial(error) or _is_misnamed(error)
-    return isinstance(error, Exception) and not refused and not isinstance(error, (*answers, ValueError, TypeError))
-
-
-def _cause(error: BaseException | None) -> str:
-    """One line, without the password that an endpoint's URL may hold."""
-    return re.sub(r"//[^/\s]*@", "//", " ".join(str(error).split())) or type(error).__name__
-
-
-_warned: set[int] = set()
-
-
-def _may_warn(period: int) -> bool:
-    """Many requests meet the same outage."""
-    is_first = period not in _warned
-    _warned.add(period)
-    return is_first
-
-
-def briefly(action: Callable[[], object], seconds: float = 5) -> bool:
-    """Tidy up if that is quick: a store that is down must not hold up the exit. Returns whether it was done."""
-    done = threading.Event()
-
-    def attempt() -> None:
-        with suppress(OSError, CurateError):
-            action()
-            done.set()
-
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    return done.is_set()
+    """Do `action`, again and again while the remote store of `location` is out of reach."""
+    return outlast(location, action) if is_remote(location) else action()
 
 
 def check_fences(location: str) -> None:

@@ -20,6 +20,7 @@ import filelock
 
 from .. import storage
 from ..errors import CurateError, InputError
+from ..outages import briefly
 from ..progress import log
 
 FOLDER = ".curate-leases"
@@ -42,7 +43,7 @@ def leased(root: str, shared: bool) -> Iterator[None]:
     finally:
         storage.fences.pop(root, None)
         lease.ended.set()
-        if storage.briefly(lease.release):
+        if briefly(lease.release):
             _forget(lease.name)
 
 

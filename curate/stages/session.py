@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .. import storage
 from ..errors import InputError
+from ..outages import briefly
 from ..settings import Settings
 from .folder import Inputs, Run
 from .lease import FOLDER as LEASES
@@ -53,7 +54,7 @@ def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False)
             yield run
     finally:
         if held:
-            storage.briefly(lambda: _remove_if_unused(root, made))
+            briefly(lambda: _remove_if_unused(root, made))
 
 
 def workers_for(run: Run, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:

@@ -22,6 +22,7 @@ from .. import storage
 from ..data.listing import root_of
 from ..errors import InputError
 from ..hashing import key_of
+from ..outages import briefly
 from .folder import Run
 
 PROBE = ".curate-probe-"
@@ -48,7 +49,7 @@ def ticket_for(run: Run) -> Iterator[Ticket]:
     try:
         yield Ticket(run.root, probe, tuple(filter(storage.exists, roots)), run.settings.run.device in ("auto", "cuda"))
     finally:
-        storage.briefly(lambda: storage.remove(probe))
+        briefly(lambda: storage.remove(probe))
 
 
 def perform(worker: str, cores: int, ticket: bytes, function: bytes, item: bytes) -> bytes:
