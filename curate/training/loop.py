@@ -108,6 +108,8 @@ class Trainer:
                     if self.checkpoint and distributed.agreed(times[-1] - saved >= CHECKPOINT_SECONDS):
                         self._save(self.checkpoint)
                         saved = time.monotonic()
+        if not all(weight.isfinite().all() for weight in self.method.parameters()):  # no loss follows the last step
+            raise CurateError("Training left weights that are not finite. Lower the learning rate, or use float32.")
         self.method.eval()
         return at.history
 

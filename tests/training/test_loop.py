@@ -71,6 +71,13 @@ def test_a_loss_that_is_not_finite_stops_training():
         trainer(learning_rate=1e30).run()
 
 
+def test_weights_ruined_by_the_last_step_are_not_handed_back():
+    training = trainer(4, epochs=1)
+    next(training.method.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+    with pytest.raises(CurateError, match="weights that are not finite"):
+        training.run()
+
+
 def test_collapse_stops_training():
     training = trainer(4, epochs=40)
     last_norm = training.method.head[-1][-1].requires_grad_(False)
