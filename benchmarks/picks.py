@@ -99,8 +99,8 @@ def _extra_row(draws: tuple[Trial, ...]) -> list[str]:
     for rule in (lambda t: t.task.random(t.budget, 3), lambda t: [t.keys[strategy("fill", t)[0]]]):
         results = [trial.task.mean(rule(trial)) for trial in draws]
         mean = {name: np.mean([result[name] for result in results]) for name in results[0]}
-        share = (mean["accuracy"] - low) / (high - low)
-        cells.append(f"{share:.0%} / {mean['tail_share']:.0f} / {mean['off_target_share']:.0f}")
+        share = f"{(mean['accuracy'] - low) / (high - low):.0%}" if high - low >= 1 else "-"  # else it is all chance
+        cells.append(f"{share} / {mean['tail_share']:.0f} / {mean['off_target_share']:.0f}")
     return [draws[0].name, f"{low:.1f} to {high:.1f}", *cells, f"{mean['picks']:.0f} of {draws[0].budget}"]
 
 

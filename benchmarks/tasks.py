@@ -115,4 +115,5 @@ def extra(folder: Path, rng_seed: int = 0) -> Iterator[Trial]:
         yield redrawn(source, name, budget, rng_seed=100 * rng_seed + number, **shape)
     yield Trial("budget 0.5%", cifar.task, 50, cifar.ecle)
     yield Trial("budget 30%", caltech.task, 1400, caltech.ecle)
-    yield thinned(cifar, "2% on target", 50, 60)
+    yield thinned(caltech, "caltech, 2% on target", 24, 47)
+    yield thinned(cifar, "cifar, 2% on target", 50, 59)
