@@ -1,9 +1,7 @@
 """The default strategy: pick what rare seed images lay claim to, and let each pick fill the slots of its claimants."""
 
-import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +10,8 @@ from ..scoring.fit import Fitted, place
 from ..scoring.kmeans import cells_of
 from ..scoring.search import groups, nearest
 from ..scoring.survey import place_in_group
-from .greedy import Field, greedy
+from .greedy import Field
+from .parts import Map, best_of_parts, partition
 
 HARDNESS = 0.1
 """A gain grows by this share for each standard deviation of ECLE."""
@@ -52,16 +51,6 @@ def shortlist(fitted: Fitted, scores: Mapping[str, np.ndarray], ids: np.ndarray,
     return order[np.argsort(~reserved, kind="stable")[:size]]
 
 
-def partition(concept: np.ndarray, parts: int) -> np.ndarray:
-    """A part (C,) below `parts` for each candidate. Concepts (C,) stay whole, and parts get similar sizes."""
-    sizes, filled = np.bincount(concept), np.zeros(parts, np.int64)
-    part = np.zeros(len(sizes), np.int64)
-    for index in np.argsort(-sizes, kind="stable"):
-        part[index] = filled.argmin()
-        filled[part[index]] += sizes[index]
-    return part[concept]
-
-
 def fill(
     fitted: Fitted,
     candidates: np.ndarray,
@@ -76,11 +65,13 @@ def fill(
     proximity: float = 1.0,
     diversity: float = 1.0,
     parts: int | None = None,
+    each: Map = map,
 ) -> Picks:
     """Pick up to `budget` of the candidates (C, D), whose ids are (C,).
 
     `ecle` (C,) is NaN where unknown. `owned` (O, D) count as picks already made. Without `stop_early`, images that are
     off target follow when the others run out. `tailness`, `proximity` and `diversity` are exponents: 0 drops that aim.
+    Where the candidates are cut into `parts`, `each` runs them.
     """
     placed, had = place(fitted, candidates), place(fitted, candidates[:0] if owned is None else owned)
     there = np.concatenate([fitted.landmarks[: len(fitted.seed)], had.z])
@@ -97,13 +88,14 @@ def fill(
     )
     wanted = placed.on_target | (proximity == 0)
     by_id, concept = np.argsort(ids, kind="stable"), fitted.seed_concept[fitted.owners[placed.landmark, 0]]
-    picks: list[tuple[float, int, float]] = []
+    picks = np.empty((0, 3))
     for tier in [wanted] if stop_early else [wanted, ~wanted]:
         rows = by_id[tier[by_id]]
         part = partition(concept[rows], parts or len(rows) // PART_SIZE + 1)
-        streams = [greedy(field, rows[members]) for _, members in groups(part)]
-        picks += islice(heapq.merge(*streams, key=lambda pick: -pick[0]), budget - len(picks))
-    gain, rows, distance = np.array(picks).reshape(-1, 3).T
+        if len(rows) and len(picks) < budget:
+            more = best_of_parts(field, [rows[members] for _, members in groups(part)], budget - len(picks), each)
+            picks = np.concatenate([picks, more])
+    gain, rows, distance = picks.T
     reason = None
     if len(picks) < budget:
         reason = (

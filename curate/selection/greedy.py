@@ -1,7 +1,7 @@
 """The greedy loop of `fill`, as a stream of picks whose gains never rise."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,18 +25,23 @@ class Field:
     diversity: float
     filling: float
 
+    def of(self, rows: np.ndarray) -> "Field":
+        return replace(
+            self, z=self.z[rows], worth=self.worth[rows], closest=self.closest[rows], shares=self.shares[rows]
+        )
+
     def gains(self, worth: np.ndarray, closest: np.ndarray, fullness: np.ndarray) -> np.ndarray:
         return worth * np.maximum(1 - closest, LEAST_DISTANCE) ** self.diversity / (1 + fullness) ** self.filling
 
 
-def greedy(field: Field, rows: np.ndarray) -> Iterator[tuple[float, int, float]]:
-    """The gain, row and distance of every pick among the candidates `rows`, best first. Ties go to the earlier.
+def greedy(field: Field) -> Iterator[tuple[float, int, float]]:
+    """The gain, row and distance of every pick, best first. Ties go to the earlier.
 
     These are a plain loop's picks. A pick only lowers the others' gains, so a round picks among the best few until an
     outsider could win, and then brings everyone up to date with one matrix product.
     """
-    z, worth, shares = field.z[rows], field.worth[rows].astype(float), field.shares[rows]
-    closest, fullness, left = field.closest[rows].astype(float), field.fullness.astype(float), np.ones(len(rows), bool)
+    z, worth, shares = field.z, field.worth.astype(float), field.shares
+    closest, fullness, left = field.closest.astype(float), field.fullness.astype(float), np.ones(len(z), bool)
     while left.any():
         gains = np.where(left, field.gains(worth, closest, shares @ fullness), -1)
         order = _first(gains, CONTENDERS + 1)
@@ -45,7 +50,7 @@ def greedy(field: Field, rows: np.ndarray) -> Iterator[tuple[float, int, float]]
         near_z, near_worth, near_closest, near_shares = z[near], worth[near], closest[near], shares[near]
         gains, picked = gains[near], []
         while gains[best := gains.argmax()] >= 0 and (gains[best], -near[best]) > rival:
-            yield float(gains[best]), int(rows[near[best]]), max(0.0, 1 - float(near_closest[best]))
+            yield float(gains[best]), int(near[best]), max(0.0, 1 - float(near_closest[best]))
             picked.append(near[best])
             left[near[best]] = False
             own = slice(*near_shares.indptr[best : best + 2])

@@ -14,6 +14,7 @@ from .colt import Projection, colt
 from .fill import HARDNESS, candidate_count, fill, shortlist
 from .kcenter import k_center
 from .mak import mak
+from .parts import Map
 from .pool import Choice, Columns, Pool, concatenate, everything, highest, take, top_of
 
 Rule = Callable[[np.ndarray, np.ndarray, int], object]
@@ -36,6 +37,8 @@ class Request:
     """For `colt`: each seed image's density, and the map into the space where it was measured."""
     stop_early: bool = True
     hardness: float | None = None
+    each: Map = map
+    """Runs the parts of a large budget."""
 
 
 def _shortlist(fitted: Fitted, size: int, columns: Columns) -> np.ndarray:
@@ -46,7 +49,9 @@ def by_fill(request: Request) -> Choice:
     """Picks a few times the budget without ECLE, then picks again among those with it."""
     pool, fitted, budget = request.pool, request.fitted, request.budget
     hardness = HARDNESS if request.hardness is None else request.hardness
-    pick = partial(fill, fitted, owned=request.owned, stop_early=request.stop_early, hardness=hardness)
+    pick = partial(
+        fill, fitted, owned=request.owned, stop_early=request.stop_early, hardness=hardness, each=request.each
+    )
     images = pool.scan(partial(_shortlist, fitted, candidate_count(budget)))
     embeddings, ecle = pool.embeddings(images), None
     if hardness and pool.ecle(take(images, slice(0))) is not None:

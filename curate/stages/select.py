@@ -22,7 +22,7 @@ from .folder import Run, StageState
 from .rounds import SETTLED, settled_before
 from .score import fitted_of
 from .steering import Steering, rejected_ids
-from .stored_pool import StoredPool
+from .stored_pool import PICKED_PARTS, StoredPool
 from .workers import Workers
 
 SELECTION = "selection.parquet"
@@ -56,6 +56,7 @@ def select(run: Run, workers: Workers, rule: Rule | None = None) -> None:
         storage.write_table(
             run.path(SELECTION), table.replace_schema_metadata({"basis": basis, "rejected": json.dumps(rejected)})
         )
+        storage.remove(run.path(*PICKED_PARTS))
         state.counts |= {"picks": len(table), "budget": budget, "strategy": run.rule or name, "vetoed": len(rejected)}
         if len(table) < budget:
             state.note(_why_fewer(run, choice))
@@ -123,6 +124,7 @@ def _request(pool: StoredPool, strategy: str, rng_seed: int, state: StageState |
         contrast,
         settings.select.stop_early,
         settings.select.hardness,
+        pool.pick_parts,
     )
 
 

@@ -1,6 +1,8 @@
 """A run's pool as the strategies see it: scans are maps over its files."""
 
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,12 +12,15 @@ import pyarrow as pa
 from .. import storage
 from ..hashing import id_numbers
 from ..progress import progress
+from ..selection.parts import Job
 from ..selection.pool import Columns, Keep, Measure, survivors, take
 from .embeddings import Part, ids_of, parts, vectors_of
 from .folder import Run
 from .score import scores_file
-from .work import read_arrays
+from .work import read_arrays, write_arrays
 from .workers import Workers
+
+PICKED_PARTS = ("work", "picking")
 
 
 @dataclass
@@ -67,6 +72,17 @@ class StoredPool:
         if self.hardness is None:
             return None
         return self.hardness(images) if len(images["id"]) else np.empty(0, np.float32)
+
+    def pick_parts(self, pick: Callable[[Job], np.ndarray], jobs: Iterable[Job]) -> Iterator[np.ndarray]:
+        """The parts of a large budget, on the workers. A stopped stage does not pick a finished part again."""
+        return self.workers.map(partial(_pick_once, self.run.path(*PICKED_PARTS), pick), jobs)
+
+
+def _pick_once(folder: str, pick: Callable[[Job], np.ndarray], job: Job) -> np.ndarray:
+    location = storage.join(folder, f"{hashlib.sha256(pickle.dumps(job)).hexdigest()}.safetensors")
+    if not storage.exists(location):
+        write_arrays(location, {"picks": pick(job)})
+    return read_arrays(location)["picks"]
 
 
 def _among(ids: np.ndarray, columns: Columns) -> np.ndarray:

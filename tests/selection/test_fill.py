@@ -136,7 +136,7 @@ def test_greedy_makes_a_plain_loops_picks(monkeypatch, contenders):
     while len(expected) < 40:
         expected.append(max((i for i in range(40) if i not in expected), key=gain))
     field = Field(z, worth, closest, sp.csr_array(shares), room, start, diversity=0.8, filling=1.5)
-    assert [row for _, row, _ in greedy(field, np.arange(40))] == expected
+    assert [row for _, row, _ in greedy(field)] == expected
 
 
 def test_picks_are_nested_and_rounds_continue_them(world):
