@@ -61,6 +61,7 @@ def stacked(loss, labels):
 @pytest.mark.parametrize(
     ("name", "options", "oracle"),
     [
+        ("simclr", {}, lambda: lightly.NTXentLoss(temperature=0.2)),
         ("simclr-v2", {}, lambda: lightly.NTXentLoss(temperature=0.1)),
         ("debiased", {"tau": 0}, lambda: lightly.NTXentLoss(temperature=0.5)),
         ("hcl", {"tau": 0, "beta": 0}, lambda: lightly.NTXentLoss(temperature=0.5)),

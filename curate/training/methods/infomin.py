@@ -12,11 +12,12 @@ from pydantic import Field
 from timm.data.auto_augment import rand_augment_ops
 from torch import Tensor, nn
 
-from ...data.views import Augmentation, Views
+from ...data.views import TINY, Augmentation, Views
 from ...models.encoder import Encoder
 from ...models.heads import mlp
 from ..method import Batch, Setup
 from .moco import WIDTH, MoCo, MocoOptions
+from .parts.norms import statistics_kept
 from .parts.queue import info_nce
 from .parts.tokens import features_at_any_size, whole_patches
 
@@ -33,7 +34,8 @@ class InfoMinViews(Views):
     """Two views, then a jigsaw: one tile from each cell of a 3 x 3 grid, shuffled into a column."""
 
     tile: int
-    rand_augment: bool
+    operations: int
+    """Of RandAugment, on each of the two views."""
 
     def cut(self, image: Image.Image, draws: np.ndarray, rng: np.random.Generator) -> list[Image.Image]:
         *pair, whole = super().cut(image, draws, rng)
@@ -41,13 +43,13 @@ class InfoMinViews(Views):
         corners = cell * np.array(list(product(range(3), repeat=2))) + rng.integers(cell - self.tile + 1, size=(9, 2))
         for place, (left, top) in enumerate(rng.permutation(corners).tolist()):
             column.paste(whole.crop((left, top, left + self.tile, top + self.tile)), (0, place * self.tile))
-        return [*(_rand_augment(view, rng) if self.rand_augment else view for view in pair), column]
+        return [*(_rand_augment(view, self.operations, rng) for view in pair), column]
 
 
-def _rand_augment(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _rand_augment(image: Image.Image, count: int, rng: np.random.Generator) -> Image.Image:
     state = random.getstate()  # timm draws from Python's global generator
     random.seed(int(rng.integers(2**62)))
-    for operation in random.choices(OPERATIONS, k=2):
+    for operation in random.choices(OPERATIONS, k=count):
         image = operation(image)
     random.setstate(state)
     return image
@@ -66,10 +68,14 @@ class InfoMin(MoCo):
         tile, size = whole_patches(encoder, encoder.image_size * 64 / 224), encoder.image_size
         first, second = (replace(each, area=(max(each.area[0], 0.2), 1.0)) for each in self.views.augmentations)
         sizes = (size, size, 3 * round(tile * 85 / 64))
-        self.views = InfoMinViews((first, second, JIGSAW), sizes, tile, rand_augment=self.recipe != "gentle")
+        # A tiny image has little to spare: it gets half the operations, as it gets half the jitter.
+        operations = 0 if self.recipe == "gentle" else 1 if size <= TINY else 2
+        self.views = InfoMinViews((first, second, JIGSAW), sizes, tile, operations)
 
     def contrast(self, q: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         whole, k = super().contrast(q, batch)
         tiles = torch.stack(batch.views[2].chunk(9, dim=2), dim=1).flatten(end_dim=1)  # (9N, 3, tile, tile)
-        jigsaw = self.jigsaw_head(self.tile_head(features_at_any_size(self.encoder, tiles)).view(len(q), -1))
+        with statistics_kept(self.encoder):  # the finished encoder sees whole images, whose statistics differ
+            h = features_at_any_size(self.encoder, tiles)
+        jigsaw = self.jigsaw_head(self.tile_head(h).view(len(q), -1))
         return (whole + info_nce(jigsaw, k[:, 0], self.negatives(jigsaw, batch), self.options.temperature)) / 2, k
