@@ -60,7 +60,7 @@ def cluster(run: Run, count: int | None, scheduler: str | None) -> Iterator[Work
         ticket = stack.enter_context(ticket_for(run))
         address, security = stack.enter_context(_local(count)) if count else (str(scheduler), None)
         try:
-            client = stack.enter_context(Client(address, security=security, set_as_default=False))
+            client = stack.enter_context(_Client(address, security=security, set_as_default=False))
         except (OSError, ValueError, TypeError, ImportError, RuntimeError) as error:
             cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
             raise InputError(
@@ -71,6 +71,16 @@ def cluster(run: Run, count: int | None, scheduler: str | None) -> Iterator[Work
         yield workers
 
 
+class _Client(Client):
+    def start(self, **options: object) -> None:
+        """One that failed to connect is closed now. Closed by the garbage collector, it can deadlock the next."""
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            raise
+
+
 class ClusterWorkers(Workers):
     """Functions, items and results travel as bytes, so the scheduler needs neither curate nor torch."""
 
@@ -79,6 +89,8 @@ class ClusterWorkers(Workers):
         self.version = metadata.version("open-world-curate")
         self.task = _task(self.version)
         self.addresses: list[str] = []
+        self.places: dict[object, str] = {}
+        """Each unfinished task's worker at the last roll call, for Dask moves some."""
         self.called = -ROLL_CALL_SECONDS
 
     def check_all(self) -> None:
@@ -101,7 +113,7 @@ class ClusterWorkers(Workers):
             news.clear()
             with self._failures():
                 self._roll_call()
-            running = {future: address for future, address in running.items() if not future.done()}
+            running = {task: self.places.get(task.key, at) for task, at in running.items() if not task.done()}
             load = Counter(running.values())
             while not exhausted and len(ahead) < WINDOW * self.count:
                 address = min(self.addresses, key=load.__getitem__, default=None)
@@ -142,7 +154,8 @@ class ClusterWorkers(Workers):
             raise CommClosedError
         storage.check_fences(self.probe)
         had_some = bool(self.addresses) or self.called < 0
-        self.addresses, self.called = sorted(self.client.nthreads()), time.monotonic()
+        tasks, self.called = self.client.processing(), time.monotonic()
+        self.addresses, self.places = sorted(tasks), {key: at for at, keys in tasks.items() for key in keys}
         self.count = max(len(self.addresses), 1)
         if had_some and not self.addresses:
             log.info("The cluster has no workers. Waiting for some to join.")

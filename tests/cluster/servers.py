@@ -65,8 +65,9 @@ class Dask:
             command = [sys.executable, "-m", "dask", *arguments, *local, "--no-dashboard"]
             return subprocess.Popen(command, env=self.env | (env or {}), stdout=log, stderr=log, cwd=self.folder)
 
-    def add(self, threads=1, env=None):
-        """Start a worker, and do not wait for it."""
+    def add(self, env=None):
+        """Start a worker, and do not wait for it. Every second one has several threads."""
+        threads = 4 if len(self.workers) % 2 else 1
         options = ["--no-nanny", "--nthreads", str(threads), "--memory-limit", "0"]
         self.workers.append(self._start("worker", self.address, *options, env=env))
         return self.workers[-1]

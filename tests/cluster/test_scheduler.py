@@ -39,10 +39,8 @@ def other_version(tmp_path):
     return {"PYTHONPATH": str(tmp_path / "site")}
 
 
-@pytest.mark.parametrize("size", [1, 2, 3])
-def test_any_number_of_workers_gives_the_same_bytes(dask, job, tmp_path, size):
-    dask.resize(size - 1)
-    dask.add(threads=1 if size == 1 else 4)
+@pytest.mark.parametrize("size", [3, 2])
+def test_several_workers_give_the_same_bytes(dask, job, tmp_path, size):
     dask.resize(size)
     job.run(tmp_path / "run", scheduler=dask.address)
     assert outcome(tmp_path / "run") == job.expected
@@ -50,13 +48,13 @@ def test_any_number_of_workers_gives_the_same_bytes(dask, job, tmp_path, size):
 
 
 def test_a_killed_worker_and_a_late_one_change_nothing(dask, job, gate, background, tmp_path):
-    dask.resize(3)
+    dask.resize(2)
     running = background(job.run, tmp_path / "run", scheduler=dask.address)
     victim = dask.workers[0]
     wait_until(lambda: running.done() or victim.pid in gate.arrivals())
-    dask.remove(victim)
     late = dask.add()
     wait_until(lambda: running.done() or late.pid in gate.arrivals())
+    dask.remove(victim)
     gate.open()
     running.result()
     assert late.pid in gate.arrivals()
@@ -141,6 +139,13 @@ def test_a_late_worker_with_another_version_is_refused(dask, workers, other_vers
             list(workers.map(tasks.pause, [0.1] * 2000))
     finally:
         dask.remove(late)
+
+
+def test_a_single_worker_gives_the_same_bytes(dask, job, tmp_path):
+    """It comes last, which saves starting a worker again."""
+    dask.resize(1)
+    job.run(tmp_path / "run", scheduler=dask.address)
+    assert outcome(tmp_path / "run") == job.expected
 
 
 def test_dasks_tls_settings_apply_and_a_lost_scheduler_is_named(job, empty_run, tmp_path, other_version):
