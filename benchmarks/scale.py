@@ -79,7 +79,7 @@ def main() -> None:
     tail = range(2 * world.classes // 3, world.classes)
     stages = ", ".join(f"{name} {done['stages'][name]['seconds']:.0f} s" for name in ("score", "select"))
     print(f"import {imported['seconds']:.0f} s; score, select and report {done['seconds']:.0f} s ({stages})")
-    print(f"peak memory {done['gigabytes']:.2f} GB; {len(picked):,} picks")
+    print(f"{done['cpu_seconds']:.0f} s of CPU time, peak memory {done['gigabytes']:.2f} GB; {len(picked):,} picks")
     found = len(np.unique(filtered[planted] // COPY_EVERY)) / (arguments.pool // COPY_EVERY)
     print(f"{found:.1%} of the planted copies found, {(~planted).sum():,} other images filtered")
     print(

@@ -26,7 +26,7 @@ def cut(folder: Path) -> dict[str, np.ndarray]:
     labels = _read(folder, "train-labels-idx1-ubyte.gz", 8)
     rng = np.random.default_rng(0)
     unused = {name: iter(rng.permutation(np.flatnonzero(labels == number))) for number, name in enumerate(CLASSES)}
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for split, counts in {"seed": SEED, "pool": POOL, "probe": LABELLED, "test": LABELLED}.items():
         rows = np.array([next(unused[name]) for name, count in counts.items() for _ in range(count)])
         if split == "pool":

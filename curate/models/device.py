@@ -6,10 +6,10 @@ from ..errors import InputError
 
 
 def resolve_device(name: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
-        return torch.device(next(kind for kind, is_present in present.items() if is_present()))
-    if not present[name]():
+        return torch.device(next(kind for kind, is_present in present.items() if is_present))
+    if not present[name]:
         raise InputError(f"The device {name} is not available here. Use --device auto or --device cpu.")
     return torch.device(name)
 

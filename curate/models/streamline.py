@@ -1,6 +1,7 @@
 """Rewrites of a frozen vision transformer that give the same features in less time."""
 
 import platform
+from typing import Any
 
 import torch
 from timm.layers import Attention, Mlp
@@ -16,7 +17,7 @@ class PackedLinear(nn.Module):
         self.packed, self.bias, self.gelu = torch.ops.mkldnn._reorder_linear_weight(layer.weight), layer.bias, False
 
     def forward(self, x: Tensor) -> Tensor:
-        after = ("gelu", [], "none") if self.gelu else ("none", [], "")
+        after: tuple[str, list, str] = ("gelu", [], "none") if self.gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *after)
 
 
@@ -38,7 +39,8 @@ def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) ->
     if type(backbone) is not VisionTransformer or not all(map(_is_plain, backbone.blocks)):
         return
     if device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64") and _onednn_runs(dtype):
-        for block in backbone.blocks:
+        blocks: list[Any] = list(backbone.blocks)
+        for block in blocks:
             attention, mlp = block.attn, block.mlp
             # On a CPU the fused kernel computes in float32 whatever it is given, and is then half as fast.
             attention.fused_attn = dtype == torch.float32

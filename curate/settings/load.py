@@ -80,7 +80,7 @@ def _anchored(name: str, value: Any) -> Any:
 
 
 def _flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for table, content in tables.items():
         if isinstance(content, dict):
             values |= {f"{table}.{key}": value for key, value in content.items()}

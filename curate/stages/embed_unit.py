@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .. import storage
-from ..data.decode import BadImage
+from ..data.decode import BadImage, Box
 from ..data.metadata import sample_metadata
 from ..data.samples import Ref, Sample, Skipped, Unit, Vectors
 from ..hashing import key_of
@@ -125,7 +125,7 @@ def _image_table(
 ) -> tuple[pa.Table, int]:
     from ..models.inference import batches, on_every_core
 
-    known = {}
+    known: dict[tuple[str, Box | None], np.ndarray] = {}
     for donor in donors:
         old = storage.read_table(donor, ["id", "metadata", "embedding"])
         vectors = old["embedding"].to_numpy()
@@ -148,7 +148,7 @@ def _image_table(
 
 
 def _embed_batch(
-    encoding: Encoding, boxes: Boxes | None, known: dict[Any, np.ndarray], samples: list[Sample]
+    encoding: Encoding, boxes: Boxes | None, known: dict[tuple[str, Box | None], np.ndarray], samples: list[Sample]
 ) -> tuple[list[dict[str, Any]], list[Skipped]]:
     from ..models.inference import pixels
 

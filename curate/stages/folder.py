@@ -94,6 +94,8 @@ class Run:
         try:
             record = storage.read_json(storage.join(root, "run.json"))
             version = record["curate_format"]
+        except InputError:
+            raise
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             raise InputError(f"{root} is not a run folder: it has no run.json that curate wrote.") from None
         if version != FORMAT:

@@ -15,7 +15,7 @@ def file_key(location: str) -> str:
     """A hash of a file's content."""
     try:
         with storage.open_read(location) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise InputError(f"There is no file {location}.") from None
 
