@@ -40,10 +40,11 @@ CPU = torch.device("cpu")
 SIZE = 32
 BATCH = 128
 VIEWS = 4
+UNTRAINED = {"small_resnet": "ResNet, untrained", "small_vit": "ViT, untrained"}
 EPOCHS = dict.fromkeys(METHODS, 30)
 """What fits in about a minute. They are fixed, so that a faster machine gives the same accuracies."""
-EPOCHS |= dict.fromkeys(["supcon", "contrastive-clustering", "mochi", "barlow-twins", "vicreg"], 20)
-EPOCHS |= dict.fromkeys(["loco", "looc", "infomin", "ibot"], 16)
+EPOCHS |= dict.fromkeys(["supcon", "contrastive-clustering", "mochi", "barlow-twins", "vicreg", "ibot"], 20)
+EPOCHS |= dict.fromkeys(["loco", "looc", "infomin"], 16)
 EPOCHS |= dict.fromkeys(["clae", "simclr-v2-finetune", "simclr-v2-distil"], 12)
 
 
@@ -138,12 +139,12 @@ def table(results: dict[str, dict[str, float]]) -> str:
         "| Method | Probe | Over untrained | Epochs | Seconds an epoch | Spread | Rank | Tail AUROC |",
         "|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
-    for name in filter(results.__contains__, ["small_resnet", "small_vit", *METHODS]):
+    for name in filter(results.__contains__, [*UNTRAINED, *METHODS]):
         row, trained = results[name], ["", "", ""]
         if name in METHODS:
             gain = row["accuracy"] - results[network_for(name).model]["accuracy"]
             trained = [f"{gain:+.1f}", f"{row['epochs']}", f"{row['seconds'] / row['epochs']:.1f}"]
-        title = f"`{name}`" if name in METHODS else f"untrained {name.replace('_', ' ')}"
+        title = f"`{name}`" if name in METHODS else UNTRAINED[name]
         auroc = f"{row['auroc']:.2f}" if "auroc" in row else ""
         cells = [title, f"{row['accuracy']:.1f}", *trained, f"{row['spread']:.2f}", f"{row['rank']:.0f}", auroc]
         lines.append(f"| {' | '.join(cells)} |")

@@ -133,6 +133,7 @@ def test_ibot_moves_its_centres_and_then_its_teacher():
     method, batch = training.method, batch_of(training)
     teacher, head = method.teacher
     assert [view.shape[-1] for view in batch.views] == [32, 32, 16, 16]
+    method.eval()  # so that the head's output does not depend on the batch
     logits = [head.logits(head(each)) for each in tokens(teacher, torch.cat(batch.views[:2]))]
     before = head.prototypes.clone()
     training.step(batch)

@@ -17,6 +17,7 @@ from ..losses import full_precision
 from ..method import Batch, Context, LossOutput, Schedule, Setup
 from ..optimizers import cosine
 from .parts.momentum import follow, frozen_copy, momentum_for
+from .parts.norms import statistics_kept
 from .parts.scores import ScoredEitherWay, ScoreOptions
 from .parts.tokens import block_mask, tokens, whole_patches
 
@@ -74,13 +75,16 @@ class Head(nn.Module):
     def __init__(self, width: int, prototypes: int) -> None:
         super().__init__()
         hidden = min(16 * width // 3, 2048)  # the published 2,048 and 256 on a ViT-S
-        self.layers = mlp([width, hidden, hidden, hidden // 8], activation=nn.GELU)
-        for name, weight in self.layers.named_parameters():
-            nn.init.trunc_normal_(weight, std=0.02) if name.endswith("weight") else nn.init.zeros_(weight)
+        # Without batch norm a new head gives all images much the same output, and a short run learns little.
+        self.layers = mlp([width, hidden, hidden, hidden // 8], norm=True, activation=nn.GELU)
+        for layer in self.layers.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.trunc_normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
         self.prototypes = nn.Parameter(0.02 * torch.randn(prototypes, hidden // 8))
 
     def forward(self, x: Tensor) -> Tensor:
-        return full_precision(F.normalize)(self.layers(x), dim=-1)
+        return full_precision(F.normalize)(self.layers(x.flatten(end_dim=-2)), dim=1).unflatten(0, x.shape[:-1])
 
     def logits(self, z: Tensor, *, learning: bool = True) -> Tensor:
         prototypes = F.normalize(self.prototypes if learning else self.prototypes.detach(), dim=1)
@@ -99,7 +103,6 @@ class IBOT(ScoredEitherWay):
         warmup_epochs=10,
         clip=3,
         final_weight_decay=0.4,
-        short_rate=2e-3,
     )
     options_type = IbotOptions
     augmentation = "asym"
@@ -137,13 +140,17 @@ class IBOT(ScoredEitherWay):
         students, teachers, patch_terms, means = [], [], [], []
         for view, mask in zip(batch.views[:2], batch.extras["masks"].unbind(dim=1), strict=True):
             with torch.no_grad():
-                whole, patches = map(teacher_head, tokens(teacher, view))
+                h, patches = tokens(teacher, view)
+                whole = teacher_head(h)
+                with statistics_kept(teacher_head):  # scoring needs those of the class token alone
+                    patches = teacher_head(patches)
                 teachers.append(teacher_head.logits(whole))
                 targets = teacher_head.logits(patches[mask])
                 means.append(torch.stack([whole, patches.mean(dim=1)], dim=1))
             h, patches = tokens(self.encoder, view, (mask, self.mask_token))
             students.append(self._logits(h))
-            guesses = self._logits(patches[mask])
+            with statistics_kept(self.head):
+                guesses = self._logits(patches[mask])
             patch_terms.append(patch_loss(guesses, targets, mask, self.centres[1], self.patch_temperature))
         students += [self._logits(tokens(self.encoder, view)[0]) for view in batch.views[2:]]
         # Logits are linear in the unit vectors, so their mean over all patches needs no logits for each.

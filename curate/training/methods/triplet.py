@@ -7,13 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from .parts.pairs import pair_distances, pair_kinds
-from .parts.scores import ScoreOptions
-from .siamese import Siamese
+from .siamese import Siamese, SiameseOptions
 
 Mining = Literal["easy", "semi-hard", "hard", "all"]
 
 
-class TripletOptions(ScoreOptions):
+class TripletOptions(SiameseOptions):
     margin: float = Field(0.2, gt=0, le=2)
     """How much farther from the anchor a negative should be than a positive."""
     mining: Mining = "semi-hard"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -63,5 +64,5 @@ class VICReg(ScoredEitherWay):
             "variance": (variance_loss(a) + variance_loss(b)) / 2,
             "covariance": covariance_loss(a) + covariance_loss(b),
         }
-        loss = sum(getattr(self.options, name) * term for name, term in terms.items())
+        loss = torch.stack([getattr(self.options, name) * term for name, term in terms.items()]).sum()
         return LossOutput(loss, per_image.detach(), a, dict(terms))
