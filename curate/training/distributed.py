@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def share_batch_norm(model: nn.Module, device: torch.device) -> None:
     if world_size() == 1:
         return
     if device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        convert_sync_batchnorm(model)  # torch's own drops the activation that many timm networks keep in their norms
         return
 
     # torch's SyncBatchNorm needs a GPU.

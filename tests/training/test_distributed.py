@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import timm
 import torch
 
+from curate.training import distributed
 from tests.training.two_processes import outcome
 
 
@@ -35,3 +37,13 @@ def test_two_processes_train_as_one_does(tmp_path):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, outcome(), rtol=1e-6, atol=1e-6)
+
+
+def test_sharing_batch_norm_between_gpus_keeps_the_networks_function(monkeypatch):
+    torch.manual_seed(0)
+    network, x = timm.create_model("test_efficientnet", num_classes=0).eval(), torch.randn(2, 3, 32, 32)
+    before = network(x)
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    distributed.share_batch_norm(network, torch.device("cuda"))
+    assert isinstance(network.bn1, torch.nn.SyncBatchNorm)
+    torch.testing.assert_close(network(x), before, rtol=1e-5, atol=0)
