@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import unknown_name
+from ..models.device import thread_safe
 
 # The parts of a row of draws. Where an augmentation may be left out, its first draw decides that.
 CROP = slice(0, 22)  # left, top, then ten tries of area and aspect
@@ -124,7 +125,8 @@ def make_views(
     """(count, N, 3, size, size) in 0..1, from RGB images. An image's views depend on its own generator alone."""
     views = recipe_views(recipe, size, count)
     crops, extras = views.collate(images, rngs)
-    return torch.stack(views.finish([pixels.to(device) for pixels in crops], extras["draws"]))
+    with thread_safe(torch.device(device)):
+        return torch.stack(views.finish([pixels.to(device) for pixels in crops], extras["draws"]))
 
 
 def crop_box(width: int, height: int, area: tuple[float, float], draws: Sequence[float]) -> tuple[int, int, int, int]:

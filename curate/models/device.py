@@ -1,8 +1,13 @@
 """Which device runs a model, and at what precision."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from ..errors import InputError
+
+_MPS_LOCK = threading.Lock()
 
 
 def resolve_device(name: str) -> torch.device:
@@ -32,3 +37,8 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     """Mixed precision at a resolved `precision`; it does nothing at float32."""
     mixed = precision != "float32"
     return torch.autocast(device.type, getattr(torch, precision) if mixed else None, enabled=mixed)
+
+
+def thread_safe(device: torch.device) -> AbstractContextManager:
+    """For all work on a device that threads share: on MPS, two at once crash the process. It cannot be nested."""
+    return _MPS_LOCK if device.type == "mps" else nullcontext()

@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import CurateError
+from .device import thread_safe
 from .encoder import Encoder
 from .streamline import streamline
 
@@ -32,11 +33,12 @@ class Embedder:
         # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.
         pixels = 16 * 112**2 if device.type == "cpu" else 128 * 224**2
         self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 64 if device.type == "cpu" else 256))
-        self._turn = nullcontext() if device.type == "cpu" else threading.Lock()
+        self._turn = threading.Lock() if device.type == "cuda" else nullcontext()
 
     def __call__(self, images: Tensor) -> np.ndarray:
         """Features (B, F) in float32, not normalised, of images (B, 3, H, W): uint8, or floats in 0..1."""
-        return np.concatenate([self._batch(batch) for batch in images.split(self.batch_size)])
+        with thread_safe(self.device):
+            return np.concatenate([self._batch(batch) for batch in images.split(self.batch_size)])
 
     def _batch(self, images: Tensor) -> np.ndarray:
         # Kernels are chosen by shape and round differently, so only at one batch size is an embedding the same

@@ -1,4 +1,6 @@
 import copy
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -52,3 +54,19 @@ def test_on_every_core_keeps_order_and_restores_threads():
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(before)
+
+
+def test_threads_take_turns_on_mps(monkeypatch):
+    embed, inside = Embedder(encoder("test_resnet"), CPU, "float32"), []
+
+    def batch(images):
+        inside.append(None)
+        time.sleep(0.01)
+        company = len(inside)
+        inside.pop()
+        return np.array([company])
+
+    monkeypatch.setattr(embed, "device", torch.device("mps"))
+    monkeypatch.setattr(embed, "_batch", batch)
+    with ThreadPoolExecutor(4) as threads:
+        assert np.concatenate(list(threads.map(embed, torch.zeros(4, 1, 3, 32, 32)))).tolist() == [1] * 4
