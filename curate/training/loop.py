@@ -69,7 +69,9 @@ class Trainer:
     ) -> None:
         self.method, self.data, self.plan, self.device = method, data, plan, device
         self.rng_seed, self.loaders, self.checkpoint = rng_seed, loaders, checkpoint
-        method.to(device).encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        method.to(device)
+        if device.type != "mps":  # there batch norm's backward pass fails or is wrong in this layout
+            method.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if method.shares_batch_norm:
             distributed.share_batch_norm(method, device)
         self.optimizer = make_optimizer(method, plan)
