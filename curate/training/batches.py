@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -102,6 +103,17 @@ class _Cutter(Dataset):
         return self.views.collate([self.images[row] for row in rows.tolist()], rngs)
 
 
+def _loader_processes(count: int | None, device: torch.device) -> dict[str, Any]:
+    """Arguments of a `DataLoader`."""
+    # A process that is not forked runs the user's script again, and forking is safe on Linux alone.
+    start = "fork" if sys.platform == "linux" else None
+    if count is None:  # on a CPU the model already uses every core
+        count = min(8, (os.cpu_count() or 1) // world_size() - 1) if start and device.type != "cpu" else 0
+    if count < 1:
+        return {}
+    return {"num_workers": count, "persistent_workers": True, "multiprocessing_context": start}
+
+
 class Batches:
     """Turns rows into batches. Views depend on the step and the place in the batch, never on who cuts them."""
 
@@ -109,17 +121,14 @@ class Batches:
         self, data: TrainingSet, views: Views, device: torch.device, rng_seed: int, loaders: int | None
     ) -> None:
         self.data, self.views, self.device = data, views, device
-        if loaders is None:  # on a CPU the model already uses every core
-            loaders = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // world_size() - 1)
         self.jobs: list[Job] = []
-        processes: dict[str, Any] = {"num_workers": loaders, "persistent_workers": True} if loaders > 0 else {}
         self.loader = DataLoader(
             _Cutter(data.images, views, rng_seed),
             batch_size=None,
             sampler=self.jobs,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),
-            **processes,
+            **_loader_processes(loaders, device),
         )
 
     def of(self, batches: Sequence[np.ndarray], first_step: int) -> Iterator[Batch]:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 from curate.errors import CurateError, InputError
 from curate.settings.training import Retrain
 from curate.training import loop, plan
-from curate.training.batches import Spool
+from curate.training.batches import Spool, _loader_processes
 from curate.training.catalogue import check_method
 from curate.training.loop import Trainer
 from curate.training.optimizers import Lars, set_rates
@@ -24,6 +25,13 @@ def trainer(images=21, *, loaders=0, checkpoint=None, **settings):
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(("system", "loaders"), [("linux", 3), ("darwin", 0)])
+def test_loaders_start_beside_a_gpu_only_where_they_can_be_forked(monkeypatch, system, loaders):
+    monkeypatch.setattr("curate.training.batches.sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    assert _loader_processes(None, torch.device("cuda")).get("num_workers", 0) == loaders
+
+
 def test_each_image_is_seen_once_an_epoch_whatever_the_loaders():
     histories = []
     for loaders in (0, 3):
