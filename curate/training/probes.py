@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..scoring.search import unit
+
 FEW_SHOT_DRAWS = 20
 REGULARISATION = 10.0
 """scikit-learn's C, for features whose mean squared distance from their centre is 1."""
@@ -23,7 +25,7 @@ def linear_probe(train: Features, queries: np.ndarray) -> np.ndarray:
 
     if len(classes := np.unique(train.labels)) == 1:
         return np.full(len(queries), classes[0])
-    x, queries = _unit(train.x), _unit(queries)
+    x, queries = unit(train.x), unit(queries)
     # Encoders differ in how narrow a cone their features fill, which would otherwise set the regularisation.
     centre, scale = x.mean(axis=0), np.sqrt(x.var(axis=0).sum()) + 1e-12
     model = LogisticRegression(C=REGULARISATION, class_weight="balanced", max_iter=1000)
@@ -44,7 +46,7 @@ def few_shot_hits(train: Features, test: Features, shots: int, rng: np.random.Ge
 
 def nearest_neighbour_vote(train: Features, queries: np.ndarray, k: int, chunk_rows: int = 256) -> np.ndarray:
     """The classes (Q,) that each query's k nearest by cosine vote for, nearer ones with more weight."""
-    x, queries, k = _unit(train.x), _unit(queries), min(k, len(train.x))
+    x, queries, k = unit(train.x), unit(queries), min(k, len(train.x))
     votes = np.zeros((len(queries), train.labels.max() + 1))
     for start in range(0, len(queries), chunk_rows):
         similarity = queries[start : start + chunk_rows] @ x.T  # (chunk, N)
@@ -63,7 +65,3 @@ def probe_hits(train: Features, test: Features, *, shots: int, neighbours: int) 
         "few_shot": few_shot_hits(train, test, shots, np.random.default_rng(0)),
         "knn": (nearest_neighbour_vote(train, test.x, k) == test.labels).astype(float),
     }
-
-
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
