@@ -1,7 +1,7 @@
 # One image for the client (`curate`), the scheduler (`dask scheduler`) and the workers (`dask worker`).
 #
 #   docker build -t curate .                               CPU
-#   docker build -t curate --build-arg TORCH=cu130 .       CUDA; run it with --gpus all
+#   docker build -t curate --build-arg TORCH=cu130 .       CUDA; run it with --gpus all --shm-size 8g
 ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE}
 
