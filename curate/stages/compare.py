@@ -41,7 +41,8 @@ def compare(run: Run, workers: Workers, picks: Sequence[str] = (), pool_labels: 
     probing = Probing(run, workers, needs_train=settings.train)
     rehearsal = Rehearsal(run, probing, pool_labels) if pool_labels else None
     rng_seeds = [run.settings.run.random_seed + repeat for repeat in range(settings.repeats)]
-    with run.stage("compare", key_of(scored, probing.key, run.settings.model_dump(), picks, pool_labels)) as state:
+    key = key_of(scored, probing.key, run.settings.model_dump(), picks, pool_labels)
+    with run.undone_if_refused(), run.stage("compare", key) as state:
         for note in probing.sets.notes:
             state.note(note)
         entered = contenders(run, workers, picks, rng_seeds)

@@ -10,6 +10,7 @@ A stage names what it depends on in a key, and does nothing if it has finished u
         state.counts["steps"] = steps
 """
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -135,7 +136,10 @@ class Run:
     def result(self, stage: str) -> str:
         """The hash of what a finished stage made."""
         if not self.is_done(stage):
-            raise InputError(f"{self.root} has no current {stage} result. Run: curate {stage} {self.root}")
+            way_out = f"Run: curate {stage} {shlex.quote(self.root)}"
+            if stage == "embed":  # which takes its inputs, not a run folder
+                way_out = "Give the command that started it again."
+            raise InputError(f"{self.root} has no current {stage} result. {way_out}")
         return str(self.stages[stage].result)
 
     def is_current(self, stage: str, key: str, *outputs: str) -> bool:
@@ -158,6 +162,16 @@ class Run:
             later.state = "outdated"
         self.save()
         return held
+
+    @contextmanager
+    def undone_if_refused(self) -> Iterator[None]:
+        """For a stage that finds wrong input only once it has started, but before it writes: its old result stands."""
+        before = storage.read_bytes(self.path("run.json"))
+        try:
+            yield
+        except InputError:
+            storage.write_bytes(self.path("run.json"), before)
+            raise
 
     @contextmanager
     def stage(self, name: str, key: str) -> Iterator[StageState]:

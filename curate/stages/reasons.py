@@ -19,7 +19,7 @@ from .folder import Run
 from .score import fitted_of, scores_file
 from .seed_labels import seed_label_names
 from .select import SELECTION
-from .steering import Steering, rejected_ids
+from .steering import STEERING, Steering, rejected_ids
 from .work import read_arrays
 
 LABEL_LENGTH = 48
@@ -193,5 +193,5 @@ def fates(run: Run, part: Part, decided: Mapping[str, np.ndarray]) -> tuple[np.n
 
 
 def _steering(run: Run, part: Part) -> dict[str, np.ndarray]:
-    location = run.path("work", "steering", f"{part.name}.safetensors")
+    location = run.path(*STEERING, run.stages["select"].key, f"{part.name}.safetensors")
     return read_arrays(location) if storage.exists(location) else {}

@@ -1,8 +1,7 @@
 """The select stage: spend the budget, and write `selection.parquet`."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -21,7 +20,7 @@ from .export_files import discard_export
 from .folder import Run, StageState
 from .rounds import SETTLED, settled_before
 from .score import fitted_of
-from .steering import Steering, rejected_ids
+from .steering import STEERING, Steering, rejected_ids
 from .stored_pool import PICKED_PARTS, StoredPool
 from .workers import Workers
 
@@ -42,7 +41,7 @@ def select(run: Run, workers: Workers, rule: Rule | None = None) -> None:
     if run.rule and rule is None:
         raise InputError(f"The picks must be made again. Pass --strategy {run.rule} once more, or another strategy.")
     previous = run.stages["select"].result if "select" in run.stages else None
-    with _undone_if_refused(run), run.stage("select", key) as state:
+    with run.undone_if_refused(), run.stage("select", key) as state:
         pool = StoredPool(run, workers, steering.apply(state))
         name = settings.select.strategy
         request = _request(pool, name, settings.run.random_seed, state if rule is None else None)
@@ -57,6 +56,7 @@ def select(run: Run, workers: Workers, rule: Rule | None = None) -> None:
             run.path(SELECTION), table.replace_schema_metadata({"basis": basis, "rejected": json.dumps(rejected)})
         )
         storage.remove(run.path(*PICKED_PARTS))
+        storage.keep_only(run.path(*STEERING), {key})
         state.counts |= {"picks": len(table), "budget": budget, "strategy": run.rule or name, "vetoed": len(rejected)}
         if len(table) < budget:
             state.note(_why_fewer(run, choice))
@@ -65,7 +65,7 @@ def select(run: Run, workers: Workers, rule: Rule | None = None) -> None:
 def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[Ref]:
     """Another strategy's picks, on the run's scores and ECLE. `rng_seed` drives only the strategy's own draws."""
     steering = Steering.of(run)
-    pool = StoredPool(run, workers, steering.apply(StageState(key="")))
+    pool = StoredPool(run, workers, steering.apply(StageState(key="other")))
     choice = top_up(STRATEGIES[strategy], _request(pool, strategy, rng_seed, None), steering.caps)
     return refs_of(pool.rows(choice.picks, REF_COLUMNS))
 
@@ -79,17 +79,6 @@ def budget_of(run: Run) -> int:
 def picked_rows(run: Run, columns: Sequence[str]) -> pa.Table:
     """The picks' rows of the embeddings files, in rank order."""
     return storage.read_table(run.path(*SETTLED), columns).slice(0, run.stages["select"].counts["picks"])
-
-
-@contextmanager
-def _undone_if_refused(run: Run) -> Iterator[None]:
-    """A misspelt column or a faulty rule shows only during the stage, but before it writes: the old picks stand."""
-    before = storage.read_bytes(run.path("run.json"))
-    try:
-        yield
-    except InputError:
-        storage.write_bytes(run.path("run.json"), before)
-        raise
 
 
 def _request(pool: StoredPool, strategy: str, rng_seed: int, state: StageState | None) -> Request:

@@ -19,6 +19,8 @@ from .folder import Run, StageState
 from .work import file_key, write_arrays
 
 REJECTED = "rejected.parquet"
+STEERING = ("work", "steering")
+"""It holds a folder for each key, so that a refused command leaves alone the one that explains the picks."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Steering:
             table, unmatched = MetadataTable(run.inputs.metadata).values(_images(run, "seed", "pool"))
             state.counts["metadata_rows_unmatched"] = unmatched
         condition = parse_condition(where) if where else None
-        folder, seen, left_out = run.path("work", "steering"), set[str](), 0
+        folder, seen, left_out = run.path(*STEERING, state.key), set[str](), 0
         storage.remove(folder)
         for part in parts(run, "pool"):
             rows = [{**own, **table.get(ref.id, {})} for ref, own in named(part.read(NAMED_COLUMNS))]
