@@ -15,7 +15,7 @@ from ..hashing import id_numbers, key_of, uniform_by_id
 from ..progress import progress
 from .boxes import box_of
 from .embeddings import NAMED_COLUMNS, REF_COLUMNS, read_all, refs_of
-from .export_files import discard_export, write_folder
+from .export_files import FOLDER, TABLE, discard_export, write_folder
 from .folder import Run
 from .select import picked_rows
 from .workers import Workers
@@ -34,7 +34,8 @@ def has_images(run: Run) -> bool:
 def export(run: Run, workers: Workers) -> None:
     settings = run.settings.export
     key = key_of(run.result("select"), run.result("embed"), settings.model_dump(), run.settings.run.random_seed)
-    if run.is_current("export", key, f"shards/{INDEX}") and _is_whole(run):
+    loose = [f"{FOLDER}/{TABLE}"] if settings.format == "folder" else []
+    if run.is_current("export", key, f"shards/{INDEX}", *loose) and _is_whole(run):
         return
     selection = storage.read_table(run.path("selection.parquet"))
     picks = _entries(picked_rows(run, NAMED_COLUMNS), "pool", selection.to_pylist())
