@@ -29,10 +29,7 @@ class Encoding:
     trained: str | None = None
     """The seed-trained model that stands in for pretrained weights."""
 
-    def decode(
-        self,
-        data: bytes,
-    ) -> Decoded:
+    def decode(self, data: bytes) -> Decoded:
         """An image with enough pixels left for its clean view and its signature."""
         return decode(data, max(round(self.settings.image_size / self.settings.crop), DECODE_SIDE))
 
@@ -64,7 +61,7 @@ def _fastest_precision(device: str) -> str:
     return resolve_precision("auto", resolve_device(device))
 
 
-def _weights_hash(settings: EncoderSettings) -> str | None:
+def weights_hash(settings: EncoderSettings) -> str | None:
     """Of weights that lie in a local file. A missing file is reported when the model is built."""
     folder = settings.model.removeprefix("local-dir:")
     file = settings.weights or (os.path.join(folder, "model.safetensors") if folder != settings.model else None)
@@ -85,6 +82,6 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
 
         run.save()
         trained = train_scoring_model(run)
-    weights = trained.rsplit("/", 1)[-1] if trained else _weights_hash(settings)
+    weights = trained.rsplit("/", 1)[-1] if trained else weights_hash(settings)
     described = settings.model_dump(exclude={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
     return Encoding(key_of(described, weights, resolved), settings, device, resolved, trained)

@@ -10,6 +10,7 @@ from ..data.sources import find_units
 from ..errors import CurateError, InputError
 from ..hashing import key_of
 from ..settings import EncoderSettings, Scorer
+from .encoding import weights_hash
 from .folder import Run
 from .pictures import readable, training_set
 from .work import file_key
@@ -27,11 +28,12 @@ def train_scoring_model(run: Run) -> str:
     """The location of the run's scoring model, trained or borrowed if need be. Its last part is a hash of it."""
     settings = run.settings
     if settings.scorer.reuse:
-        seed, key = [], key_of(storage.absolute(settings.scorer.reuse), settings.encoder.model_dump())
+        seed, key = [], key_of(settings.scorer.reuse, settings.encoder.model_dump())
     else:
         seed, given = _seed_refs(run), settings.scorer.model_dump(exclude={"loaders"})
         boxes = run.inputs.boxes and file_key(run.inputs.boxes)
-        key = key_of([ref.id for ref in seed], boxes, given, settings.encoder.model_dump(), settings.run.random_seed)
+        start = settings.encoder.model_dump(), weights_hash(settings.encoder)
+        key = key_of([ref.id for ref in seed], boxes, given, start, settings.run.random_seed)
     done = run.path(*FOLDER, f"{key}.json")
     if not storage.exists(done):
         checkpoint = run.path(*FOLDER, f"{key}.pt")
@@ -101,7 +103,7 @@ def _borrow(run: Run, lender: str) -> str:
     """Copy another run's scoring model, so that this run no longer needs that one."""
     from ..models.encoder import SAVED_FILES
 
-    other = Run.read(storage.absolute(lender))
+    other = Run.read(lender)
     if not storage.exists(other.path(*FOLDER, CURRENT)):
         raise InputError(f"{lender} has no seed-trained scoring model. The paper recipe or scorer.method makes one.")
     name = storage.read_json(other.path(*FOLDER, CURRENT))
