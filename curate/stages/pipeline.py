@@ -65,8 +65,7 @@ def run(
 
     Only what is missing or out of date in `out` is done. Wrong input raises `InputError`.
     """
-    if until not in (None, *STAGES):
-        raise unknown_name("stage", until, STAGES)
+    last = last_stage(until, evaluates=bool(eval_train))
     share = None if part is None else Share.parse(part)
     if share and until != "embed":
         raise InputError('Only embedding is done in parts. Give until="embed".')
@@ -89,7 +88,6 @@ def run(
     chosen = changed(
         Settings(), inherited, read_recipe(os.fspath(recipe)), settings or {}, given(flags | flags_by_name)
     )
-    last = until or ("evaluate" if inputs.eval_train else "retrain")
     with created(storage.absolute(out), inputs, chosen, shared=share is not None) as folder:
         folder.rule = rule_name(rule)
         check(folder, last)
@@ -99,6 +97,12 @@ def run(
             else:
                 advance(folder, hands, last, rule=rule, rescan=True, images_needed=until is not None)
         return summarise(folder)
+
+
+def last_stage(until: str | None, *, evaluates: bool) -> str:
+    if until not in (None, *STAGES):
+        raise unknown_name("stage", until, STAGES)
+    return until or ("evaluate" if evaluates else "retrain")
 
 
 def locations(values: Locations) -> list[str]:
@@ -149,7 +153,8 @@ def advance(
 ) -> None:
     """Bring every stage up to `last` up to date. Without `rescan`, inputs that were embedded are not listed again."""
     ahead = STAGES[: STAGES.index(last) + 1]
-    if rescan or not run.is_done("embed") or run.stages["embed"].counts["request"] != embed_request(run):
+    whole = "embed" in run.stages and run.stages["embed"].state == "done"  # an incomplete one is tried again
+    if rescan or not whole or run.stages["embed"].counts["request"] != embed_request(run):
         embed(run, workers, plan_embed(run, workers))
     if vetoes:
         reject(run, vetoes)

@@ -7,11 +7,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ...errors import InputError, unknown_name
+from ...errors import InputError
 from ...progress import log
 from ...settings import Settings
 from ..folder import Inputs, Run
-from ..pipeline import STAGES, check
+from ..pipeline import STAGES, check, last_stage
 from .forecast import Forecast
 
 SETS = {"seed": "Seed set", "pool": "Pool", "exclude": "Excluded", "labelled": "Labelled"}
@@ -19,9 +19,7 @@ SETS = {"seed": "Seed set", "pool": "Pool", "exclude": "Excluded", "labelled": "
 
 def estimate(inputs: Inputs, settings: Settings, until: str | None = None) -> dict[str, Any]:
     """Plain values, as `--json` prints them."""
-    if until not in (None, *STAGES):
-        raise unknown_name("stage", until, STAGES)
-    last = until or ("evaluate" if inputs.eval_train else "retrain")
+    last = last_stage(until, evaluates=bool(inputs.eval_train))
     if not inputs.seed_set:
         raise InputError("Give --seed-set, the images that you have.")
     if last == "evaluate" and not (inputs.eval_train and inputs.eval_test):
