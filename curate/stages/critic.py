@@ -12,7 +12,7 @@ from ..data.decode import Box
 from ..data.samples import Sample
 from ..data.sources import fetch
 from ..data.views import make_views
-from ..models.device import autocast, resolve_device
+from ..models.device import autocast, resolve_device, thread_safe
 from ..models.inference import batches, on_every_core
 from ..scoring.ecle import Encoded, ecle_against_bank, ecle_in_batches, nt_xent_against_bank
 from ..scoring.search import unit
@@ -82,9 +82,10 @@ class Critic:
         pictures = [picture(sample.image, box, self.encoding.settings.image_size) for sample, box in samples]
         views = make_views(pictures, rngs, RECIPE, self.encoding.settings.image_size, self.views, embedder.device)
         if self.method:
-            with torch.inference_mode(), autocast(embedder.device, self.encoding.precision):
-                each = [_method(self.method, self.encoding.device).encode(view) for view in views]
-            return {name: torch.stack([view[name] for view in each]).float().cpu().numpy() for name in each[0]}
+            with thread_safe(embedder.device):
+                with torch.inference_mode(), autocast(embedder.device, self.encoding.precision):
+                    each = [_method(self.method, self.encoding.device).encode(view) for view in views]
+                return {name: torch.stack([view[name] for view in each]).float().cpu().numpy() for name in each[0]}
         features = np.stack([unit(embedder(view)) for view in views])
         return {"z": self.project(features)} if self.head else {"h": features}
 
