@@ -1,4 +1,4 @@
-"""The geometry of the page's plots. `charts.html` draws it."""
+"""The geometry of the page's plots. `plots.html` draws it."""
 
 import math
 from collections.abc import Sequence

@@ -25,6 +25,8 @@ from .work import read_arrays, shared_arrays, write_arrays
 CHUNK = 256
 """Images in a work unit."""
 SEED_VIEWS = 4
+USUAL_VIEWS = {"fill": 4, "mak": 10}
+"""Of a pool image, unless `score.views` is set."""
 HEAD_IMAGES = 2048
 """The head is trained on at most this many seed images, so that its cost does not grow with the seed set."""
 BANK = 255
@@ -40,7 +42,7 @@ class Hardness:
 
     def against_seed_bank(self, images: Columns) -> np.ndarray:
         """ECLE (N,) as `fill` uses it. Only images that have none yet go through the encoder."""
-        critic = self._critic(4)
+        critic = self._critic("fill")
         folder = self._folder("bank", critic)
         bank = storage.join(folder, "bank.safetensors")
         if not storage.exists(bank):
@@ -58,7 +60,7 @@ class Hardness:
 
     def within_pool(self, images: Columns) -> np.ndarray:
         """ECLE (N,) as MAK defines it, for which every unfiltered pool image goes through the encoder."""
-        critic = self._critic(10)
+        critic = self._critic("mak")
         folder = self._folder("pool", critic)
         result = storage.join(folder, f"all-{self.run.result('score')}.safetensors")
         if not storage.exists(result):
@@ -98,9 +100,9 @@ class Hardness:
             write_arrays(head, weights)
         return replace(self._plain, head=head)
 
-    def _critic(self, usual_views: int) -> Critic:
+    def _critic(self, strategy: str) -> Critic:
         settings = self.run.settings
-        views = settings.score.views or usual_views
+        views = settings.score.views or USUAL_VIEWS[strategy]
         if settings.encoder.pretrained and not (settings.scorer.method or settings.scorer.reuse):
             return replace(self._headed, views=views)
         from .scorer import train_scoring_model

@@ -75,14 +75,6 @@ def follow() -> None:
             _train(*job)
 
 
-def summary_lines(run: Run) -> list[str]:
-    counts = run.stages["retrain"].counts
-    return [
-        f"Retrained with {counts['method']} on {counts['images']:,} images for {counts['steps']:,} steps; the loss "
-        f"went from {counts['first_loss']:.2f} to {counts['last_loss']:.2f}. Model: {run.path(MODEL)}"
-    ]
-
-
 def _train(run: Run, labels: np.ndarray | None, key: str) -> "Trained":
     from ..models.device import resolve_device
     from ..training.distributed import own_device

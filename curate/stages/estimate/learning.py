@@ -24,7 +24,7 @@ from ...training.regimes import prepare
 from ..critic import Critic
 from ..embeddings import NAMED_COLUMNS, parts
 from ..encoding import Encoding, load_embedder
-from ..hardness import BANK, HEAD_IMAGES, SEED_VIEWS
+from ..hardness import BANK, HEAD_IMAGES, SEED_VIEWS, USUAL_VIEWS
 from ..pictures import Shown, shown_of, training_set
 from .trial import Trial, timed
 
@@ -32,7 +32,6 @@ VIEW_SECONDS = 3
 STEP_SECONDS = 6
 MOST_STEPS = 10
 TRAINING_IMAGES = 128
-USUAL_VIEWS = {"fill": 4, "mak": 10}
 
 
 class Cost(NamedTuple):
