@@ -30,7 +30,7 @@ class Training(Table):
     precision: Precision = "auto"
     """The precision of the forward pass. Weights and losses stay in float32."""
     loaders: int | None = Field(None, ge=0)
-    """Processes that cut views; results do not depend on it. Unset: none on a CPU, up to 8 beside a GPU."""
+    """Processes that cut views; results do not depend on it. Unset: up to 8 beside a GPU on Linux, else none."""
 
 
 class Scorer(Training):

@@ -43,9 +43,12 @@ def compare(run: Run, workers: Workers, picks: Sequence[str] = (), pool_labels: 
     rng_seeds = [run.settings.run.random_seed + repeat for repeat in range(settings.repeats)]
     key = key_of(scored, probing.key, run.settings.model_dump(), picks, pool_labels)
     with run.undone_if_refused(), run.stage("compare", key) as state:
+        entered = contenders(run, workers, picks, rng_seeds)
+        probing.leave_out_copies_of(
+            [i for tables in entered.values() for table in tables for i in table["id"].to_pylist()]
+        )
         for note in probing.sets.notes:
             state.note(note)
-        entered = contenders(run, workers, picks, rng_seeds)
         counts = {name: [len(table) for table in tables] for name, tables in entered.items()}
         for name in (name for name in counts if name != SEED_ONLY and min(counts[name]) < budget):
             state.note(f"{name} has as few as {min(counts[name]):,} picks of the budget of {budget:,}.")

@@ -8,6 +8,7 @@ from .folder import Run
 from .probing import Probing
 from .retrain import MODEL
 from .seed_labels import seed_label_names
+from .select import picked_rows
 from .workers import Workers
 
 EVALUATION = "evaluation.json"
@@ -17,6 +18,8 @@ def evaluate(run: Run, workers: Workers) -> None:
     """Without a current retrained model, it measures the starting encoder alone."""
     probing, seed_labels = Probing(run, workers), seed_label_names(run)
     retrained = run.is_done("retrain") and storage.exists(run.path(MODEL, "model.safetensors"))
+    if retrained:
+        probing.leave_out_copies_of(picked_rows(run, ["id"])["id"].to_pylist())
     key = key_of(probing.key, run.result("embed"), retrained and run.result("retrain"), seed_labels)
     if run.is_current("evaluate", key, EVALUATION):
         return

@@ -1,9 +1,10 @@
 """The labelled sets that encoders are measured on. Their labels reach nothing but `evaluate` and `compare`."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +23,7 @@ from .embed_unit import STORED
 from .embeddings import read_all, vectors_of
 from .encoding import encoding_of, load_embedder
 from .folder import Run
+from .leaks import copies_of_picks
 from .pictures import Boxed, Shown, read_shown, readable
 from .work import read_arrays, write_arrays
 from .workers import Workers
@@ -105,8 +107,24 @@ class Probing:
             raise InputError("The run started from stored embeddings, so it has no encoder to measure.")
         self.run, self.sets = run, labelled_sets(run, needs_train=needs_train)
         self.encoding = encoding_of(run, workers)
+
+    @property
+    def key(self) -> str:
         images = [([(ref.id, box) for ref, box in each.shown], each.labels.tolist()) for each in self._both]
-        self.key = key_of(images, self.sets.classes, self.encoding.key, run.settings.evaluate.model_dump())
+        return key_of(images, self.sets.classes, self.encoding.key, self.run.settings.evaluate.model_dump())
+
+    def leave_out_copies_of(self, picks: Collection[str]) -> None:
+        """Before measuring: a model must not be tested on what it learnt from. An excluded test set has no copies."""
+        test = self.sets.test
+        if self.run.inputs.eval_test in self.run.inputs.exclude:
+            return
+        leaked = copies_of_picks(self.run, test.shown, picks)
+        if leaked.all():
+            raise InputError("Every test image is among the picks. Give the test set to `curate run` as --exclude.")
+        if leaked.any():
+            note = f"{leaked.sum():,} test images are picks or copies of picks, and were left out."
+            kept = Labelled(list(compress(test.shown, ~leaked)), test.labels[~leaked])
+            self.sets = replace(self.sets, test=kept, notes=[*self.sets.notes, note])
 
     @cached_property
     def start(self) -> tuple[Features, Features]:

@@ -126,15 +126,15 @@ def test_only_the_command_line_names_code(cli, curate_run, tmp_path, monkeypatch
     curate_run()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
-    (tmp_path / "my_rule.py").write_text(
+    (tmp_path / "own_rules.py").write_text(
         "def last(seed, pool, budget):\n    return range(len(pool) - budget, len(pool))\n"
         "def twice(seed, pool, budget):\n    return [0, 0]\n"
     )
-    assert cli("select", run, "--strategy", "my_rule:last").returncode == 0
+    assert cli("select", run, "--strategy", "own_rules:last").returncode == 0
     assert column(run, "id") == sorted(pq.read_table(run / "scores")["id"].to_pylist())[-12:]
     assert cli("export", run).returncode == 0
     again = cli("select", run, "--budget", 3)
     assert again.returncode == 2
-    assert "--strategy my_rule:last" in again.stderr
-    assert "different pool rows" in cli("select", run, "--strategy", "my_rule:twice").stderr
+    assert "--strategy own_rules:last" in again.stderr
+    assert "different pool rows" in cli("select", run, "--strategy", "own_rules:twice").stderr
     assert cli("select", run, "--strategy", "fill").returncode == 0

@@ -12,7 +12,7 @@ import timm
 import torch
 import webdataset
 
-from tests.pictures import column, pictures, write_folder
+from tests.pictures import column, encoded, picture, pictures, write_folder
 
 
 def read_shards(run):
@@ -186,3 +186,19 @@ sys.exit(" ".join({"torch", "faiss", "dask", "sklearn"} & set(sys.modules)) or 0
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "run"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "12 picks" in done.stdout
+
+
+def test_a_test_set_given_later_is_not_tested_on_what_was_picked(cli, curate_run, tmp_path):
+    run = tmp_path / "run"
+    curate_run(until="retrain")
+    train, test = (
+        write_folder(
+            tmp_path / str(start), {f"{name[0]}/{name}": data for name, data in pictures([5] * 5, start).items()}
+        )
+        for start in (600, 700)
+    )
+    kind, number = map(int, column(run, "member")[0].removesuffix(".png").split("_"))
+    write_folder(test, {f"{kind}/leak.jpg": encoded(picture(kind, number), "JPEG", quality=95)})
+    done = cli("evaluate", run, "--eval-train", train, "--eval-test", test)
+    assert "1 test images are picks or copies of picks" in done.stdout
+    assert json.loads((run / "evaluation.json").read_text())["test"] == 25
