@@ -170,10 +170,11 @@ def place(fitted: Fitted, block: np.ndarray) -> Placed:
     similarity, near = nearest(z, fitted.landmarks, 6, fitted.landmark_cells)
     distance = (1 - similarity).clip(1e-3)
     pull = (distance[:, :1] / distance) ** 4
-    claim, worth = ((values[near] * pull).sum(1) / pull.sum(1) for values in (fitted.claim, fitted.worth))
+    # A landmark speaks only for its own neighbourhood. Beyond it lies a kind that the sample or the search missed, and
+    # in a huge pool such images would crowd out the true ones, being the farthest from the seed set.
+    say = pull * (fitted.radius[near] / distance).clip(max=1) ** 4
+    claim, worth = ((values[near] * say).sum(1) / pull.sum(1) for values in (fitted.claim, fitted.worth))
     rarity = worth / claim.clip(1e-20)
-    # An image outside every landmark's neighbourhood is of a kind that the sample missed, whatever lies nearest.
-    claim *= (fitted.radius[near] / distance).max(1).clip(max=1) ** 4
     claim[_lookalike(z, fitted.avoid, fitted.guard[near[:, 0]])] = 0
     return Placed(z, near[:, 0], claim, rarity, claim >= fitted.least_claim[0])
 

@@ -1,4 +1,4 @@
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -224,3 +224,16 @@ def test_a_tiny_seed_set_finds_its_class(world, seeds):
     picks = world.pick(15, fitted_on(world.seed[:seeds], world.pool, world.ids))
     assert len(picks.rows) == 15
     assert world.share(picks, [0]) == 1
+
+
+def test_a_landmark_lends_no_claim_beyond_its_own_neighbourhood(world):
+    """One stray landmark with a wide neighbourhood must not vouch for the claims of distant ones."""
+    fitted = world.fitted
+    z = fitted.space.project(world.pool[:1])
+    order = np.argsort(-(fitted.landmarks @ z[0]))
+    moved = fitted.landmarks.copy()
+    moved[order[0]] = -z[0]  # the image itself is no longer a landmark
+    claim, radius = np.ones_like(fitted.claim), np.full_like(fitted.radius, 1e-3)
+    claim[order[1]], radius[order[1]] = 0, 2
+    strayed = replace(fitted, landmarks=moved, claim=claim, worth=claim, radius=radius)
+    assert score(strayed, world.pool[:1], np.zeros(1, np.uint64))["proximity"][0] < 0.01
