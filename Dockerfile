@@ -21,6 +21,7 @@ RUN pip install "/src[${EXTRAS}]" && rm -r /src \
 
 # With USER set and /models open to all, `docker run --user` may name any account.
 ENV HF_HOME=/models HF_HUB_DISABLE_TELEMETRY=1 USER=curate
+ENV DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
 VOLUME /models
 USER 1000
 WORKDIR /data

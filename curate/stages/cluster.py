@@ -189,6 +189,9 @@ def _task(version: str) -> Callable[[bytes, bytes, bytes], bytes | str]:
 
         worker = get_worker()
         if not hasattr(worker, "curate_version"):  # kept, since an upgrade on disk does not change what is loaded
+            # Under Python 3.11, sampling the tasks' frames can deadlock the worker with its garbage collector.
+            if profiler := worker.periodic_callbacks.get("profile"):
+                worker.loop.add_callback(profiler.stop)
             with suppress(metadata.PackageNotFoundError):
                 worker.curate_version = metadata.version("open-world-curate")  # type: ignore[attr-defined]
         if (found := getattr(worker, "curate_version", None)) != version:

@@ -54,7 +54,8 @@ class Dask:
     def __init__(self, folder, env=None, protocol="tcp"):
         self.folder, self.workers, self.protocol = folder, [], protocol
         path = os.pathsep.join([PROJECT, *filter(None, [os.environ.get("PYTHONPATH")])])
-        self.env = os.environ | {"PYTHONPATH": path, "TMPDIR": str(folder)} | (env or {})
+        advised = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+        self.env = os.environ | advised | {"PYTHONPATH": path, "TMPDIR": str(folder)} | (env or {})
         file = folder / "scheduler.json"
         self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", str(file))
         self.address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
