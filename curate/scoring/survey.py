@@ -11,6 +11,8 @@ from .search import Cells, nearest, snap
 
 UNIFORM = 20_000
 """Images drawn evenly, which show what else is in the pool. A pool no larger is fitted on whole."""
+UNIFORM_PER_SEED = 2
+"""A larger seed set tells finer concepts apart, and unrelated ones of that size must form clusters of their own."""
 NEIGHBOURS = 60_000
 """Images drawn near seed images, in all. A uniform sample of a huge pool would hold almost nothing on target."""
 PER_SEED = (2, 32)
@@ -29,12 +31,16 @@ class Survey:
     members: np.ndarray  # (M,) uint64 ids
     group: np.ndarray  # (M,)
     key: np.ndarray  # (M,) the lowest of each group are kept
-    per_seed: int
+    seeds: int
 
     @property
     def ids(self) -> np.ndarray:
         """The pool images to fit on, sorted."""
         return np.unique(self.members)
+
+
+def uniform_count(seeds: int) -> int:
+    return max(UNIFORM, UNIFORM_PER_SEED * seeds)
 
 
 def survey(seed: np.ndarray, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
@@ -46,13 +52,13 @@ def survey(seed: np.ndarray, block: np.ndarray, ids: np.ndarray, rng_seed: int) 
         np.tile(ids.astype(np.uint64), 2),
         np.r_[np.full(len(ids), -1), rows[:, 0]],
         np.r_[uniform_by_id(ids, rng_seed, "sample"), uniform_by_id(ids, rng_seed, "neighbour") * distance**FALLOFF],
-        int(np.clip(NEIGHBOURS // len(seed), *PER_SEED)),
+        len(seed),
     )
 
 
 def merge(a: Survey, b: Survey) -> Survey:
     """The survey of two disjoint parts of the pool taken together."""
-    return _trimmed(np.r_[a.members, b.members], np.r_[a.group, b.group], np.r_[a.key, b.key], a.per_seed)
+    return _trimmed(np.r_[a.members, b.members], np.r_[a.group, b.group], np.r_[a.key, b.key], a.seeds)
 
 
 def place_in_group(group: np.ndarray) -> np.ndarray:
@@ -72,9 +78,10 @@ def _seed_cells(seed: np.ndarray) -> Cells:
     return cells
 
 
-def _trimmed(members: np.ndarray, group: np.ndarray, key: np.ndarray, per_seed: int) -> Survey:
+def _trimmed(members: np.ndarray, group: np.ndarray, key: np.ndarray, seeds: int) -> Survey:
+    uniform, per_seed = uniform_count(seeds), np.clip(NEIGHBOURS // seeds, *PER_SEED)
     order = np.argsort(key, kind="stable")  # nearly free on two sorted runs, which is what `merge` brings
     if (np.diff(key[order]) == 0).any():
         order = np.lexsort((group, members, key))
-    kept = order[place_in_group(group[order]) < np.where(group[order] < 0, UNIFORM, per_seed)]
-    return Survey(members[kept], group[kept], key[kept], per_seed)
+    kept = order[place_in_group(group[order]) < np.where(group[order] < 0, uniform, per_seed)]
+    return Survey(members[kept], group[kept], key[kept], seeds)

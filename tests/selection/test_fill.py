@@ -237,3 +237,11 @@ def test_a_landmark_lends_no_claim_beyond_its_own_neighbourhood(world):
     claim[order[1]], radius[order[1]] = 0, 2
     strayed = replace(fitted, landmarks=moved, claim=claim, worth=claim, radius=radius)
     assert score(strayed, world.pool[:1], np.zeros(1, np.uint64))["proximity"][0] < 0.01
+
+
+def test_the_even_sample_grows_with_a_large_seed_set(monkeypatch):
+    monkeypatch.setattr(surveying, "UNIFORM", 10)
+    x = unit(np.random.default_rng(0).normal(size=(300, 8)))
+    for seeds, expected in [(4, 10), (40, 80)]:
+        found = survey(x[:seeds], x[100:], np.arange(200, dtype=np.uint64), 0)
+        assert (found.group < 0).sum() == expected

@@ -11,7 +11,7 @@ from ...data.sources import find_units
 from ...errors import InputError
 from ...progress import log
 from ...report import write_report
-from ...scoring.survey import NEIGHBOURS, UNIFORM
+from ...scoring.survey import NEIGHBOURS, uniform_count
 from ...selection.fill import candidate_count
 from ...selection.strategies import ECLE_CANDIDATES
 from ...settings.load import changed
@@ -70,7 +70,10 @@ class Forecast:
         trial, run = self.trial, self.trial.run
         filtering = timed(partial(filter_pool, run, trial.workers))
         fitting = max(timed(partial(score_pool, run, trial.workers)) - filtering, 0)
-        small, self.fitted = trial.count("seed") + trial.count("pool"), self.seed + min(self.pool, UNIFORM + NEIGHBOURS)
+        small, self.fitted = (
+            trial.count("seed") + trial.count("pool"),
+            self.seed + min(self.pool, uniform_count(self.seed) + NEIGHBOURS),
+        )
         self.width, self.fitted_width = parts(run, "pool")[0].width, fitted_of(run).landmarks.shape[1]
         searching = search_seconds(self.pool, self.fitted, self.fitted_width)
         searching += 2 * search_seconds(self.pool, self.seed, self.width)  # once to survey, once to score
