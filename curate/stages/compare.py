@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..hashing import key_of
 from ..progress import log
 from ..training.accuracy import accuracies, accuracy, paired_difference
 from .accuracy_tables import PROBES, difference_text, groups_line, table_lines
-from .contenders import RANDOM, SEED_ONLY, Rehearsal, contenders
+from .contenders import RANDOM, SEED_ONLY, START, Rehearsal, contenders
 from .folder import Run
 from .pictures import Shown, read_shown, seed_shown, shown_of, training_set
 from .probing import Probing
@@ -64,13 +65,16 @@ def compare(run: Run, workers: Workers, picks: Sequence[str] = (), pool_labels: 
                 log.info(f"Training {done + 1} of {len(trials)}: {name}.{trainer.time_for(len(trials) - done)}")
                 hits[name][repeat] |= trainer.hits(shown_of(entered[name][repeat]), rng_seeds[repeat])
             record["steps"] = int(hits[SEED_ONLY][0]["steps"])
+            for name, repeats in hits.items():
+                if held := sum(bool(each.get("held_back")) for each in repeats):
+                    state.note(f"The guard lowered the trained weights' share in {held} of {name}'s trainings.")
         groups, grouping = probing.groups(rehearsal.seed_labels if rehearsal else seed_label_names(run))
         test, measures = probing.sets.test.labels, {}
+        start = probing.hits() if settings.train else {}
         for measure in (*(PROBES if settings.train else ()), *(["labelled"] if rehearsal else ())):
-            stacked = {name: np.stack([each[measure] for each in repeats]) for name, repeats in hits.items()}
+            stacked = {START: start[measure][None]} if measure in start else {}
+            stacked |= {name: np.stack([each[measure] for each in repeats]) for name, repeats in hits.items()}
             measures[measure] = {name: _figures(name, stacked, test, groups) for name in stacked}
-        for probe, start in probing.hits().items() if settings.train else ():
-            measures[probe] = {"start": accuracies(start, test, groups)} | measures[probe]
         record |= {"shots": run.settings.evaluate.shots, "groups": grouping, "measures": measures}
         storage.write_json(run.path(COMPARISON), record | {"verdicts": _verdicts(measures)})
         state.counts = {"contenders": len(entered), "repeats": len(rng_seeds)}
@@ -120,12 +124,17 @@ class _Trials:
                 sized_for=self.sized_for,
                 checkpoint=checkpoint,
             )
-        return self.probing.hits(trained.method.encoder) | {"steps": np.array(trained.plan.steps)}
+        held_back = bool(trained.blend and trained.blend.weight < settings.retrain.blend)
+        facts = {"steps": np.array(trained.plan.steps), "held_back": np.array(held_back)}
+        return self.probing.hits(trained.method.encoder) | facts
 
 
 def _figures(name: str, hits: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
-    baselines = {SEED_ONLY: [], RANDOM: [SEED_ONLY]}.get(name, [SEED_ONLY, RANDOM])
-    return accuracies(hits[name].mean(axis=0), labels, groups) | {
+    figures = accuracies(hits[name].mean(axis=0), labels, groups)
+    if name == START:
+        return figures
+    baselines = takewhile(lambda other: other != name, (each for each in (START, SEED_ONLY, RANDOM) if each in hits))
+    return figures | {
         "by_random_seed": [round(accuracy(each, labels), 2) for each in hits[name]],
         "against": {other: paired_difference(hits[name], hits[other], labels).record() for other in baselines},
     }

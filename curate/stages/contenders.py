@@ -22,6 +22,7 @@ from .seed_labels import seed_label_names
 from .select import budget_of, picks_for
 from .workers import Workers
 
+START = "start"
 SEED_ONLY = "seed only"
 RANDOM = "random"
 SECOND_DRAW = "random again"
@@ -35,7 +36,7 @@ def contenders(run: Run, workers: Workers, lists: Sequence[str], rng_seeds: Sequ
     brought: dict[str, list[list[str]]] = {}
     for given in lists:
         name, location = _name_and_location(given)
-        if name in {"start", SEED_ONLY, *strategies, *brought}:
+        if name in {START, SEED_ONLY, *strategies, *brought}:
             raise InputError(f"Two contenders are called {name!r}. Rename the list, as in --picks mine={location}.")
         brought[name] = [listed_ids(storage.absolute(location), _pool_images(run))[: budget_of(run)]] * len(rng_seeds)
     ids: dict[str, list[list[str]]] = {SEED_ONLY: [[]] * len(rng_seeds)}

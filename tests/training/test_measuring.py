@@ -97,6 +97,19 @@ def test_compare_trains_all_alike_and_resumes(run, monkeypatch):
     ]
 
 
+def test_compare_sets_each_contender_against_the_start_and_says_when_the_guard_held_back(run):
+    changes = {"compare.strategies": ["fill"], "compare.repeats": 2, "retrain.learning_rate": 10.0}
+    run.settings = changed(run.settings, changes)
+    compare.compare(run, Workers())
+    linear = result(run, "comparison.json")["measures"]["linear"]
+    assert [list(linear[name].get("against", ())) for name in linear] == [
+        ["start", "seed only", "random"][:count] for count in range(4)
+    ]
+    gain = linear["fill"]["all"] - linear["start"]["all"]
+    assert linear["fill"]["against"]["start"]["mean"] == pytest.approx(gain, abs=0.02)
+    assert "The guard lowered the trained weights' share in 2 of fill's trainings." in run.stages["compare"].notes
+
+
 def test_the_rehearsal_rewards_picks_of_a_missing_class(run, labelled, tmp_path):
     # The test gains a class that the seed set lacks, so only picks of that class can help.
     shutil.copytree(labelled / "test", tmp_path / "test")
