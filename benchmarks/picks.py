@@ -7,13 +7,14 @@ import argparse
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from lightly_mundig import Selection
 from tasks import Trial, extra, standard
 
 import curate
-from curate.scoring.fit import fit
+from curate.scoring.fit import Fitted, fit, place
 from curate.scoring.search import nearest
 from curate.selection.fill import fill
 
@@ -54,14 +55,18 @@ def ablations(trial: Trial) -> Iterator[tuple[str, Runs]]:
     pool, ids, ecle = task.x[trial.keys], np.arange(len(trial.keys), dtype=np.uint64), trial.ecle[trial.keys]
     fitting = partial(fit, task.x[task.seed], pool, ids, pool_size=len(pool), rng_seed=0)
     fitted = fitting()
-    yield "all three aims, no ECLE", [fill(fitted, pool, ids, budget).rows]
+
+    def picks(fitted: Fitted, **options: Any) -> Runs:
+        return [fill(fitted, place(fitted, pool), ids, budget, **options).rows]
+
+    yield "all three aims, no ECLE", picks(fitted)
     for aim in ("tailness", "proximity", "diversity"):
-        yield f"without {aim}", [fill(fitted, pool, ids, budget, **{aim: 0}).rows]
+        yield f"without {aim}", picks(fitted, **{aim: 0})
     for hardness in (0.1, 0.3):
-        yield f"ECLE at {hardness}", [fill(fitted, pool, ids, budget, ecle=ecle, hardness=hardness).rows]
-    yield "in 8 independent parts", [fill(fitted, pool, ids, budget, parts=8).rows]
+        yield f"ECLE at {hardness}", picks(fitted, ecle=ecle, hardness=hardness)
+    yield "in 8 independent parts", picks(fitted, parts=8)
     labels = np.unique(task.label[task.seed], return_inverse=True)[1]
-    yield "with the seed set's labels", [fill(fitting(seed_labels=labels), pool, ids, budget).rows]
+    yield "with the seed set's labels", picks(fitting(seed_labels=labels))
 
 
 def bounds(trial: Trial) -> np.ndarray:

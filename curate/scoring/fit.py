@@ -6,6 +6,7 @@ landmarks. docs/method.md gives the reasons and the measurements.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from .concepts import completed_labels, concepts_of, slots_of
 from .graph import neighbours, spread, tight_walk, wide_walk
 from .kmeans import cells_of
 from .related import HALF_PROXIMITY, least_claim, related_count
-from .search import Cells, nearest, snap, unit
+from .search import Cells, Search, nearest, snap, unit
 from .space import Space, learn_space
 
 NEIGHBOURS = 20
@@ -63,15 +64,17 @@ class Fitted:
         return Cells(self.landmark_centres, self.landmark_starts, self.landmark_rows)
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(NamedTuple):
     """Where N images stand among the landmarks."""
 
-    z: np.ndarray  # (N, W)
+    z: np.ndarray  # (N, W) snapped, and so exact in float16
     landmark: np.ndarray  # (N,) the nearest
     claim: np.ndarray  # (N,) about 1 in a seed concept of any size, near 0 outside all of them
     rarity: np.ndarray  # (N,) about 1 in a middling concept, and far more in a rare one
     on_target: np.ndarray  # (N,)
+
+    def of(self, rows: np.ndarray) -> "Placed":
+        return Placed(*(values[rows] for values in self))
 
 
 def fit(
@@ -83,18 +86,20 @@ def fit(
     rng_seed: int,
     seed_labels: np.ndarray | None = None,
     avoid: np.ndarray | None = None,
+    search: Search = nearest,
 ) -> Fitted:
     """Fit on the seed set (S, D) and the surveyed sample (M, D) of a pool, whose ids are (M,).
 
     With `seed_labels` (S,), -1 where unknown, the classes are the concepts. Lookalikes of `avoid` (A, D) are held back.
+    The searches among all landmarks, which are most of the work, go through `search`.
     """
     if (sample_ids[1:] < sample_ids[:-1]).any():
         sample = sample[np.argsort(sample_ids)]
     count, space = len(seed), learn_space(seed, sample)
     z = np.concatenate([space.project(seed), space.project(sample)])
-    similarity, near = neighbours(z, NEIGHBOURS)
+    similarity, near = neighbours(z, NEIGHBOURS, search=search)
     tight, wide = tight_walk(near), wide_walk(near)
-    radius, to_seeds = (1 - similarity[:, -1]).clip(1e-3), _seed_distances(z, count)
+    radius, to_seeds = (1 - similarity[:, -1]).clip(1e-3), _seed_distances(z, count, search)
     smooth = spread(tight, z, 2)
     coherence = np.linalg.norm(smooth[:count], axis=1).clip(1e-2)
     smooth = snap(unit(smooth))
@@ -119,7 +124,7 @@ def fit(
     line = least_claim(claim[count:], related_count(tight, density, to_seeds, radius, count), count)
     avoided, guard = space.project(seed[:0] if avoid is None else avoid), np.maximum(to_seeds[:, 0], radius)
     allowed = spread(tight, _lookalike(z, avoided, guard), 1) < 0.5
-    closeness, owners = nearest(smooth, smooth[:count], SHARES, cells_of(smooth[:count], len(z)))
+    closeness, owners = search(smooth, smooth[:count], SHARES, cells_of(smooth[:count], len(z), search))
     shares = np.exp((closeness - 1) / SHARE_TEMPERATURE)
     seed = snap(seed)
     return Fitted(
@@ -137,14 +142,14 @@ def fit(
         avoided,
         guard,
         *space,
-        *cells_of(seed, pool_size),
-        *cells_of(z, pool_size),
+        *cells_of(seed, pool_size, search),
+        *cells_of(z, pool_size, search),
     )
 
 
-def _seed_distances(z: np.ndarray, seed_count: int) -> np.ndarray:
+def _seed_distances(z: np.ndarray, seed_count: int, search: Search) -> np.ndarray:
     """Cosine distances (L, 10) to the nearest other seed images. Missing ones count as strangers, at 1."""
-    found = neighbours(z, 10, among=seed_count)[0].clip(0, 1)
+    found = neighbours(z, 10, seed_count, search)[0].clip(0, 1)
     if seed_count == 1:
         found[0] = 0
     return 1 - np.pad(found, ((0, 0), (0, 10 - found.shape[1])))
@@ -176,10 +181,10 @@ def place(fitted: Fitted, block: np.ndarray) -> Placed:
     claim, worth = ((values[near] * say).sum(1) / pull.sum(1) for values in (fitted.claim, fitted.worth))
     rarity = worth / claim.clip(1e-20)
     claim[_lookalike(z, fitted.avoid, fitted.guard[near[:, 0]])] = 0
-    return Placed(z, near[:, 0], claim, rarity, claim >= fitted.least_claim[0])
+    return Placed(z.astype(np.float16), near[:, 0], claim, rarity, claim >= fitted.least_claim[0])
 
 
-def score(fitted: Fitted, block: np.ndarray, ids: np.ndarray) -> dict[str, np.ndarray]:
+def score(fitted: Fitted, block: np.ndarray) -> dict[str, np.ndarray]:
     """Columns (N,) for one block (N, D) of the pool. A row's scores depend on nothing but its embedding.
 
     `proximity` and `rarity` lie in 0..1. `worth` combines them, and `claimed_by` is the seed row with the main claim.

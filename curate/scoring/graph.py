@@ -4,16 +4,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from .kmeans import cells_of
-from .search import nearest
+from .search import Search, nearest
 
 
-def neighbours(x: np.ndarray, k: int, among: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def neighbours(
+    x: np.ndarray, k: int, among: int | None = None, search: Search = nearest
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's `k` nearest other rows, as `nearest` gives them, out of the first `among` rows or all.
 
     Where there is only one row to choose from, it is everyone's neighbour, its own too.
     """
     base = x[:among]
-    similarity, rows = nearest(x, base, k + 1, cells_of(base, len(x)))
+    similarity, rows = search(x, base, k + 1, cells_of(base, len(x), search))
     if len(base) == 1:
         return similarity, rows
     # Among duplicates a row need not find itself first, or at all.

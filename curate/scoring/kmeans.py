@@ -5,17 +5,21 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
-from .search import Cells, nearest, snap, unit
+from .search import NO_CELLS, Cells, Search, nearest, snap, unit
 
 POINTS_PER_CENTRE = 256
-CELLS_PER_ROW = 8
+CELLS_PER_ROOT = 8
+"""Cells for each √B of a base. Where clusters outnumber the cells, each is scattered over many, and half is missed."""
+CELLS_PER_ROW = 24
 EXACT_PAIRS = 1 << 30
 """An exact search of this many pairs takes a few seconds."""
 EXACT_BASE = 2048
 """A base this small is searched exactly however many queries come."""
 
 
-def kmeans(x: np.ndarray, k: int, rng: np.random.Generator, *, iterations: int = 10) -> np.ndarray:
+def kmeans(
+    x: np.ndarray, k: int, rng: np.random.Generator, *, iterations: int = 10, search: Search = nearest
+) -> np.ndarray:
     """Unit centres (min(k, N), D) of the unit rows `x` (N, D), by Lloyd's method from a k-means++ start."""
     k = min(k, len(x))
     if not k:
@@ -23,26 +27,26 @@ def kmeans(x: np.ndarray, k: int, rng: np.random.Generator, *, iterations: int =
     x = snap(_some(x, POINTS_PER_CENTRE * k, rng))
     centres = _spread(_some(x, 1024 + 4 * k, rng), k, rng)
     for _ in range(iterations):
-        cluster = nearest(x, snap(centres), 1)[1][:, 0]
+        cluster = search(x, snap(centres), 1)[1][:, 0]
         sums = sp.csc_array((np.ones(len(x), np.float32), cluster, np.arange(len(x) + 1)), (k, len(x))) @ x
         used = sums.any(1)
         centres[used] = unit(sums[used])
     return unit(centres)
 
 
-def cells_of(base: np.ndarray, queries: float = math.inf) -> Cells:
+def cells_of(base: np.ndarray, queries: float = math.inf, search: Search = nearest) -> Cells:
     """Cells for searching the snapped rows `base` (B, D) with that many queries; none if exact search will do.
 
-    There are √B cells and a row is listed in its nearest few, so a query meets about 8√B rows.
+    A row is listed in its nearest cells, so a query meets 8√B centres and then about 3√B rows.
     """
     if len(base) <= EXACT_BASE or len(base) * queries <= EXACT_PAIRS:
-        return Cells(base[:0].copy(), np.zeros(1, np.int64), np.empty(0, np.int32))
-    rng, count = np.random.default_rng(0), math.isqrt(len(base))
-    centres = snap(kmeans(_some(base, 40 * count, rng), count, rng, iterations=4))
-    listed = nearest(base, centres, CELLS_PER_ROW)[1].ravel()
-    order = np.argsort(listed, kind="stable")
-    starts = np.searchsorted(listed[order], np.arange(count + 1))
-    return Cells(centres, starts, (order // CELLS_PER_ROW).astype(np.int32))
+        return NO_CELLS
+    rng, count = np.random.default_rng(0), CELLS_PER_ROOT * math.isqrt(len(base))
+    centres = snap(kmeans(_some(base, 40 * count, rng), count, rng, iterations=4, search=search))
+    listed = search(base, centres, CELLS_PER_ROW)[1]
+    order = np.argsort(listed, axis=None, kind="stable")
+    starts = np.searchsorted(listed.ravel()[order], np.arange(len(centres) + 1))
+    return Cells(centres, starts, (order // listed.shape[1]).astype(np.int32))
 
 
 def _some(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,17 @@ class Cells(NamedTuple):
     centres: np.ndarray  # (K, D); none means an exact search
     starts: np.ndarray  # (K + 1,) where each centre's list begins in `rows`
     rows: np.ndarray
+
+
+NO_CELLS = Cells(np.empty((0, 0), np.float32), np.zeros(1, np.int64), np.empty(0, np.int32))
+
+
+class Search(Protocol):
+    """`nearest`, or something that shares its work out and gives the same answers for snapped rows."""
+
+    def __call__(
+        self, queries: np.ndarray, base: np.ndarray, k: int, cells: Cells = NO_CELLS
+    ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -41,7 +52,7 @@ def snap(x: np.ndarray) -> np.ndarray:
     return snapped
 
 
-def nearest(queries: np.ndarray, base: np.ndarray, k: int, cells: Cells | None = None) -> tuple[np.ndarray, np.ndarray]:
+def nearest(queries: np.ndarray, base: np.ndarray, k: int, cells: Cells = NO_CELLS) -> tuple[np.ndarray, np.ndarray]:
     """The `k` rows of `base` (B, D) with the largest product with each of `queries` (Q, D).
 
     Returns the products and the rows, each (Q, min(k, B)), best first. Ties go to the lower row.
@@ -51,7 +62,7 @@ def nearest(queries: np.ndarray, base: np.ndarray, k: int, cells: Cells | None =
     similarity, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
     if not similarity.size:
         return similarity, rows
-    if cells is not None and len(cells.centres):
+    if len(cells.centres):
         for cell, asking in groups(nearest(queries, cells.centres, 1)[1][:, 0]):
             listed = cells.rows[cells.starts[cell] : cells.starts[cell + 1]]
             listed = listed if len(listed) >= k else np.arange(len(base))

@@ -1,12 +1,11 @@
 """Choose, one block at a time, the bounded set of pool images to fit on."""
 
-import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..hashing import uniform_by_id
-from .kmeans import cells_of
 from .search import Cells, nearest, snap
 
 UNIFORM = 20_000
@@ -20,8 +19,6 @@ PER_SEED = (2, 32)
 FALLOFF = 10
 """A neighbour's chance falls with this power of its distance. Taking just the nearest ones would, in a huge pool,
 leave each seed image on an island of its own lookalikes."""
-
-_last_cells: dict[tuple, Cells] = {}
 
 
 @dataclass(frozen=True)
@@ -43,10 +40,9 @@ def uniform_count(seeds: int) -> int:
     return max(UNIFORM, UNIFORM_PER_SEED * seeds)
 
 
-def survey(seed: np.ndarray, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
-    """Survey one block (N, D) of the pool, whose ids are (N,), against the seed set (S, D)."""
-    seed = snap(seed)
-    similarity, rows = nearest(snap(block), seed, 1, _seed_cells(seed))
+def survey(seed: np.ndarray, cells: Cells, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
+    """Survey one block (N, D) of the pool, whose ids are (N,), against the snapped seed set (S, D) and its cells."""
+    similarity, rows = nearest(snap(block), seed, 1, cells)
     distance = (1 - similarity[:, 0].astype(float)).clip(1e-3)
     return _trimmed(
         np.tile(ids.astype(np.uint64), 2),
@@ -56,9 +52,16 @@ def survey(seed: np.ndarray, block: np.ndarray, ids: np.ndarray, rng_seed: int) 
     )
 
 
-def merge(a: Survey, b: Survey) -> Survey:
-    """The survey of two disjoint parts of the pool taken together."""
-    return _trimmed(np.r_[a.members, b.members], np.r_[a.group, b.group], np.r_[a.key, b.key], a.seeds)
+def merge(surveys: Iterable[Survey]) -> Survey:
+    """The survey of one or more disjoint parts of the pool taken together. It holds about twice its result."""
+    held: list[Survey] = []
+    waiting = 0
+    for found in surveys:
+        held.append(found)
+        if (waiting := waiting + len(found.key)) > 2 * len(held[0].key):
+            held = [_joined(held)]
+            waiting = len(held[0].key)
+    return _joined(held)
 
 
 def place_in_group(group: np.ndarray) -> np.ndarray:
@@ -69,18 +72,14 @@ def place_in_group(group: np.ndarray) -> np.ndarray:
     return place
 
 
-def _seed_cells(seed: np.ndarray) -> Cells:
-    """Every block meets the same seed set, so its cells are built once a process."""
-    key = (seed.shape, zlib.crc32(np.ascontiguousarray(seed).data))
-    if (cells := _last_cells.get(key)) is None:
-        _last_cells.clear()
-        cells = _last_cells[key] = cells_of(seed)
-    return cells
+def _joined(surveys: list[Survey]) -> Survey:
+    members, group, key = map(np.concatenate, zip(*((s.members, s.group, s.key) for s in surveys), strict=True))
+    return _trimmed(members, group, key, surveys[0].seeds)
 
 
 def _trimmed(members: np.ndarray, group: np.ndarray, key: np.ndarray, seeds: int) -> Survey:
     uniform, per_seed = uniform_count(seeds), np.clip(NEIGHBOURS // seeds, *PER_SEED)
-    order = np.argsort(key, kind="stable")  # nearly free on two sorted runs, which is what `merge` brings
+    order = np.argsort(key, kind="stable")  # nearly free on a few sorted runs, which is what `merge` brings
     if (np.diff(key[order]) == 0).any():
         order = np.lexsort((group, members, key))
     kept = order[place_in_group(group[order]) < np.where(group[order] < 0, uniform, per_seed)]

@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError, unknown_name
 from ..progress import log
-from ..scoring.fit import fit, score
-from ..scoring.search import unit
+from ..scoring.fit import Fitted, Placed, fit, place, score
+from ..scoring.kmeans import cells_of
+from ..scoring.search import snap, unit
 from ..scoring.survey import merge, survey
 from .colt import plain_contrast
+from .mak import NEEDS_ECLE
 from .pool import Columns, Keep, Measure, concatenate, survivors, take
 from .strategies import STRATEGIES, Request
 
@@ -36,6 +38,7 @@ class ArrayPool:
     rows: np.ndarray
     scores: Columns
     hardness: np.ndarray | None
+    fitted: Fitted
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
         blocks = (take(self.scores, rows) for rows in _blocks(len(self.rows)))
@@ -43,6 +46,9 @@ class ArrayPool:
 
     def embeddings(self, images: Columns) -> np.ndarray:
         return unit(self.rows[images["id"]])
+
+    def placed(self, images: Columns) -> Placed:
+        return place(self.fitted, self.embeddings(images))
 
     def ecle(self, images: Columns) -> np.ndarray | None:
         return None if self.hardness is None else self.hardness[images["id"]]
@@ -75,18 +81,20 @@ def select(
     hardness = None if ecle is None else np.asarray(ecle, np.float32)
     if hardness is not None and (hardness.shape != (len(pool_rows),) or not np.isfinite(hardness).all()):
         raise InputError(f"ecle must hold one finite value for each of the pool's {len(pool_rows)} rows.")
+    if hardness is None and strategy == "mak":
+        raise InputError(NEEDS_ECLE)
     if hardness is None and strategy == "fill":
         log.info("ECLE needs images; going on without it.")
 
     ids, blocks = np.arange(len(pool_rows), dtype=np.uint64), _blocks(len(pool_rows))
-    found = survey(seed_rows, unit(pool_rows[blocks[0]]), ids[blocks[0]], random_seed)
-    for rows in blocks[1:]:
-        found = merge(found, survey(seed_rows, unit(pool_rows[rows]), ids[rows], random_seed))
+    snapped = snap(seed_rows)
+    cells = cells_of(snapped, len(ids))
+    found = merge(survey(snapped, cells, unit(pool_rows[rows]), ids[rows], random_seed) for rows in blocks)
     fitted = fit(seed_rows, unit(pool_rows[found.ids]), found.ids, pool_size=len(ids), rng_seed=random_seed)
-    scores = concatenate([{"id": ids[rows]} | score(fitted, unit(pool_rows[rows]), ids[rows]) for rows in blocks])
+    scores = concatenate([{"id": ids[rows]} | score(fitted, unit(pool_rows[rows])) for rows in blocks])
 
     contrast = partial(plain_contrast, seed_rows, random_seed)
-    whole = ArrayPool(pool_rows, scores, hardness)
+    whole = ArrayPool(pool_rows, scores, hardness, fitted)
     request = Request(whole, seed_rows, seed_rows[:0], fitted, int(budget), random_seed, contrast, stop_early)
     choice = STRATEGIES[strategy](request)
     indices = choice.picks.pop("id").astype(np.int64)

@@ -1,17 +1,18 @@
 """The default strategy: pick what rare seed images lay claim to, and let each pick fill the slots of its claimants."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
-from ..scoring.fit import Fitted, place
+from ..scoring.fit import Fitted, Placed, place
 from ..scoring.kmeans import cells_of
-from ..scoring.search import groups, nearest
+from ..scoring.search import Search, groups, nearest
 from ..scoring.survey import place_in_group
 from .greedy import Field
 from .parts import Map, best_of_parts, partition
+from .pool import Columns, Keep
 
 HARDNESS = 0.1
 """A gain grows by this share for each standard deviation of ECLE."""
@@ -38,22 +39,22 @@ def candidate_count(budget: int) -> int:
     return max(20_000, 4 * budget)
 
 
-def shortlist(fitted: Fitted, scores: Mapping[str, np.ndarray], ids: np.ndarray, size: int) -> np.ndarray:
-    """The rows of `size` candidates: a quota for each slot, then the best of the rest.
-
-    Shortlisting blocks and then their survivors gives the shortlist of the whole, as the quotas do not depend on them.
-    """
-    order = np.lexsort((ids, -scores["worth"] * (1 - scores["seed_similarity"]), ~scores["on_target"]))
+def shortlist(fitted: Fitted, size: int) -> Keep:
+    """Keeps `size` candidates: a quota for each slot, then the best of the rest."""
     due = np.bincount(fitted.seed_slot, fitted.seed_weight ** (1 / FILLING)).cumsum()
-    quota = np.diff(np.floor(0.8 * size * due / due[-1]), prepend=0)
-    slot = fitted.seed_slot[scores["claimed_by"][order]]
+    return partial(_shortlisted, fitted.seed_slot, np.diff(np.floor(0.8 * size * due / due[-1]), prepend=0), size)
+
+
+def _shortlisted(seed_slot: np.ndarray, quota: np.ndarray, size: int, scores: Columns) -> np.ndarray:
+    order = np.lexsort((scores["id"], -scores["worth"] * (1 - scores["seed_similarity"]), ~scores["on_target"]))
+    slot = seed_slot[scores["claimed_by"][order]]
     reserved = scores["on_target"][order] & (place_in_group(slot) < quota[slot])
     return order[np.argsort(~reserved, kind="stable")[:size]]
 
 
 def fill(
     fitted: Fitted,
-    candidates: np.ndarray,
+    placed: Placed,
     ids: np.ndarray,
     budget: int,
     *,
@@ -66,20 +67,21 @@ def fill(
     diversity: float = 1.0,
     parts: int | None = None,
     each: Map = map,
+    search: Search = nearest,
 ) -> Picks:
-    """Pick up to `budget` of the candidates (C, D), whose ids are (C,).
+    """Pick up to `budget` of the `placed` candidates, whose ids are (C,).
 
     `ecle` (C,) is NaN where unknown. `owned` (O, D) count as picks already made. Without `stop_early`, images that are
     off target follow when the others run out. `tailness`, `proximity` and `diversity` are exponents: 0 drops that aim.
-    Where the candidates are cut into `parts`, `each` runs them.
+    Where the candidates are cut into `parts`, `each` runs them. `search` finds their nearest seed images.
     """
-    placed, had = place(fitted, candidates), place(fitted, candidates[:0] if owned is None else owned)
+    had = place(fitted, fitted.seed[:0] if owned is None else owned)
     there = np.concatenate([fitted.landmarks[: len(fitted.seed)], had.z])
     room = np.bincount(fitted.seed_slot)
     field = Field(
         placed.z,
         placed.claim**proximity * placed.rarity**tailness * _hardness_factor(ecle, hardness),
-        nearest(placed.z, there, 1, cells_of(there, len(ids)))[0][:, 0],
+        search(placed.z, there, 1, cells_of(there, len(ids), search))[0][:, 0],
         _shares(fitted, placed.landmark),
         room,
         _shares(fitted, had.landmark).sum(0) / room,

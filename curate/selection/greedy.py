@@ -40,7 +40,7 @@ def greedy(field: Field) -> Iterator[tuple[float, int, float]]:
     These are a plain loop's picks. A pick only lowers the others' gains, so a round picks among the best few until an
     outsider could win, and then brings everyone up to date with one matrix product.
     """
-    z, worth, shares = field.z, field.worth.astype(float), field.shares
+    z, worth, shares = field.z.astype(np.float32), field.worth.astype(float), field.shares
     closest, fullness, left = field.closest.astype(float), field.fullness.astype(float), np.ones(len(z), bool)
     while left.any():
         gains = np.where(left, field.gains(worth, closest, shares @ fullness), -1)

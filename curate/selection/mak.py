@@ -11,6 +11,7 @@ from .pool import Choice, Columns, Pool, everything, highest, take
 
 CENTRES = 10
 SHORTLIST = 1.5
+NEEDS_ECLE = "The strategy mak ranks by ECLE, which needs images. Give images, or use the strategy fill."
 
 
 def z_score(values: np.ndarray) -> np.ndarray:
@@ -30,7 +31,7 @@ def mak(pool: Pool, seed: np.ndarray, owned: np.ndarray, budget: int, rng: np.ra
         return Choice(images)
     ecle = pool.ecle(images)
     if ecle is None:
-        raise InputError("The strategy mak ranks by ECLE, which needs images. Give images, or use the strategy fill.")
+        raise InputError(NEEDS_ECLE)
     images |= {"ecle": ecle, "gain": 0.5 * z_score(ecle) - 0.5 * z_score(images["centre_distance"])}
     listed = take(images, np.sort(highest(images["gain"], images["id"], int(SHORTLIST * budget))))
     rows, distances = k_center(pool.embeddings(listed), np.concatenate([seed, owned]), min(budget, len(listed["id"])))

@@ -9,7 +9,8 @@ import numpy as np
 from .greedy import Field, greedy
 
 Job = tuple[Field, int]
-Map = Callable[[Callable[[Job], np.ndarray], Iterable[Job]], Iterable[np.ndarray]]
+Arrays = tuple[np.ndarray, ...]
+Map = Callable[[Callable[[Job], Arrays], Iterable[Job]], Iterable[Arrays]]
 """Like the built-in `map`."""
 
 MARGIN = 1.5
@@ -26,21 +27,22 @@ def partition(concept: np.ndarray, parts: int) -> np.ndarray:
     return part[concept]
 
 
-def first_picks(job: Job) -> np.ndarray:
-    """Rows (count, 3) of gain, candidate and distance."""
+def first_picks(job: Job) -> Arrays:
+    """Their gains, rows and distances, each (count,)."""
     field, count = job
-    return np.array(list(islice(greedy(field), count))).reshape(-1, 3)
+    return tuple(np.array(list(islice(greedy(field), count))).reshape(-1, 3).T)
 
 
 def best_of_parts(field: Field, parts: list[np.ndarray], budget: int, each: Map) -> np.ndarray:
-    """The `budget` picks of highest gain, as `first_picks` gives them, among parts given by their candidates' rows."""
+    """Gain, row and distance (budget, 3) of the best picks among parts, which are given by their candidates' rows."""
     total, found = sum(map(len, parts)), [np.empty((0, 3))] * len(parts)
     asked = {number: min(budget, math.ceil(MARGIN * budget * len(rows) / total)) for number, rows in enumerate(parts)}
     merged = np.empty((0, 3))
     while asked:
         jobs = ((field.of(parts[number]), count) for number, count in asked.items())
-        for number, picks in zip(asked, (each if len(parts) > 1 else map)(first_picks, jobs), strict=True):
-            found[number] = np.column_stack([picks[:, 0], parts[number][picks[:, 1].astype(int)], picks[:, 2]])
+        results = (each if len(parts) > 1 else map)(first_picks, jobs)
+        for number, (gain, rows, distance) in zip(asked, results, strict=True):
+            found[number] = np.column_stack([gain, parts[number][rows.astype(int)], distance])
         merged = np.concatenate(found)
         order = np.argsort(-merged[:, 0], kind="stable")[:budget]
         merged, ends = merged[order], np.cumsum(list(map(len, found)))

@@ -6,6 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from ..scoring.fit import Placed
+
 Columns = dict[str, np.ndarray]
 """Values by name, one row an image. "id" (uint64) is always there."""
 Measure = Callable[[np.ndarray], Columns]
@@ -22,6 +24,9 @@ class Pool(Protocol):
 
     def embeddings(self, images: Columns) -> np.ndarray:
         """Unit rows (N, D) for rows of a scan."""
+
+    def placed(self, images: Columns) -> Placed:
+        """Where rows of a scan stand among the fit's landmarks."""
 
     def ecle(self, images: Columns) -> np.ndarray | None:
         """ECLE (N,) for rows of a scan; None where it cannot be had or is turned off."""

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..hashing import uniform_by_id
 from ..scoring.fit import Fitted
-from ..scoring.search import nearest, snap
+from ..scoring.search import Search, nearest, snap
 from .colt import Projection, colt
 from .fill import HARDNESS, candidate_count, fill, shortlist
 from .kcenter import k_center
@@ -39,10 +39,7 @@ class Request:
     hardness: float | None = None
     each: Map = map
     """Runs the parts of a large budget."""
-
-
-def _shortlist(fitted: Fitted, size: int, columns: Columns) -> np.ndarray:
-    return shortlist(fitted, columns, columns["id"], size)
+    search: Search = nearest
 
 
 def by_fill(request: Request) -> Choice:
@@ -50,16 +47,22 @@ def by_fill(request: Request) -> Choice:
     pool, fitted, budget = request.pool, request.fitted, request.budget
     hardness = HARDNESS if request.hardness is None else request.hardness
     pick = partial(
-        fill, fitted, owned=request.owned, stop_early=request.stop_early, hardness=hardness, each=request.each
+        fill,
+        fitted,
+        owned=request.owned,
+        stop_early=request.stop_early,
+        hardness=hardness,
+        each=request.each,
+        search=request.search,
     )
-    images = pool.scan(partial(_shortlist, fitted, candidate_count(budget)))
-    embeddings, ecle = pool.embeddings(images), None
+    images = pool.scan(shortlist(fitted, candidate_count(budget)))
+    placed, ecle = pool.placed(images), None
     if hardness and pool.ecle(take(images, slice(0))) is not None:
-        rows = np.sort(pick(embeddings, images["id"], ECLE_CANDIDATES * budget).rows)
-        images, embeddings = take(images, rows), embeddings[rows]
+        rows = np.sort(pick(placed, images["id"], ECLE_CANDIDATES * budget).rows)
+        images, placed = take(images, rows), placed.of(rows)
         if (ecle := pool.ecle(images)) is not None:
             images["ecle"] = ecle
-    picks = pick(embeddings, images["id"], budget, ecle=ecle)
+    picks = pick(placed, images["id"], budget, ecle=ecle)
     return Choice(take(images, picks.rows) | {"gain": picks.gain, "diversity": picks.diversity}, picks.stop_reason)
 
 

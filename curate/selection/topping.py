@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ..scoring.fit import Placed
 from .pool import Choice, Columns, Keep, Measure, Pool, concatenate, take
 from .strategies import Request
 
@@ -28,6 +29,9 @@ class Without:
 
     def embeddings(self, images: Columns) -> np.ndarray:
         return self.pool.embeddings(images)
+
+    def placed(self, images: Columns) -> Placed:
+        return self.pool.placed(images)
 
     def ecle(self, images: Columns) -> np.ndarray | None:
         return self.pool.ecle(images)

@@ -1,7 +1,7 @@
 """The embeddings files of a run: one Parquet file for each work unit, and the list of them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 from .. import storage
 from ..data.samples import Ref
 from ..hashing import id_numbers
+from ..progress import progress
 from .folder import Run
+from .workers import R, Workers
 
 REF_COLUMNS = ["id", "source", "member", "locator"]
 NAMED_COLUMNS = [*REF_COLUMNS, "metadata"]
@@ -28,6 +30,8 @@ class Part:
     rows: int
     content: str
     """A hash of the rows' ids and of how they were embedded; it does not change when the pool moves."""
+    number: int
+    """Its place among the `parts` of its role."""
 
     @property
     def width(self) -> int:
@@ -63,10 +67,18 @@ def parts(run: Run, role: str) -> list[Part]:
     """The files of "seed", "pool", "exclude" or "avoid" that hold any rows, in a stable order."""
     listed = storage.read_json(run.path(*PART_LIST)).get(role, [])
     return [
-        Part(name, run.path("embeddings", role, f"{name}.parquet"), rows, content)
-        for name, rows, content in listed
-        if rows
+        Part(name, run.path("embeddings", role, f"{name}.parquet"), rows, content, number)
+        for number, (name, rows, content) in enumerate(entry for entry in listed if entry[1])
     ]
+
+
+def over_parts(what: str, workers: Workers, function: Callable[[list[Part]], R], files: Sequence[Part]) -> Iterator[R]:
+    """`workers.map` over bundles of embeddings files, with progress. Each bundle sends back one result."""
+    bundles = workers.bundles(files, [part.rows for part in files])
+    with progress(what, sum(part.rows for part in files)) as advance:
+        for bundle, result in zip(bundles, workers.map(function, bundles), strict=True):
+            advance(sum(part.rows for part in bundle))
+            yield result
 
 
 def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:

@@ -115,10 +115,14 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
     storage.write_json(run.path(LOG), state.counts | record | {"log": _thinned(trained.history)})
     state.result = file_key(run.path(MODEL, "model.safetensors"))
     if blend and blend.weight < settings.blend:
-        outcome = f"its weight was lowered to {blend.weight:g}" if blend.weight else f"{MODEL}/ is the starting encoder"
+        outcome = (
+            f"their share in {MODEL}/ was lowered to {blend.weight:g}."
+            if blend.weight
+            else f"{MODEL}/ is the starting encoder. Try a lower retrain.learning_rate, or more images."
+        )
         state.note(
-            f"Training changed {1 - blend.agreement[settings.blend]:.0%} of the encoder's nearest neighbours, too many "
-            f"for what it gained, so {outcome}. Try a lower retrain.learning_rate, or more images."
+            f"At a share of {settings.blend:g}, the trained weights changed {1 - blend.agreement[settings.blend]:.0%} "
+            f"of the nearest neighbours, too many for what they gained. So {outcome}"
         )
 
 

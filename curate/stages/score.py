@@ -1,26 +1,23 @@
 """The score stage: filter, fit on a bounded sample, then score every pool image."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
-from functools import partial, reduce
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from .. import storage
 from ..hashing import key_of
-from ..progress import progress
 from ..scoring.fit import Fitted, fit, score
+from ..scoring.kmeans import cells_of
+from ..scoring.search import snap
 from ..scoring.survey import Survey, merge, survey
-from .embeddings import Part, ids_of, parts, read_all, vectors_of
+from .embeddings import Part, ids_of, over_parts, parts, read_all, vectors_of
 from .filter import dropped_ids, filter_pool
 from .folder import Run
+from .kept_work import KeptWork, cells_in
 from .seed_labels import seed_classes
 from .work import shared_arrays, write_arrays
 from .workers import Workers
-
-R = TypeVar("R")
 
 
 def score_pool(run: Run, workers: Workers) -> None:
@@ -41,22 +38,20 @@ def score_pool(run: Run, workers: Workers) -> None:
         folder = run.path("work", "score", key)
         filtered = _filter_once(run, workers)
         eligible = sum(part.rows for part in pool) - sum(filtered.values())
-        if not storage.exists(storage.join(folder, "fitted.safetensors")):
-            _fit(run, workers, folder, eligible, labels)
-        on_target = sum(over_pool("score", workers, partial(_score_part, run), pool))
+        work = KeptWork(workers, storage.join(folder, "fitting"))
+        if not storage.exists(fitted_file(run)):
+            write_arrays(fitted_file(run), vars(_fit(run, work, eligible, labels)))
+        work.discard()
+        on_target = sum(over_parts("score", workers, partial(_score_parts, run), pool))
         state.counts = {"filtered": filtered, "eligible": eligible, "on_target": on_target}
 
 
-def over_pool(what: str, workers: Workers, function: Callable[[Part], R], pool: Sequence[Part]) -> Iterator[R]:
-    """`workers.map` over embeddings files, with progress."""
-    with progress(what, sum(part.rows for part in pool)) as advance:
-        for part, result in zip(pool, workers.map(function, pool), strict=True):
-            advance(part.rows)
-            yield result
+def fitted_file(run: Run) -> str:
+    return run.path("work", "score", run.stages["score"].key, "fitted.safetensors")
 
 
 def fitted_of(run: Run) -> Fitted:
-    return Fitted(**shared_arrays(run.path("work", "score", run.stages["score"].key, "fitted.safetensors")))
+    return Fitted(**shared_arrays(fitted_file(run)))
 
 
 def scores_file(run: Run, part: Part) -> str:
@@ -77,32 +72,49 @@ def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
     return counts
 
 
-def _fit(run: Run, workers: Workers, folder: str, eligible: int, labels: np.ndarray | None) -> None:
-    pool, seed_table = parts(run, "pool"), read_all(run, "seed", ["id", "embedding"])
-    seed = vectors_of(seed_table)
-    write_arrays(seed_file := storage.join(folder, "seed.safetensors"), {"embedding": seed, "id": ids_of(seed_table)})
-    ids = reduce(merge, over_pool("survey", workers, partial(_survey_part, run, seed_file), pool)).ids
-    write_arrays(ids_file := storage.join(folder, "sample.safetensors"), {"id": ids})
+def _fit(run: Run, work: KeptWork, eligible: int, labels: np.ndarray | None) -> Fitted:
+    pool, seed = parts(run, "pool"), vectors_of(read_all(run, "seed", ["embedding"]))
+    if not storage.exists(ids_file := storage.join(work.folder, "sample.safetensors")):
+        snapped = snap(seed)
+        index = work.hand_over({"seed": snapped, **cells_of(snapped, eligible, work.nearest)._asdict()})
+        surveys = over_parts("survey", work.workers, partial(_survey_parts, run, index), pool)
+        write_arrays(ids_file, {"id": merge(surveys).ids})
+    ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
-    for rows, embeddings in over_pool("sample", workers, partial(_sample_part, ids_file), pool):
-        sample[rows] = embeddings
+    for rows, table in over_parts("sample", work.workers, partial(_sample_parts, ids_file), pool):
+        sample[rows] = vectors_of(table)
     avoid = vectors_of(read_all(run, "avoid", ["embedding"])) if parts(run, "avoid") else None
     rng_seed = run.settings.run.random_seed
-    fitted = fit(seed, sample, ids, pool_size=eligible, rng_seed=rng_seed, seed_labels=labels, avoid=avoid)
-    write_arrays(storage.join(folder, "fitted.safetensors"), asdict(fitted))
+    return fit(
+        seed, sample, ids, pool_size=eligible, rng_seed=rng_seed, seed_labels=labels, avoid=avoid, search=work.nearest
+    )
 
 
-def _survey_part(run: Run, seed_file: str, part: Part) -> Survey:
-    embeddings, ids = part.arrays()
-    kept = ~np.isin(ids, dropped_ids(run, part))
-    return survey(shared_arrays(seed_file)["embedding"], embeddings[kept], ids[kept], run.settings.run.random_seed)
+def _survey_parts(run: Run, index_file: str, bundle: list[Part]) -> Survey:
+    index = shared_arrays(index_file)
+
+    def of(part: Part) -> Survey:
+        embeddings, ids = part.arrays()
+        kept = ~np.isin(ids, dropped_ids(run, part))
+        return survey(index["seed"], cells_in(index), embeddings[kept], ids[kept], run.settings.run.random_seed)
+
+    return merge(map(of, bundle))
 
 
-def _sample_part(ids_file: str, part: Part) -> tuple[np.ndarray, np.ndarray]:
-    """Where this part's sampled images stand in the sample, and their embeddings."""
-    wanted, ids = shared_arrays(ids_file)["id"], ids_of(part.read(["id"]))
-    rows = np.flatnonzero(np.isin(ids, wanted))
-    return np.searchsorted(wanted, ids[rows]), vectors_of(part.read(["embedding"]).take(rows))
+def _sample_parts(ids_file: str, bundle: list[Part]) -> tuple[np.ndarray, pa.Table]:
+    """Where these parts' sampled images stand in the sample, and their embeddings."""
+    wanted, places, tables = shared_arrays(ids_file)["id"], [], []
+    for part in bundle:
+        ids = ids_of(part.read(["id"]))
+        first = np.searchsorted(wanted, ids)
+        rows = np.flatnonzero(np.searchsorted(wanted, ids, "right") > first)
+        places.append(first[rows])
+        tables.append(part.read(["embedding"]).take(rows))
+    return np.concatenate(places), pa.concat_tables(tables)
+
+
+def _score_parts(run: Run, bundle: list[Part]) -> int:
+    return sum(_score_part(run, part) for part in bundle)
 
 
 def _score_part(run: Run, part: Part) -> int:
@@ -110,8 +122,9 @@ def _score_part(run: Run, part: Part) -> int:
     location = scores_file(run, part)
     if not storage.exists(location):
         table = part.read(["id", "embedding"])
-        ids = ids_of(table)
-        columns = score(fitted_of(run), vectors_of(table), ids) | {"filtered": np.isin(ids, dropped_ids(run, part))}
+        columns = score(fitted_of(run), vectors_of(table)) | {
+            "filtered": np.isin(ids_of(table), dropped_ids(run, part))
+        }
         storage.write_table(location, pa.table({"id": table["id"]} | columns))
     flags = storage.read_table(location, ["on_target", "filtered"])
     return int((flags["on_target"].to_numpy() & ~flags["filtered"].to_numpy()).sum())

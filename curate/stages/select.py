@@ -21,7 +21,7 @@ from .folder import Run, StageState
 from .rounds import SETTLED, settled_before
 from .score import fitted_of
 from .steering import STEERING, Steering, rejected_ids
-from .stored_pool import PICKED_PARTS, StoredPool
+from .stored_pool import StoredPool
 from .workers import Workers
 
 SELECTION = "selection.parquet"
@@ -55,7 +55,7 @@ def select(run: Run, workers: Workers, rule: Rule | None = None) -> None:
         storage.write_table(
             run.path(SELECTION), table.replace_schema_metadata({"basis": basis, "rejected": json.dumps(rejected)})
         )
-        storage.remove(run.path(*PICKED_PARTS))
+        pool.work.discard()
         storage.keep_only(run.path(*STEERING), {key})
         state.counts |= {"picks": len(table), "budget": budget, "strategy": run.rule or name, "vetoed": len(rejected)}
         if len(table) < budget:
@@ -67,6 +67,7 @@ def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[
     steering = Steering.of(run)
     pool = StoredPool(run, workers, steering.apply(StageState(key="other")))
     choice = top_up(STRATEGIES[strategy], _request(pool, strategy, rng_seed, None), steering.caps)
+    pool.work.discard()
     return refs_of(pool.rows(choice.picks, REF_COLUMNS))
 
 
@@ -113,7 +114,8 @@ def _request(pool: StoredPool, strategy: str, rng_seed: int, state: StageState |
         contrast,
         settings.select.stop_early,
         settings.select.hardness,
-        pool.pick_parts,
+        pool.work.map,
+        pool.work.nearest,
     )
 
 

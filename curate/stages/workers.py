@@ -1,10 +1,14 @@
 """Mapping a plain function over work units."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+BUNDLE_ROWS = 131_072
+BUNDLES_PER_WORKER = 4
 
 
 class Workers:
@@ -19,3 +23,16 @@ class Workers:
         small: large ones go through the run folder. It may be run twice for one item.
         """
         return map(function, items)
+
+    def bundles(self, items: Sequence[T], rows: Sequence[int]) -> list[list[T]]:
+        """Runs of `items`, which hold so many `rows` each, that are worth a task and still keep every worker busy."""
+        most = min(BUNDLE_ROWS, math.ceil(sum(rows) / (BUNDLES_PER_WORKER * self.count)))
+        bundles: list[list[T]] = []
+        held = math.inf
+        for item, count in zip(items, rows, strict=True):
+            if held + count > most:
+                bundles.append([])
+                held = 0
+            bundles[-1].append(item)
+            held += count
+        return bundles

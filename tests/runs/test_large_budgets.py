@@ -1,4 +1,4 @@
-"""A large budget is picked in parts."""
+"""A large fit and a large budget are cut into jobs."""
 
 import heapq
 from itertools import islice
@@ -8,10 +8,11 @@ import pytest
 import scipy.sparse as sp
 
 import curate
+from curate.scoring import kmeans
 from curate.scoring.search import snap, unit
 from curate.selection import fill, parts
 from curate.selection.greedy import Field, greedy
-from curate.stages import stored_pool
+from curate.stages import kept_work
 from tests.pictures import column
 
 
@@ -27,28 +28,46 @@ def test_parts_give_the_picks_of_merged_endless_streams(budget):
     assert parts.best_of_parts(field, rows, budget, map)[:, 1].tolist() == expected
 
 
-def test_a_stopped_selection_keeps_its_finished_parts(tmp_path, monkeypatch):
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Gives the picks of a run that is small, but takes the routes of a large one."""
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(8, 32))
     for name, count in [("seed", 80), ("pool", 800)]:
         np.save(tmp_path / f"{name}.npy", centres[np.arange(count) % 8] + 0.5 * rng.normal(size=(count, 32)))
     monkeypatch.setattr(fill, "PART_SIZE", 200)
-    written, write = [], stored_pool.write_arrays
+    monkeypatch.setattr(kmeans, "EXACT_BASE", 100)
+    monkeypatch.setattr(kmeans, "EXACT_PAIRS", 0)
 
-    def stop_at_the_third(location, arrays):
-        written.append(location)
-        if len(written) == 3:
-            raise KeyboardInterrupt
+    def picks(out, **options):
+        curate.run(tmp_path / "seed.npy", tmp_path / "pool.npy", 100, tmp_path / out, **options)
+        return column(tmp_path / out, "id"), column(tmp_path / out, "gain")
+
+    return picks
+
+
+def test_searches_on_the_workers_change_no_pick(run, tmp_path, monkeypatch):
+    expected = run("whole")
+    monkeypatch.setattr(kept_work, "QUERIES", 300)
+    assert run("cut", workers=2) == expected
+    assert [path.name for path in (tmp_path / "cut/work/score").rglob("*.*")] == ["fitted.safetensors"]
+    assert not (tmp_path / "cut/work/picking").exists()
+
+
+@pytest.mark.parametrize("step", ["fitting", "picking"])
+def test_a_stopped_stage_keeps_its_finished_jobs(run, monkeypatch, step):
+    expected, written, write = run("unbroken"), [], kept_work.write_arrays
+
+    def stop_at_the_twelfth(location, arrays):
+        if step in location.split("/"):
+            written.append(location)
+            if len(written) == 12:
+                raise KeyboardInterrupt
         write(location, arrays)
 
-    def run(out):
-        curate.run(tmp_path / "seed.npy", tmp_path / "pool.npy", 100, tmp_path / out)
-        return column(tmp_path / out, "id")
-
-    expected = run("unbroken")
-    monkeypatch.setattr(stored_pool, "write_arrays", stop_at_the_third)
+    monkeypatch.setattr(kept_work, "QUERIES", 300)
+    monkeypatch.setattr(kept_work, "write_arrays", stop_at_the_twelfth)
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
     assert run("stopped") == expected
-    assert written.count(written[0]) == written.count(written[1]) == 1
-    assert written.count(written[2]) == 2
+    assert [location for location in set(written) if written.count(location) > 1] == [written[11]]

@@ -1,5 +1,4 @@
 from dataclasses import asdict, dataclass, replace
-from functools import reduce
 
 import numpy as np
 import pytest
@@ -8,8 +7,8 @@ from safetensors.numpy import load, save
 
 from curate.scoring import concepts, kmeans
 from curate.scoring import survey as surveying
-from curate.scoring.fit import Fitted, fit, score
-from curate.scoring.search import snap, unit
+from curate.scoring.fit import Fitted, fit, place, score
+from curate.scoring.search import NO_CELLS, snap, unit
 from curate.scoring.survey import merge, survey
 from curate.selection import fill as filling
 from curate.selection import greedy as loop
@@ -32,16 +31,21 @@ class World:
     fitted: Fitted
 
     def pick(self, budget, fitted=None, **options):
-        return fill(fitted or self.fitted, self.pool, self.ids, budget, **options)
+        return filled(fitted or self.fitted, self.pool, self.ids, budget, **options)
 
     def share(self, picks, classes):
         return np.isin(self.label[picks.rows], classes).mean()
 
 
+def filled(fitted, pool, ids, budget, **options):
+    return fill(fitted, place(fitted, pool), ids, budget, **options)
+
+
 def fitted_on(seed, pool, ids=None, blocks=1, **options):
     ids = np.arange(len(pool), dtype=np.uint64) if ids is None else ids
     cuts = np.array_split(np.arange(len(pool)), blocks)
-    sample = np.isin(ids, reduce(merge, (survey(seed, pool[rows], ids[rows], 0) for rows in cuts)).ids)
+    cells = kmeans.cells_of(snap(seed), len(pool))
+    sample = np.isin(ids, merge(survey(snap(seed), cells, pool[rows], ids[rows], 0) for rows in cuts).ids)
     return fit(seed, pool[sample], ids[sample], pool_size=len(pool), rng_seed=0, **options)
 
 
@@ -71,7 +75,7 @@ def test_each_aim_does_its_part(world):
 
 
 def test_scores_mean_what_their_names_say(world):
-    scores = score(world.fitted, world.pool, world.ids)
+    scores = score(world.fitted, world.pool)
     head, tail, off = world.label < 4, np.isin(world.label, TAIL), world.label >= 8
     assert scores["on_target"][~off].mean() > 0.9
     assert scores["on_target"][off].mean() < 0.1
@@ -87,7 +91,6 @@ def test_blocks_and_their_order_change_nothing(world, monkeypatch, huge):
     if huge:  # the routes of a huge pool: a partial sample, and approximate search
         monkeypatch.setattr(surveying, "UNIFORM", 300)
         monkeypatch.setattr(surveying, "PER_SEED", (6, 6))
-        monkeypatch.setattr(surveying, "_last_cells", {})
         monkeypatch.setattr(kmeans, "EXACT_BASE", 100)
         monkeypatch.setattr(kmeans, "EXACT_PAIRS", 0)
     order = np.random.default_rng(1).permutation(len(world.pool))
@@ -95,20 +98,20 @@ def test_blocks_and_their_order_change_nothing(world, monkeypatch, huge):
     whole, cut = fitted_on(world.seed, world.pool, world.ids), fitted_on(world.seed, pool, ids, blocks=7)
     assert (len(cut.landmarks) < len(pool)) == huge
     cut = Fitted(**load(save(asdict(cut))))
-    blocks = [score(cut, pool[rows], ids[rows]) for rows in np.split(np.arange(len(pool)), [0, 1, 18, 500])]
-    for name, column in score(whole, world.pool, world.ids).items():
+    blocks = [score(cut, pool[rows]) for rows in np.split(np.arange(len(pool)), [0, 1, 18, 500])]
+    for name, column in score(whole, world.pool).items():
         np.testing.assert_array_equal(np.concatenate([block[name] for block in blocks]), column[order])
     picks = world.pick(50, whole)
-    np.testing.assert_array_equal(order[fill(cut, pool, ids, 50).rows], picks.rows)
+    np.testing.assert_array_equal(order[filled(cut, pool, ids, 50).rows], picks.rows)
     assert world.share(picks, TAIL) > 0.6
 
 
 @pytest.mark.parametrize("size", [1, 40, 700, 5000])
 def test_shortlists_merge(world, size):
-    scores = score(world.fitted, world.pool, world.ids)
+    scores = score(world.fitted, world.pool) | {"id": world.ids}
 
     def best(rows):
-        return rows[shortlist(world.fitted, {name: v[rows] for name, v in scores.items()}, world.ids[rows], size)]
+        return rows[shortlist(world.fitted, size)({name: v[rows] for name, v in scores.items()})]
 
     everyone = np.arange(len(world.pool))
     assert len(best(everyone)) == min(size, len(everyone))
@@ -143,7 +146,7 @@ def test_picks_are_nested_and_rounds_continue_them(world):
     rows = world.pick(90).rows
     np.testing.assert_array_equal(world.pick(30).rows, rows[:30])
     rest = np.setdiff1d(np.arange(len(world.pool)), rows[:30])
-    later = fill(world.fitted, world.pool[rest], world.ids[rest], 60, owned=world.pool[rows[:30]])
+    later = filled(world.fitted, world.pool[rest], world.ids[rest], 60, owned=world.pool[rows[:30]])
     np.testing.assert_array_equal(rest[later.rows], rows[30:])
 
 
@@ -176,7 +179,7 @@ def test_an_unrelated_pool_gives_almost_nothing_but_one_with_rare_classes_only_d
     def picked(wanted):
         rows = np.flatnonzero(wanted)
         pool, ids = world.pool[rows], world.ids[rows]
-        return world.label[rows[fill(fitted_on(world.seed, pool, ids), pool, ids, 60).rows]]
+        return world.label[rows[filled(fitted_on(world.seed, pool, ids), pool, ids, 60).rows]]
 
     assert len(picked(world.label >= 8)) <= 3
     assert np.isin(picked(world.label >= 4), TAIL).sum() >= 55
@@ -213,8 +216,8 @@ def test_degenerate_sizes(seeds, images, width, identical):
     )
     seed, pool, ids = x[:seeds], x[seeds:], np.arange(images, dtype=np.uint64)
     fitted = fitted_on(seed, pool, blocks=3)
-    assert all(np.isfinite(column).all() and column.shape == (images,) for column in score(fitted, pool, ids).values())
-    picks = fill(fitted, pool, ids, 10, stop_early=False)
+    assert all(np.isfinite(column).all() and column.shape == (images,) for column in score(fitted, pool).values())
+    picks = filled(fitted, pool, ids, 10, stop_early=False)
     assert len(set(picks.rows)) == min(10, images)
     assert np.isfinite(picks.gain).all()
 
@@ -236,12 +239,12 @@ def test_a_landmark_lends_no_claim_beyond_its_own_neighbourhood(world):
     claim, radius = np.ones_like(fitted.claim), np.full_like(fitted.radius, 1e-3)
     claim[order[1]], radius[order[1]] = 0, 2
     strayed = replace(fitted, landmarks=moved, claim=claim, worth=claim, radius=radius)
-    assert score(strayed, world.pool[:1], np.zeros(1, np.uint64))["proximity"][0] < 0.01
+    assert score(strayed, world.pool[:1])["proximity"][0] < 0.01
 
 
 def test_the_even_sample_grows_with_a_large_seed_set(monkeypatch):
     monkeypatch.setattr(surveying, "UNIFORM", 10)
     x = unit(np.random.default_rng(0).normal(size=(300, 8)))
     for seeds, expected in [(4, 10), (40, 80)]:
-        found = survey(x[:seeds], x[100:], np.arange(200, dtype=np.uint64), 0)
+        found = survey(snap(x[:seeds]), NO_CELLS, x[100:], np.arange(200, dtype=np.uint64), 0)
         assert (found.group < 0).sum() == expected

@@ -76,6 +76,14 @@ def test_cells_find_most_neighbours_whatever_the_block():
     assert not len(cells_of(base, queries=1000).centres)
 
 
+def test_cells_find_neighbours_among_many_small_clusters():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(800, 128))
+    x = snap(unit(centres[np.arange(24_000) % 800] + 1.1 * rng.normal(size=(24_000, 128))))
+    found, exact = nearest(x[:200], x, 20, cells_of(x))[1], nearest(x[:200], x, 20)[1]
+    assert (found[:, :, None] == exact[:, None]).any(2).mean() > 0.9
+
+
 def test_a_row_is_not_its_own_neighbour_even_among_duplicates():
     rows = neighbours(np.tile(np.float32([1, 0]), (9, 1)), 3)[1]
     assert rows.shape == (9, 3)

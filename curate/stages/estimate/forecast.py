@@ -13,6 +13,7 @@ from ...progress import log
 from ...report import write_report
 from ...scoring.survey import NEIGHBOURS, uniform_count
 from ...selection.fill import candidate_count
+from ...selection.mak import NEEDS_ECLE
 from ...selection.strategies import ECLE_CANDIDATES
 from ...settings.load import changed
 from ..embed import list_units
@@ -84,7 +85,7 @@ class Forecast:
     def select(self) -> None:
         trial, run, strategy = self.trial, self.trial.run, self.settings.select.strategy
         if self.stored and strategy == "mak":
-            raise InputError("The strategy mak ranks by ECLE, which needs images. Give images, or use fill.")
+            raise InputError(NEEDS_ECLE)
         run.settings = changed(run.settings, {"select.budget": min(self.picks, max(1, trial.count("pool") // 2))})
         seconds = timed(partial(select, run, trial.workers))
         self.scale = self.picks / max(run.stages["select"].counts["picks"], 1)

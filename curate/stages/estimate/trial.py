@@ -9,7 +9,7 @@ import numpy as np
 
 from ...data.files import UNIT_IMAGES
 from ...scoring.kmeans import cells_of
-from ...scoring.search import nearest, snap, unit
+from ...scoring.search import NO_CELLS, nearest, snap, unit
 from ...settings import Settings
 from ...settings.load import changed
 from ..embed import embed, plan_embed
@@ -41,7 +41,7 @@ def search_seconds(queries: int, base: int, width: int, *, exact: bool = False) 
     """What finding the nearest of `base` rows takes for so many queries, from one work unit's worth of them."""
     rng, tried = np.random.default_rng(0), min(base, UNIT_IMAGES) if exact else base
     rows, some = (snap(unit(rng.standard_normal((count, width), np.float32))) for count in (tried, UNIT_IMAGES))
-    search = partial(nearest, some[:queries], rows, 1, None if exact else cells_of(rows, queries))
+    search = partial(nearest, some[:queries], rows, 1, NO_CELLS if exact else cells_of(rows, queries))
     return timed(search) * queries / min(queries, UNIT_IMAGES) * base / tried
 
 

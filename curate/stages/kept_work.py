@@ -1,0 +1,81 @@
+"""Heavy steps of the numeric core as jobs for the workers, whose results are kept until the stage is done."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from .. import storage
+from ..progress import progress
+from ..scoring.search import NO_CELLS, Cells, nearest
+from ..selection.parts import Arrays
+from .work import read_arrays, shared_arrays, write_arrays
+from .workers import Workers
+
+T = TypeVar("T")
+
+QUERIES = 65_536
+"""In one job of a search. A search of no more is made on the spot."""
+
+
+@dataclass(frozen=True)
+class KeptWork:
+    """Results lie in `folder` under a hash of their job, so a stopped stage repeats only what was unfinished."""
+
+    workers: Workers
+    folder: str
+
+    def map(self, function: Callable[[T], Arrays], jobs: Iterable[T]) -> Iterator[Arrays]:
+        """A job must name all that its result depends on."""
+        return self.workers.map(partial(_once, self.folder, function), jobs)
+
+    def nearest(
+        self, queries: np.ndarray, base: np.ndarray, k: int, cells: Cells = NO_CELLS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A `Search`. The rows must be snapped, which makes them exact in float16."""
+        if len(queries) <= QUERIES:
+            return nearest(queries, base, k, cells)
+        index = self.hand_over({"base": base.astype(np.float16), **cells._asdict()})
+        blocks = (queries[start : start + QUERIES].astype(np.float16) for start in range(0, len(queries), QUERIES))
+        found = []
+        with progress("search", len(queries)) as advance:
+            for result in self.map(_search, ((self.hand_over({"rows": block}), index, k) for block in blocks)):
+                found.append(result)
+                advance(len(result[0]))
+        similarity, rows = map(np.concatenate, zip(*found, strict=True))
+        return similarity, rows
+
+    def discard(self) -> None:
+        storage.remove(self.folder)
+
+    def hand_over(self, arrays: Mapping[str, np.ndarray]) -> str:
+        """The location from which workers can read `arrays`."""
+        if not storage.exists(location := _location(self.folder, arrays)):
+            write_arrays(location, arrays)
+        return location
+
+
+def cells_in(arrays: Mapping[str, np.ndarray]) -> Cells:
+    return Cells(*(arrays[name] for name in Cells._fields))
+
+
+def _location(folder: str, content: object) -> str:
+    return storage.join(folder, f"{hashlib.sha256(pickle.dumps(content)).hexdigest()}.safetensors")
+
+
+def _once(folder: str, function: Callable[[T], Arrays], job: T) -> Arrays:
+    if storage.exists(location := _location(folder, (function, job))):
+        kept = read_arrays(location)
+        return tuple(kept[str(place)] for place in range(len(kept)))
+    result = function(job)
+    write_arrays(location, {str(place): array for place, array in enumerate(result)})
+    return result
+
+
+def _search(job: tuple[str, str, int]) -> Arrays:
+    queries, index, k = read_arrays(job[0])["rows"], shared_arrays(job[1]), job[2]
+    return nearest(queries.astype(np.float32), index["base"].astype(np.float32), k, cells_in(index))
