@@ -4,9 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -72,22 +72,32 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def on_every_core(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, with one single-threaded call running on each of this process's cores.
+@contextmanager
+def every_core() -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]]:
+    """Gives a `map` with one single-threaded call running on each of this process's cores. Its uses share them.
 
-    A batch that is decoded and embedded on one core overlaps with the others' and waits at no barrier, and its
-    sums are added in the same order however many cores there are.
+    A batch on a core of its own waits at no barrier, and its sums are added in the same order however many cores
+    there are.
     """
     cores = torch.get_num_threads()
-    pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
-    try:
+
+    def each(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * cores:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+    try:
+        yield each
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)
+
+
+def on_every_core(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    with every_core() as each:
+        yield from each(function, items)

@@ -18,6 +18,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import metadata
 from itertools import islice, takewhile
 
@@ -31,7 +32,7 @@ from .. import storage
 from ..errors import CurateError, InputError
 from ..progress import log
 from .folder import Run
-from .worker_side import Ticket, ticket_for
+from .worker_side import Ticket, one_item, ticket_for
 from .workers import R, T, Workers
 
 QUEUED = 2
@@ -134,6 +135,9 @@ class ClusterWorkers(Workers):
                     yield pickle.loads(result)
             elif ahead:
                 news.wait(ROLL_CALL_SECONDS)
+
+    def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
+        return self.map(partial(one_item, function), items)
 
     def _submit(self, name: str, function: Future | bytes, item: bytes, address: str | None) -> Future:
         """Left to itself, Dask would pile tasks on a worker with many threads that holds the function already."""

@@ -17,7 +17,8 @@ from ..errors import InputError
 from ..hashing import key_of
 from ..progress import progress
 from .boxes import Boxes
-from .embed_unit import STORED, Job, Summary, embed_unit, read_summary
+from .embed_stream import embed_units
+from .embed_unit import STORED, Job, read_summary
 from .embeddings import PART_LIST, REF_COLUMNS, parts, refs_of
 from .encoding import Encoding, encoding_of, load_embedder
 from .folder import Run, StageState
@@ -27,6 +28,9 @@ from .workers import Workers
 
 INDEX = ".curate-index"
 ROLES = {"seed": "seed set", "pool": "pool", "exclude": "excluded set", "avoid": "set to avoid"}
+
+Listed = dict[str, list[tuple[str, int, str]]]
+"""By role: each embeddings file's name, rows and content."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +101,10 @@ def embed(run: Run, workers: Workers, plan: Plan) -> None:
         return
     with run.stage("embed", plan.key) as state:
         absorb_parts(run)
-        summaries: dict[str, dict[str, Summary]] = {role: {} for role in ROLES}
+        listed: Listed = {role: [] for role in ROLES}
+        skipped: list[tuple[str, Skipped]] = []
         names = [(role, name, unit) for role, units in plan.units.items() for name, unit in units.items()]
-        results = workers.map(partial(embed_unit, plan.encoding, plan.boxes), jobs_of(run, workers, plan))
+        results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs_of(run, workers, plan))
         width = 0
         with progress("embed", sum(unit.size for *_, unit in names), "B") as advance:
             for (role, name, unit), summary in zip(names, results, strict=True):
@@ -108,10 +113,11 @@ def embed(run: Run, workers: Workers, plan: Plan) -> None:
                         f"Some embeddings are {width} wide and those of {unit.span[0]} in the {ROLES[role]} "
                         f"{summary.width}. Embed everything with the same model."
                     )
-                summaries[role][name] = summary
+                listed[role].append((name, summary.rows, summary.content))
+                skipped += [(role, item) for item in summary.skipped]
                 run.encoder_passes[role] += summary.passes
                 advance(unit.size)
-        _finish(run, plan, summaries, state)
+        _finish(run, plan, listed, skipped, state)
 
 
 def _holds_an_image(unit: Unit) -> bool:
@@ -164,13 +170,11 @@ def jobs_of(run: Run, workers: Workers, plan: Plan) -> Iterator[Job]:
     return (job(role, name, unit) for role, units in plan.units.items() for name, unit in units.items())
 
 
-def _finish(run: Run, plan: Plan, summaries: dict[str, dict[str, Summary]], state: StageState) -> None:
-    listed = {role: [(name, s.rows, s.content) for name, s in found.items()] for role, found in summaries.items()}
+def _finish(run: Run, plan: Plan, listed: Listed, skipped: list[tuple[str, Skipped]], state: StageState) -> None:
     listed["earlier"] = carry_over(run, plan.lenders)
     for role, files in listed.items():
         storage.keep_only(run.path("embeddings", role), {f"{name}.parquet" for name, *_ in files})
     storage.write_json(run.path(*PART_LIST), listed)
-    skipped = [(role, item) for role, found in summaries.items() for s in found.values() for item in s.skipped]
     columns = {name: [getattr(item, name) for _, item in skipped] for name in ("source", "member", "reason")}
     columns["set"] = [role for role, _ in skipped]
     storage.write_table(run.path("skipped.parquet"), pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))))

@@ -16,7 +16,7 @@ from ..errors import CurateError, InputError
 from ..hashing import key_of
 from ..progress import progress
 from .embed import Plan, is_embedded, jobs_of, plan_embed
-from .embed_unit import embed_unit
+from .embed_stream import embed_units
 from .folder import Run
 from .job_array import FOLDER, Share
 from .workers import Workers
@@ -80,7 +80,7 @@ def _embed(run: Run, workers: Workers, share: Share, plan: Plan) -> None:
     everything = [(role, unit) for role, units in plan.units.items() for unit in units.values()]
     own = everything[share.number - 1 :: share.count]
     jobs = islice(jobs_of(run, workers, plan), share.number - 1, None, share.count)
-    results = workers.map(partial(embed_unit, plan.encoding, plan.boxes), jobs)
+    results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
     passes, missed = Counter[str](), []
     with progress(f"embed, part {share.number}", sum(unit.size for _, unit in own), "B") as advance:
         for (role, unit), summary in zip(own, results, strict=True):

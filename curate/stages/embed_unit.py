@@ -1,26 +1,23 @@
-"""Turning one work unit into one embeddings file. This runs on the workers."""
+"""The embeddings file of one work unit: writing it, and reading what its footer says."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
 from .. import storage
-from ..data.decode import BadImage, Box
-from ..data.metadata import sample_metadata
-from ..data.samples import Ref, Sample, Skipped, Unit, Vectors
+from ..data.decode import Box
+from ..data.samples import Ref, Skipped, Unit, Vectors
 from ..hashing import key_of
 from ..scoring.search import unit as unit_rows
-from ..scoring.signature import signature
-from .boxes import Boxes, box_of, box_text
+from .boxes import box_of
 from .embeddings import REF_COLUMNS, schema
-from .encoding import Encoding, load_embedder
 
 STORED = "stored"
 """Stands for the encoder of embeddings that the user brought."""
@@ -60,34 +57,72 @@ def read_summary(location: str) -> Summary | None:
     return Summary(**record | {"span": tuple(record["span"]), "skipped": [Skipped(*s) for s in record["skipped"]]})
 
 
-def embed_unit(encoding: Encoding | None, boxes: Boxes | None, job: Job) -> Summary:
-    """Write the unit's file unless it is there and complete. `encoding` is None if all units are stored."""
-    donors = job.donors
-    for location in filter(None, (job.location, job.twin)):
-        if summary := read_summary(location):
-            if not any(skipped.retry for skipped in summary.skipped):
-                if location != job.location:
-                    storage.write_bytes(job.location, storage.read_bytes(location))
-                return summary
-            donors = [*donors, location]
-    skipped: list[Skipped] = []
-    if job.unit.stored or encoding is None:
-        encoder, table, passes = STORED, _stored_table(job.unit, skipped), 0
-        shaped_by: object = hashlib.sha256(table["embedding"].combine_chunks().flatten().to_numpy()).hexdigest()
-    else:
-        encoder, (table, passes) = encoding.key, _image_table(encoding, boxes, job.unit, donors, skipped)
-        shaped_by = [box_of(metadata) for metadata in table["metadata"].to_pylist()]
-    content = key_of(encoder, table["id"].to_pylist(), shaped_by)
-    summary = Summary(encoder, job.unit.span, len(table), table["embedding"].type.list_size, content, skipped)
-    footer = json.dumps(vars(summary) | {"skipped": [astuple(item) for item in skipped]})
-    storage.write_table(
-        job.location,
-        table.replace_schema_metadata({"curate": footer}),
-        use_dictionary=["source"],
-        write_statistics=False,
-        compression={name: "none" if name == "embedding" else "zstd" for name in table.column_names},
-    )
-    return replace(summary, passes=passes)
+@dataclass
+class Row:
+    ref: Ref
+    cells: dict[str, Any]
+    view: Image.Image | None
+    """What the encoder is to see, until it has."""
+    embedding: np.ndarray | None
+    new: bool
+    """Whether no older file held the embedding."""
+
+
+class Draft:
+    """A unit's file in the making, and what older files hold of it."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, donors = job, job.donors
+        self.finished: Summary | None = None
+        self.known: dict[tuple[str, Box | None], np.ndarray] = {}
+        for location in filter(None, (job.location, job.twin)):
+            if summary := read_summary(location):
+                if not any(skipped.retry for skipped in summary.skipped):
+                    if location != job.location:
+                        storage.write_bytes(job.location, storage.read_bytes(location))
+                    self.finished = summary
+                    return
+                donors = [*donors, location]
+        for donor in () if job.unit.stored else donors:
+            old = storage.read_table(donor, ["id", "metadata", "embedding"])
+            names = zip(old["id"].to_pylist(), map(box_of, old["metadata"].to_pylist()), strict=True)
+            self.known.update(zip(names, old["embedding"].to_numpy(), strict=True))
+
+    def images(self) -> Iterable[Any]:
+        """The samples that `finish` awaits the rows of, among what was skipped."""
+        return () if self.finished or self.job.unit.stored else self.job.unit.read()
+
+    def finish(self, encoder: str, rows: list[Row], skipped: list[Skipped]) -> Summary:
+        if self.finished:
+            return self.finished
+        table = schema(1).empty_table()
+        if rows:
+            columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
+            table = _table([row.ref for row in rows], np.array([row.embedding for row in rows], np.float32), columns)
+        summary = self._write(encoder, table, [box_of(row.cells["metadata"]) for row in rows], skipped)
+        return replace(summary, passes=sum(row.new for row in rows))
+
+    def finish_stored(self) -> Summary:
+        if self.finished:
+            return self.finished
+        items = list(self.job.unit.read())
+        tables = [_stored_table(item) for item in items if isinstance(item, Vectors) and item.refs]
+        table = pa.concat_tables(tables) if tables else schema(1).empty_table()
+        values = hashlib.sha256(table["embedding"].combine_chunks().flatten().to_numpy()).hexdigest()
+        return self._write(STORED, table, values, [item for item in items if isinstance(item, Skipped)])
+
+    def _write(self, encoder: str, table: pa.Table, shaped_by: object, skipped: list[Skipped]) -> Summary:
+        content, width = key_of(encoder, table["id"].to_pylist(), shaped_by), table["embedding"].type.list_size
+        summary = Summary(encoder, self.job.unit.span, len(table), width, content, skipped)
+        footer = json.dumps(vars(summary) | {"skipped": [astuple(item) for item in skipped]})
+        storage.write_table(
+            self.job.location,
+            table.replace_schema_metadata({"curate": footer}),
+            use_dictionary=["source"],
+            write_statistics=False,
+            compression={name: "none" if name == "embedding" else "zstd" for name in table.column_names},
+        )
+        return summary
 
 
 def _table(refs: list[Ref], embeddings: np.ndarray, columns: dict[str, list[Any]]) -> pa.Table:
@@ -98,87 +133,6 @@ def _table(refs: list[Ref], embeddings: np.ndarray, columns: dict[str, list[Any]
     return pa.table([values.get(field.name, pa.nulls(len(refs), field.type)) for field in layout], schema=layout)
 
 
-def _readable(unit: Unit, skipped: list[Skipped]) -> Iterator[Any]:
-    for item in unit.read():
-        if isinstance(item, Skipped):
-            skipped.append(item)
-        else:
-            yield item
-
-
-def _stored_table(unit: Unit, skipped: list[Skipped]) -> pa.Table:
-    blocks: list[Vectors] = [block for block in _readable(unit, skipped) if block.refs]
-    if not blocks:
-        return schema(1).empty_table()
-    return pa.concat_tables(
-        _table(
-            block.refs,
-            unit_rows(block.embeddings),
-            {"metadata": [json.dumps(row) for row in block.metadata]} if block.metadata else {},
-        )
-        for block in blocks
-    )
-
-
-def _image_table(
-    encoding: Encoding, boxes: Boxes | None, unit: Unit, donors: list[str], skipped: list[Skipped]
-) -> tuple[pa.Table, int]:
-    from ..models.inference import batches, on_every_core
-
-    known: dict[tuple[str, Box | None], np.ndarray] = {}
-    for donor in donors:
-        old = storage.read_table(donor, ["id", "metadata", "embedding"])
-        vectors = old["embedding"].to_numpy()
-        known |= {
-            (image, box_of(metadata)): vector
-            for image, metadata, vector in zip(old["id"].to_pylist(), old["metadata"].to_pylist(), vectors, strict=True)
-        }
-    size = load_embedder(encoding).batch_size
-    work = partial(_embed_batch, encoding, boxes, known)
-    rows, broken = [], []
-    for good, bad in on_every_core(work, batches(_readable(unit, skipped), size)):
-        rows += good
-        broken += bad
-    skipped += broken
-    if not rows:
-        return schema(1).empty_table(), 0
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
-    embeddings = np.stack(columns.pop("embedding")).astype(np.float32)
-    return _table(columns.pop("ref"), embeddings, columns), sum(columns["new"])
-
-
-def _embed_batch(
-    encoding: Encoding, boxes: Boxes | None, known: dict[tuple[str, Box | None], np.ndarray], samples: list[Sample]
-) -> tuple[list[dict[str, Any]], list[Skipped]]:
-    from ..models.inference import pixels
-
-    rows, views, broken = [], [], []
-    for sample in samples:
-        try:
-            region = boxes.table().lookup(sample.ref) if boxes else None
-            decoded = encoding.decode(sample.image)  # the signature must not depend on the box
-            large, box = region.decode(sample.image, encoding.settings.image_size) if region else (decoded, None)
-            embedding = known.get((sample.ref.id, box))
-            if embedding is None:
-                views.append(encoding.clean_view(large.image, box))
-        except BadImage as error:
-            broken.append(Skipped(sample.ref.source, sample.ref.member, str(error)))
-            continue
-        rows.append(
-            {
-                "ref": sample.ref,
-                "embedding": embedding,
-                "new": embedding is None,
-                "signature": signature(decoded.image),
-                "digest": hashlib.blake2b(sample.image, digest_size=8).hexdigest(),
-                "width": decoded.width,
-                "height": decoded.height,
-                "size": len(sample.image),
-                "metadata": json.dumps(sample_metadata(sample, decoded) | box_text(box)),
-            }
-        )
-    if views:
-        fresh = unit_rows(load_embedder(encoding)(pixels(views)))
-        for row, vector in zip((row for row in rows if row["new"]), fresh, strict=True):
-            row["embedding"] = vector
-    return rows, broken
+def _stored_table(block: Vectors) -> pa.Table:
+    metadata = {"metadata": [json.dumps(row) for row in block.metadata]} if block.metadata else {}
+    return _table(block.refs, unit_rows(block.embeddings), metadata)

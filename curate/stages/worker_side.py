@@ -8,7 +8,7 @@ import platform
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -24,6 +24,7 @@ from ..errors import InputError
 from ..hashing import key_of
 from ..outages import briefly
 from .folder import Run
+from .workers import R, T
 
 PROBE = ".curate-probe-"
 
@@ -58,6 +59,11 @@ def perform(worker: str, cores: int, ticket: bytes, function: bytes, item: bytes
         _admit(worker, ticket)
         _use_cores(threading.get_ident(), cores)
         return cloudpickle.dumps(_function(function)(pickle.loads(item)))
+
+
+def one_item(function: Callable[[Iterable[T]], Iterator[R]], item: T) -> R:
+    (result,) = function([item])
+    return result
 
 
 @lru_cache(maxsize=2)

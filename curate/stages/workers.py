@@ -24,6 +24,10 @@ class Workers:
         """
         return map(function, items)
 
+    def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
+        """`map`, for a function that gives a result for each of many items and so can overlap its work on them."""
+        return function(items)
+
     def bundles(self, items: Sequence[T], rows: Sequence[int]) -> list[list[T]]:
         """Runs of `items`, which hold so many `rows` each, that are worth a task and still keep every worker busy."""
         most = min(BUNDLE_ROWS, math.ceil(sum(rows) / (BUNDLES_PER_WORKER * self.count)))

@@ -92,7 +92,7 @@ def outcome(run):
 @pytest.fixture
 def gate(tmp_path, monkeypatch):
     gate = Gate(tmp_path / "gate")
-    monkeypatch.setattr(embed, "embed_unit", gate.embed_unit)
+    monkeypatch.setattr(embed, "embed_units", gate.embed_units)
     yield gate
     gate.open()
 

@@ -18,7 +18,7 @@ class Gate:
         self.folder.mkdir(exist_ok=True)
 
     @property
-    def embed_unit(self):
+    def embed_units(self):
         return partial(_embed_at_gate, self)
 
     def arrivals(self):
@@ -29,13 +29,16 @@ class Gate:
         (self.folder / "open").touch()
 
 
-def _embed_at_gate(gate, encoding, boxes, job):
-    from curate.stages.embed_unit import embed_unit
+def _embed_at_gate(gate, encoding, boxes, jobs):
+    from curate.stages.embed_stream import embed_units
 
-    if "/pool/" in job.location:
-        (gate.folder / f"{os.getpid()}.{uuid.uuid4().hex}").touch()
-        wait_until((gate.folder / "open").exists)
-    return embed_unit(encoding, boxes, job)
+    def let_through(job):
+        if "/pool/" in job.location:
+            (gate.folder / f"{os.getpid()}.{uuid.uuid4().hex}").touch()
+            wait_until((gate.folder / "open").exists)
+        return job
+
+    return embed_units(encoding, boxes, map(let_through, jobs))
 
 
 def pause(seconds):
@@ -87,5 +90,5 @@ if __name__ == "__main__":
     from curate.stages import embed
     from tests.cluster import tasks
 
-    embed.embed_unit = tasks.Gate(sys.argv.pop(1)).embed_unit
+    embed.embed_units = tasks.Gate(sys.argv.pop(1)).embed_units
     main()

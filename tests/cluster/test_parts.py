@@ -16,13 +16,13 @@ from tests.cluster.servers import wait_until
 
 
 def no_more_embedding(monkeypatch):
-    monkeypatch.setattr("curate.stages.embed_unit._image_table", lambda *_: pytest.fail("embedded again"))
+    monkeypatch.setattr("curate.stages.embed_stream._row", lambda *_: pytest.fail("embedded again"))
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_parts_at_the_same_time_on_a_new_folder(job, gate, tmp_path, monkeypatch, request, place):
     out = tmp_path / "run" if place == "disk" else request.getfixturevalue("s3") and "s3://bucket/parts"
-    monkeypatch.setattr(embed_parts, "embed_unit", gate.embed_unit)
+    monkeypatch.setattr(embed_parts, "embed_units", gate.embed_units)
     with ThreadPoolExecutor(3) as threads:
         parts = [threads.submit(job.run, out, until="embed", part=f"{number}/3") for number in range(3)]
         try:
