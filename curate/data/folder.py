@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from .. import storage
 from .decode import extension
 from .fields import as_text
 from .files import Locator
@@ -26,22 +25,20 @@ def file_name(rank: int, sample: Sample) -> str:
     return f"{rank:06d}_{words}.{extension(sample.image)}"
 
 
-def write_pick(folder: str, rank: int, sample: Sample) -> list[str]:
-    """Write an image's original bytes and its sidecars. Returns their names, the image's first."""
+def pick_files(rank: int, sample: Sample) -> dict[str, bytes]:
+    """An image's original bytes and then its sidecars, by file name."""
     name = file_name(rank, sample)
     sidecars = {f"{stem(name)}.{field}": data for field, data in sorted(sample.fields.items()) if field in SIDECARS}
-    for each, data in {name: sample.image, **sidecars}.items():
-        storage.write_bytes(storage.join(folder, each), data)
-    return [name, *sidecars]
+    return {name: sample.image, **sidecars}
 
 
-def write_csv(location: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def csv_file(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """A table that a spreadsheet opens as UTF-8. Text that it would run, or take for a number, gets a leading `'`."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)  # so that a semicolon starts no new cell in any locale
     writer.writerow(map(_cell, columns))
     writer.writerows(map(_cell, row) for row in rows)
-    storage.write_bytes(location, text.getvalue().encode("utf-8-sig"))
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _cell(value: object) -> str:

@@ -15,7 +15,7 @@ from ..hashing import id_numbers, key_of, uniform_by_id
 from ..progress import progress
 from .boxes import box_of
 from .embeddings import NAMED_COLUMNS, REF_COLUMNS, read_all, refs_of
-from .export_files import FOLDER, TABLE, discard_export, write_folder
+from .export_files import FOLDER, TABLE, WORK, discard_export, write_folder
 from .folder import Run
 from .select import picked_rows
 from .workers import Workers
@@ -44,7 +44,7 @@ def export(run: Run, workers: Workers) -> None:
     if not all(ref.locator for ref, _ in entries):
         raise InputError("The run started from stored embeddings without images. Its picks are in selection.parquet.")
     with run.stage("export", key) as state:
-        marker = run.path("work", "export", key)
+        marker = run.path(*WORK, key)
         # Whole shards of this very export are kept. Loose files are all written again, once edits are set aside.
         if settings.format == "folder" or not storage.exists(storage.join(marker, "started")):
             discard_export(run)

@@ -1,47 +1,61 @@
 """The picks as loose files with a CSV, and clearing away an export that no longer holds."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 from .. import storage
-from ..data.folder import write_csv, write_pick
+from ..data.folder import csv_file, pick_files
 from ..data.samples import Ref
 from ..data.sources import fetch
 from ..progress import log
 from .folder import Run
-from .work import file_key
 
 FOLDER = "picks"
 TABLE = "picks.csv"
-RECEIPT = ("work", "export", "folder.json")
+WORK = ("work", "export")
+RECEIPTS = "folder"
+"""How the name of a list of written files and their hashes begins."""
+PICKS_PER_RECEIPT = 32
 
 
 def write_folder(run: Run, picks: Sequence[tuple[Ref, dict[str, Any]]], columns: Sequence[str]) -> None:
     """The picks in rank order, and a table with each one's file, `columns` of its record and room for a label."""
-    folder, written, rows = run.path(FOLDER), [], []
-    try:
-        for rank, (sample, (_, record)) in enumerate(zip(fetch([ref for ref, _ in picks]), picks, strict=True)):
-            names = write_pick(folder, rank, sample)
-            written += names
-            rows.append([names[0], "", *(record.get(column) for column in columns)])
-        write_csv(storage.join(folder, TABLE), ["file", "label", *columns], rows)
-        written.append(TABLE)
-    finally:  # a stopped export's files must go too when the picks change
-        storage.write_json(run.path(*RECEIPT), {name: file_key(storage.join(folder, name)) for name in written})
+    files: dict[str, bytes] = {}
+    rows = []
+    for rank, (sample, (_, record)) in enumerate(zip(fetch([ref for ref, _ in picks]), picks, strict=True)):
+        files |= (own := pick_files(rank, sample))
+        rows.append([next(iter(own)), "", *(record.get(column) for column in columns)])
+        if len(rows) % PICKS_PER_RECEIPT == 0:
+            _write(run, f"{RECEIPTS}-{rank}.json", files)
+            files = {}
+    _write(run, f"{RECEIPTS}.json", files | {TABLE: csv_file(["file", "label", *columns], rows)})
+
+
+def _write(run: Run, receipt: str, files: dict[str, bytes]) -> None:
+    """The receipt comes first, so that a killed export leaves no file that `discard_export` does not know."""
+    storage.write_json(run.path(*WORK, receipt), {name: _hash(data) for name, data in files.items()})
+    for name, data in files.items():
+        storage.write_bytes(run.path(FOLDER, name), data)
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def discard_export(run: Run) -> None:
     """Delete the shards and loose picks. People label in `picks/`, so a file there that was edited is set aside."""
-    if storage.exists(run.path(*RECEIPT)):
-        present = set(storage.list_names(run.path(FOLDER)))
-        for name, written in storage.read_json(run.path(*RECEIPT)).items():
-            if name in present:
-                if (now := file_key(location := run.path(FOLDER, name))) != written:
-                    kept = run.path(FOLDER, f"edited-{now[:8]}-{name}")
-                    storage.write_bytes(kept, storage.read_bytes(location))
-                    log.warning(f"Your edited {name} is now {kept}.")
-                storage.remove(location)
-        if not storage.list_names(run.path(FOLDER)):
-            storage.remove(run.path(FOLDER))
+    written: dict[str, str] = {}
+    for name in storage.list_names(run.path(*WORK)):
+        if name.startswith(RECEIPTS):
+            written |= storage.read_json(run.path(*WORK, name))
+    for name in sorted(written.keys() & storage.list_names(run.path(FOLDER))):
+        data = storage.read_bytes(location := run.path(FOLDER, name))
+        if (now := _hash(data)) != written[name]:
+            storage.write_bytes(kept := run.path(FOLDER, f"edited-{now[:8]}-{name}"), data)
+            log.warning(f"Your edited {name} is now {kept}.")
+        storage.remove(location)
+    if written and not storage.list_names(run.path(FOLDER)):
+        storage.remove(run.path(FOLDER))
     storage.remove(run.path("shards"))
-    storage.remove(run.path("work", "export"))
+    storage.remove(run.path(*WORK))

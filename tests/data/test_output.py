@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import webdataset
 
-from curate.data.folder import file_name, write_csv, write_pick
+from curate.data.folder import csv_file, file_name, pick_files
 from curate.data.shards import write_shard
 from curate.data.tables import read_user_table
 from tests.data.inputs import MADE, picture, put, read, tar_bytes
@@ -67,16 +67,15 @@ def test_a_failed_shard_leaves_nothing(tmp_path, sample):
 def test_picks_get_safe_names(tmp_path):
     members = {"../../up.jpg": 1, "../../up.txt": b"x", "a\\..\\<b>:.png": 2, "é" * 300 + ".png": 3}
     samples, _ = read(put(tmp_path, {"0.tar": tar_bytes(members)}))
-    names = [name for rank, sample in enumerate(samples) for name in write_pick(str(tmp_path / "out"), rank, sample)]
-    assert names == ["000000_up.png", "000000_up.txt", "000001_a_b.png", f"000002_{'é' * 50}.png"]
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
-    assert (tmp_path / "out" / names[0]).read_bytes() == picture(1)
+    files = {name: data for rank, sample in enumerate(samples) for name, data in pick_files(rank, sample).items()}
+    assert list(files) == ["000000_up.png", "000000_up.txt", "000001_a_b.png", f"000002_{'é' * 50}.png"]
+    assert files["000000_up.png"] == picture(1)
     assert file_name(7, read(MADE / "huggingface")[0][0]) == "000007_red.png"
 
 
 def test_csv_cells_stay_text_and_read_back(tmp_path):
     cells = ["=1+1", "@x", "-a.jpg", "0012345678901234", "123456789012e345", "1-2", "a;=b.jpg", "'=x", "café.jpg"]
-    write_csv(str(tmp_path / "t.csv"), ["path", "score"], [[cell, -0.5] for cell in cells])
+    (tmp_path / "t.csv").write_bytes(csv_file(["path", "score"], [[cell, -0.5] for cell in cells]))
     with open(tmp_path / "t.csv", encoding="utf-8-sig") as file:
         rows = list(csv.reader(file))[1:]
     assert [row[0].startswith("'") for row in rows] == [True] * 6 + [False, True, False]

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from curate import storage
 from curate.stages import export_files
 from tests.pictures import column, pictures, write_folder, write_tar
 
@@ -54,12 +55,17 @@ def test_unfinished_embedding_names_a_way_out_that_works(cli, curate_run, run):
 
 
 def test_loose_picks_follow_the_run(cli, curate_run, run, monkeypatch):
-    def stop(*arguments):
-        raise KeyboardInterrupt
+    write = storage.write_bytes
+
+    def as_if_killed(location, data):
+        if len(list(run.glob("picks/*.png"))) == 8:
+            raise KeyboardInterrupt
+        write(location, data)
 
     loose = NO_ECLE | {"export.format": "folder"}
+    monkeypatch.setattr(export_files, "PICKS_PER_RECEIPT", 5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(export_files, "write_csv", stop)
+        patch.setattr(storage, "write_bytes", as_if_killed)
         curate_run(loose, until="export")
     curate_run(loose, until="export", budget=3)
     assert len(list(run.glob("picks/*.png"))) == 3
