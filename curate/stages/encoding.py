@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from ..data.decode import Box, Decoded, decode, square
+from ..errors import InputError
 from ..hashing import key_of
 from ..scoring.signature import DECODE_SIDE
 from ..settings import EncoderSettings
@@ -61,13 +62,27 @@ def _fastest_precision(device: str) -> str:
     return resolve_precision("auto", resolve_device(device))
 
 
+def weights_file(settings: EncoderSettings) -> str | None:
+    """None for weights that timm fetches."""
+    folder = settings.model.removeprefix("local-dir:")
+    return settings.weights or (os.path.join(folder, "model.safetensors") if folder != settings.model else None)
+
+
 def weights_hash(settings: EncoderSettings) -> str | None:
     """Of weights that lie in a local file. A missing file is reported when the model is built."""
-    folder = settings.model.removeprefix("local-dir:")
-    file = settings.weights or (os.path.join(folder, "model.safetensors") if folder != settings.model else None)
-    if not (file and os.path.isfile(file)):
-        return file
-    return file_key(file)
+    file = weights_file(settings)
+    return file_key(file) if file and os.path.isfile(file) else file
+
+
+def embedded_with(run: Run, workers: Workers) -> Encoding:
+    """`encoding_of`, for work whose results meet the run's embeddings."""
+    encoding = encoding_of(run, workers)
+    if encoding.key != run.stages["embed"].counts["encoder"]:
+        raise InputError(
+            f"The encoder's weights are not those that {run.root} was embedded with. Put those back, or give the "
+            "command that started the run again to embed with these."
+        )
+    return encoding
 
 
 def encoding_of(run: Run, workers: Workers) -> Encoding:

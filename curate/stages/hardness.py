@@ -17,7 +17,7 @@ from ..selection.pool import Columns, everything
 from ..training.frozen_head import train_head
 from .critic import Arrays, Critic
 from .embeddings import NAMED_COLUMNS, ids_of, read_all
-from .encoding import encoding_of
+from .encoding import embedded_with
 from .pictures import Shown, shown_of
 from .stored_pool import StoredPool
 from .work import read_arrays, shared_arrays, write_arrays
@@ -87,7 +87,7 @@ class Hardness:
 
     @cached_property
     def _plain(self) -> Critic:
-        encoding = encoding_of(self.run, self.workers)
+        encoding = embedded_with(self.run, self.workers)
         return Critic(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature)
 
     @cached_property

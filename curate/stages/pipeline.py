@@ -19,7 +19,7 @@ from .export import export, has_images
 from .folder import Inputs, Run
 from .job_array import Share
 from .probing import labelled_sets
-from .retrain import retrain
+from .retrain import refuse_own_model, retrain
 from .score import score_pool
 from .select import budget_of, select
 from .session import created, workers_for
@@ -127,6 +127,8 @@ def check(run: Run, last: str) -> None:
         raise InputError("The run has no seed set. Give --seed-set; --reuse RUN takes the embeddings of a pool.")
     if "select" in ahead:
         budget_of(run)
+    if "retrain" in ahead:
+        refuse_own_model(run)
     Steering.of(run)
     check_method(
         settings.retrain, settings.encoder, has_labels=inputs.any_seed_labels is not None or "retrain" not in ahead

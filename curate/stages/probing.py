@@ -21,7 +21,7 @@ from ..training.accuracy import class_groups
 from ..training.probes import Features, linear_probe, probe_hits
 from .embed_unit import STORED
 from .embeddings import read_all, vectors_of
-from .encoding import encoding_of, load_embedder
+from .encoding import embedded_with, load_embedder
 from .folder import Run
 from .leaks import copies_of_picks
 from .pictures import Boxed, Shown, read_shown, readable
@@ -106,7 +106,7 @@ class Probing:
         if run.stages["embed"].counts["encoder"] == STORED:
             raise InputError("The run started from stored embeddings, so it has no encoder to measure.")
         self.run, self.sets = run, labelled_sets(run, needs_train=needs_train)
-        self.encoding = encoding_of(run, workers)
+        self.encoding = embedded_with(run, workers)
 
     @property
     def key(self) -> str:

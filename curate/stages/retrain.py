@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from .. import storage
+from ..errors import InputError
 from ..hashing import key_of
 from ..training.catalogue import check_method, entry_of
 from .embeddings import read_all
+from .encoding import weights_file
 from .folder import Run, StageState
 from .pictures import exported_picks, seed_shown, training_set
 from .seed_labels import seed_classes
@@ -39,6 +41,12 @@ def training_labels(run: Run) -> np.ndarray | None:
     return seed_classes(run) if entry_of(run.settings.retrain).uses_labels else None
 
 
+def refuse_own_model(run: Run) -> None:
+    weights, model = weights_file(run.settings.encoder), run.path(MODEL)
+    if weights and os.path.dirname(os.path.realpath(weights)) == os.path.realpath(model):
+        raise InputError(f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out.")
+
+
 def training_key(run: Run, labels: np.ndarray | None) -> str:
     """A hash of all that shapes a retraining, but for its picks and its random seed."""
     settings, seed = run.settings, [(ref.id, box) for ref, box in seed_shown(run)]
@@ -49,6 +57,7 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
 
 def retrain(run: Run, workers: Workers) -> None:
     """Training runs in this process, and in any others that `torchrun` started, whatever `workers` is."""
+    refuse_own_model(run)
     exported, labels = run.result("export"), training_labels(run)
     boxes = run.inputs.boxes and run.result("embed")
     key = key_of(exported, boxes, training_key(run, labels), run.settings.run.random_seed)

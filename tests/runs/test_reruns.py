@@ -6,6 +6,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from curate import InputError
 from curate.stages.session import opened
@@ -208,3 +209,22 @@ def test_inputs_are_never_written_to(curate_run, task):
     before = {path: os.stat(path).st_ctime_ns for path in [task, *task.rglob("*")]}
     curate_run(until="retrain")
     assert {path: os.stat(path).st_ctime_ns for path in [task, *task.rglob("*")]} == before
+
+
+def test_weights_edited_in_place_never_meet_the_old_embeddings(cli, curate_run, tiny_settings, run, tmp_path):
+    weights = shutil.copy(tiny_settings["encoder.weights"], tmp_path / "mine.safetensors")
+    curate_run({"encoder.weights": str(weights)})
+    save_file({name: 0.5 * values for name, values in load_file(weights).items()}, weights)
+    refused = cli("select", run, "--budget", 20)
+    assert refused.returncode == 2
+    assert "weights are not those" in refused.stderr
+    assert curate_run({"encoder.weights": str(weights)}, budget=20)["stages"]["select"]["counts"]["picks"] == 20
+
+
+def test_a_run_does_not_retrain_over_the_model_it_starts_from(curate_run, run, tmp_path):
+    curate_run(NO_ECLE, until="retrain")
+    before, again = stamps(run), NO_ECLE | {"encoder.model": f"local-dir:{run}/model", "encoder.weights": None}
+    with pytest.raises(InputError, match="Give a new --out"):
+        curate_run(again, until="retrain")
+    assert stamps(run) == before
+    assert curate_run(again, until="retrain", out=tmp_path / "next")["stages"]["retrain"]["state"] == "done"
