@@ -12,7 +12,7 @@ from ..hashing import id_strings
 from ..selection.pool import Columns, take
 from ..stages.embeddings import NAMED_COLUMNS, parts, read_all, vectors_of
 from ..stages.folder import Run
-from ..stages.large_tables import batches_of, rows_at
+from ..stages.large_tables import pieces_of, rows_at
 from ..stages.reasons import Concepts, Fate, Reasons, clipped, filtered_reason
 from ..stages.rounds import SETTLED
 from ..stages.select import PICK_SCORES, SELECTION
@@ -188,7 +188,7 @@ class Contents:
 def _filtered_examples(run: Run) -> list[dict[str, Any]]:
     """For each reason the images with the lowest ids, which are a random sample."""
     kept: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for table in batches_of(run.path("filtered.parquet"), ["id", "reason", "copy_of"]):
+    for table in pieces_of(run.path("filtered.parquet"), ["id", "reason", "copy_of"]):
         for reason in pc.unique(table["reason"]).to_pylist():
             rows = table.filter(pc.equal(table["reason"], reason)).sort_by("id").slice(0, FILTERED_EXAMPLES)
             kept[reason] = sorted(kept[reason] + rows.to_pylist(), key=lambda row: row["id"])[:FILTERED_EXAMPLES]
@@ -202,7 +202,7 @@ def _with_ids(run: Run, role: str, ids: list[str]) -> dict[str, dict[str, Any]]:
 
 
 def _skipped(run: Run) -> list[dict[str, str]]:
-    for table in batches_of(run.path("skipped.parquet"), ["source", "member", "reason", "set"]):
+    for table in pieces_of(run.path("skipped.parquet"), ["source", "member", "reason", "set"]):
         return [
             {"name": short_name(row["source"], row["member"]), "set": row["set"], "reason": clipped(row["reason"], 300)}
             for row in table.slice(0, SKIPPED_EXAMPLES).to_pylist()

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .batching import in_random_batches
+
 Encoded = dict[str, Tensor]
 """What a model makes of views: tensors (V, N, ...) for V views of N images, or (N, ...) for one view."""
 ScorePair = Callable[[Encoded, Encoded], Tensor]
@@ -30,17 +32,13 @@ def ecle_in_batches(
 ) -> np.ndarray:
     """MAK's form (N,): the negatives are the other images of a random batch. Higher is harder."""
     count = shape_of(views)[1]
-    size, total = min(batch_size, count), np.zeros(count)
-    shuffles = shuffles if size < count else 1  # a single batch is the same in any order
-    for _ in range(shuffles):
-        order = rng.permutation(count)
-        for start in range(0, count, size):
-            # The last batch is filled up with images already scored, since the loss grows with the negatives.
-            rows = order.take(range(start, start + size), mode="wrap")
-            fresh = min(size, count - start)
-            batch = {name: values[:, rows] for name, values in views.items()}
-            total[rows[:fresh]] += _mean_over_pairs(batch, score_pair)[:fresh]
-    return (total / shuffles).astype(np.float32)
+
+    def losses(rows: np.ndarray) -> np.ndarray:
+        return _mean_over_pairs({name: values[:, rows] for name, values in views.items()}, score_pair)
+
+    shuffles = shuffles if batch_size < count else 1  # a single batch is the same in any order
+    found = [in_random_batches(losses, count, batch_size, rng) for _ in range(shuffles)]
+    return np.mean(found, axis=0).astype(np.float32)
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import softmax
 
+from ..scoring.batching import in_random_batches
 from ..scoring.kmeans import kmeans
 from ..scoring.search import unit
 from .mak import z_score
@@ -33,17 +34,11 @@ def batch_density(a: np.ndarray, b: np.ndarray, temperature: float, largest: int
 
 def density(views: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
     """Mean `batch_density` (S,) over pairs of views (V, S, Z) and shuffles. Low means tail."""
-    count = views.shape[1]
-    size = min(BATCH, count)
-    pairs = list(combinations(range(len(views)), 2)) * SHUFFLES
-    total = np.zeros(count)
-    for first, second in pairs:
-        order = rng.permutation(count)
-        for start in range(0, count, size):
-            rows = order.take(range(start, start + size), mode="wrap")  # the last batch is filled up
-            fresh = min(size, count - start)
-            total[rows[:fresh]] += batch_density(views[first, rows], views[second, rows], temperature)[:fresh]
-    return total / len(pairs)
+
+    def once(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return in_random_batches(lambda rows: batch_density(a[rows], b[rows], temperature), len(a), BATCH, rng)
+
+    return np.mean([once(a, b) for a, b in list(combinations(views, 2)) * SHUFFLES], axis=0)
 
 
 def plain_contrast(seed: np.ndarray, rng_seed: int) -> tuple[np.ndarray, Projection]:

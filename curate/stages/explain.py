@@ -13,7 +13,7 @@ from .embed import ROLES
 from .embeddings import Part, read_all
 from .finding import Found, find_image
 from .folder import Run
-from .large_tables import batches_of
+from .large_tables import pieces_of
 from .reasons import Concepts, Fate, Reasons, counted, decisions, fates, filtered_reason, labels_if_there
 from .select import PICK_SCORES, SELECTION
 
@@ -66,7 +66,7 @@ def _place(image: dict[str, Any]) -> str:
 
 
 def _row_of(location: str, image: str) -> dict[str, Any] | None:
-    tables = (table.filter(pc.equal(table["id"], image)) for table in batches_of(location))
+    tables = (table.filter(pc.equal(table["id"], image)) for table in pieces_of(location))
     return next((row for table in tables for row in table.to_pylist()), None)
 
 

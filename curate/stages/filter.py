@@ -23,7 +23,7 @@ from ..scoring.look_alikes import SKETCH, Groups, Split, codes_of, link, merge
 from . import filtered, shuffle
 from .embeddings import Part, ids_of
 from .filter_rows import (
-    ROLES,
+    TIERS,
     Batch,
     batch_numbers,
     batches_of,
@@ -76,8 +76,8 @@ def filter_pool(run: Run, workers: Workers) -> dict[str, int]:
     # A new name each time: a cluster may still be finishing the tasks of a client that was killed.
     scratch = run.path("work", "filtering", uuid.uuid4().hex)
     settings = run.settings.filter
-    all_batches = batches_of(run, ROLES)
-    batches = batches_of(run, [role for role in ROLES if settings.duplicates or role != "seed"])
+    all_batches = batches_of(run, TIERS)
+    batches = batches_of(run, [role for role in TIERS if settings.duplicates or role != "seed"])
     find_copies = settings.duplicates or any(batch.tier for batch in batches)
     drops = np.empty(0, DROP)
     if any(batch.tier == 0 for batch in batches) and (find_copies or settings.junk):
@@ -173,7 +173,7 @@ def _sketch(rules: _Rules, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
             sketches["quality"][rows] = quality_of(table)
         if rules.junk_limits and batch.tier == 0:
             kinds[rows] = rules.junk_limits.judge(_traits(images))
-    drops = filtered.drop_records(sketches["row"][kinds >= 0], len(ROLES) + kinds[kinds >= 0], -1)
+    drops = filtered.drop_records(sketches["row"][kinds >= 0], len(TIERS) + kinds[kinds >= 0], -1)
     sketches = sketches[kinds < 0]
     parcels = (
         (partition, sketches[index].tobytes())

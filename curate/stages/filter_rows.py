@@ -11,7 +11,7 @@ from ..scoring.signature import SIGNATURE_BYTES
 from .embeddings import Part, parts
 from .folder import Run
 
-ROLES = ("pool", "seed", "earlier", "exclude")
+TIERS = ("pool", "seed", "earlier", "exclude")
 """A role's index is its tier: an image that copies references of several tiers is reported under the highest."""
 BATCH_ROWS = 1 << 17
 BATCH_PARTS = 512
@@ -55,10 +55,10 @@ class Batch:
 
 
 def batches_of(run: Run, roles: Sequence[str]) -> list[Batch]:
-    """Batches in the order of `ROLES`, so that the pool's numbers depend on no other role."""
+    """Batches in the order of `TIERS`, so that the pool's numbers depend on no other role."""
     batches: list[Batch] = []
     start = 0
-    for tier, role in enumerate(ROLES):
+    for tier, role in enumerate(TIERS):
         files = parts(run, role) if role in roles else []
         first = rows = 0
         for index, part in enumerate(files, 1):

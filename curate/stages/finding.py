@@ -21,7 +21,7 @@ from ..errors import InputError
 from .embeddings import NAMED_COLUMNS, Part, named, parts
 from .folder import Run
 
-ROLES = ("pool", "seed", "exclude", "avoid", "earlier")
+SEARCH_ORDER = ("pool", "seed", "exclude", "avoid", "earlier")
 """Of images with one id or one place, the first is meant."""
 LARGEST_FILE = 1 << 30
 
@@ -81,7 +81,7 @@ def _with_text(table: pa.Table, text: str, columns: list[str]) -> pa.Table:
 
 
 def _holding(run: Run, text: str, columns: list[str]) -> Iterator[Found]:
-    for role in ROLES:
+    for role in SEARCH_ORDER:
         for part in parts(run, role):
             for ref, metadata in named(_with_text(part.read(NAMED_COLUMNS), text, columns)):
                 yield Found(role, ref, metadata, part)

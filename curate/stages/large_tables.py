@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from .. import storage
 
 
-def batches_of(location: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+def pieces_of(location: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """All rows, a few thousand at a time."""
     with storage.open_read(location) as file:
         reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
@@ -20,7 +20,7 @@ def batches_of(location: str, columns: Sequence[str] | None = None) -> Iterator[
 def rows_at(location: str, columns: Sequence[str], rows: np.ndarray) -> pa.Table:
     """Some sorted rows, at least one."""
     found, start = [], 0
-    for table in batches_of(location, columns):
+    for table in pieces_of(location, columns):
         found.append(table.take(rows[(rows >= start) & (rows < start + len(table))] - start))
         start += len(table)
     return pa.concat_tables(found)

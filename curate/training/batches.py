@@ -108,7 +108,7 @@ def _loader_processes(count: int | None, device: torch.device) -> dict[str, Any]
     # A process that is not forked runs the user's script again, and forking is safe on Linux alone.
     start = "fork" if sys.platform == "linux" else None
     if count is None:  # on a CPU the model already uses every core
-        count = min(8, (os.cpu_count() or 1) // world_size() - 1) if start and device.type != "cpu" else 0
+        count = min(8, len(os.sched_getaffinity(0)) // world_size() - 1) if start and device.type != "cpu" else 0
     if count < 1:
         return {}
     return {"num_workers": count, "persistent_workers": True, "multiprocessing_context": start}

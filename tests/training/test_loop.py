@@ -28,7 +28,7 @@ def trainer(images=21, *, loaders=0, checkpoint=None, **settings):
 @pytest.mark.parametrize(("system", "loaders"), [("linux", 3), ("darwin", 0)])
 def test_loaders_start_beside_a_gpu_only_where_they_can_be_forked(monkeypatch, system, loaders):
     monkeypatch.setattr("curate.training.batches.sys", SimpleNamespace(platform=system))
-    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(4), raising=False)
     assert _loader_processes(None, torch.device("cuda")).get("num_workers", 0) == loaders
 
 
