@@ -1,6 +1,6 @@
 """Time and memory of score and select on a generated pool of stored embeddings.
 
-    python benchmarks/scale.py FOLDER [--pool 1000000] [--seed 10000] [--budget 10000] [--embed-rate 200]
+    python benchmarks/scale.py FOLDER [--pool 1000000] [--seed 10000] [--budget 10000] [--embed-rate 200] [--workers N]
 
 The images are long-tailed clusters, half the pool off target, with one planted copy in a hundred. Their spread is that
 of DINOv2-S features: a cosine of about 0.45 within a class and 0.1 between classes, with more variance along some
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=10_000)
     parser.add_argument("--budget", type=int, default=10_000)
     parser.add_argument("--embed-rate", type=float, help="images a second, from embed_speed.py")
+    parser.add_argument("--workers", type=int, help="CPU time and memory are then the client's")
     arguments = parser.parse_args()
     folder, world, labels = arguments.folder, World(arguments.seed), []
     folder.mkdir()
@@ -72,7 +73,8 @@ def main() -> None:
         labels.append(file_labels)
     run = folder / "run"
     imported = curate("embed", "--seed-set", folder / "seed.npy", "--pool", folder / "pool", "--out", run)
-    done = curate("select", run, "--budget", arguments.budget)
+    workers = ["--workers", arguments.workers] if arguments.workers else []
+    done = curate("select", run, "--budget", arguments.budget, *workers)
 
     picked, filtered = np.concatenate(labels)[rows_of(run / "selection.parquet")], rows_of(run / "filtered.parquet")
     planted = filtered % COPY_EVERY < 2

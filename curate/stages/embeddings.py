@@ -41,11 +41,6 @@ class Part:
     def read(self, columns: Sequence[str]) -> pa.Table:
         return storage.read_table(self.location, columns)
 
-    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """Embeddings (N, D) as float32 unit rows, and ids (N,) as uint64."""
-        table = self.read(["id", "embedding"])
-        return vectors_of(table), ids_of(table)
-
 
 def schema(width: int) -> pa.Schema:
     """The columns after `embedding` are null for embeddings that the user brought, except perhaps `metadata`."""

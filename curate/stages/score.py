@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import storage
-from ..hashing import key_of
+from ..hashing import id_strings, key_of
 from ..scoring.fit import Fitted, fit, score
 from ..scoring.kmeans import cells_of
 from ..scoring.search import snap
@@ -91,14 +91,8 @@ def _fit(run: Run, work: KeptWork, eligible: int, labels: np.ndarray | None) -> 
 
 
 def _survey_parts(run: Run, index_file: str, bundle: list[Part]) -> Survey:
-    index = shared_arrays(index_file)
-
-    def of(part: Part) -> Survey:
-        embeddings, ids = part.arrays()
-        kept = ~np.isin(ids, dropped_ids(run, part))
-        return survey(index["seed"], cells_in(index), embeddings[kept], ids[kept], run.settings.run.random_seed)
-
-    return merge(map(of, bundle))
+    index, (embeddings, ids, dropped) = shared_arrays(index_file), _read(run, bundle)
+    return survey(index["seed"], cells_in(index), embeddings[~dropped], ids[~dropped], run.settings.run.random_seed)
 
 
 def _sample_parts(ids_file: str, bundle: list[Part]) -> tuple[np.ndarray, pa.Table]:
@@ -114,17 +108,19 @@ def _sample_parts(ids_file: str, bundle: list[Part]) -> tuple[np.ndarray, pa.Tab
 
 
 def _score_parts(run: Run, bundle: list[Part]) -> int:
-    return sum(_score_part(run, part) for part in bundle)
-
-
-def _score_part(run: Run, part: Part) -> int:
-    """Returns how many of its images are eligible and on target."""
-    location = scores_file(run, part)
-    if not storage.exists(location):
-        table = part.read(["id", "embedding"])
-        columns = score(fitted_of(run), vectors_of(table)) | {
-            "filtered": np.isin(ids_of(table), dropped_ids(run, part))
-        }
-        storage.write_table(location, pa.table({"id": table["id"]} | columns))
-    flags = storage.read_table(location, ["on_target", "filtered"])
+    """Returns how many of their images are eligible and on target."""
+    if missing := [part for part in bundle if not storage.exists(scores_file(run, part))]:
+        embeddings, ids, dropped = _read(run, missing)
+        table, start = pa.table({"id": id_strings(ids)} | score(fitted_of(run), embeddings) | {"filtered": dropped}), 0
+        for part in missing:
+            storage.write_table(scores_file(run, part), table.slice(start, part.rows))
+            start += part.rows
+    flags = pa.concat_tables(storage.read_table(scores_file(run, part), ["on_target", "filtered"]) for part in bundle)
     return int((flags["on_target"].to_numpy() & ~flags["filtered"].to_numpy()).sum())
+
+
+def _read(run: Run, bundle: list[Part]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Embeddings (N, D), ids (N,) and which are filtered (N,), in one block: a search reads each cell once a block."""
+    table = pa.concat_tables(part.read(["id", "embedding"]) for part in bundle)
+    ids = ids_of(table)
+    return vectors_of(table), ids, np.isin(ids, np.concatenate([dropped_ids(run, part) for part in bundle]))
