@@ -28,7 +28,6 @@ class Embedder:
     def __init__(self, encoder: Encoder, device: torch.device, precision: str) -> None:
         self.device, self.dtype = device, getattr(torch, precision)
         self.encoder = encoder.eval().requires_grad_(False).to(device)
-        self.encoder.backbone.to(self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         streamline(self.encoder.backbone, device, self.dtype)
         # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.
         pixels = 16 * 112**2 if device.type == "cpu" else 128 * 224**2

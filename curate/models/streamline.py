@@ -4,7 +4,7 @@ import platform
 from typing import Any
 
 import torch
-from timm.layers import Attention, Mlp
+from timm.layers import Attention, LayerScale, Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 class PackedLinear(nn.Module):
     """A linear layer whose weights are laid out for oneDNN once, not on every call, perhaps with a fused GELU."""
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
+        layer = layer.to(dtype)
         self.packed, self.bias, self.gelu = torch.ops.mkldnn._reorder_linear_weight(layer.weight), layer.bias, False
 
     def forward(self, x: Tensor) -> Tensor:
@@ -22,40 +23,65 @@ class PackedLinear(nn.Module):
 
 
 class ClassTokenBlock(nn.Module):
-    """The last block of a network that reads only its class token: the other tokens skip the MLP."""
+    """The last block of a network that reads only its class token, with no linear layer applied to any other token.
+
+    Keys and values are linear in the tokens. So the one query goes backwards through the keys' weights, and the
+    tokens are averaged before the values' weights. The keys' bias shifts all logits alike, and drops out.
+    """
 
     def __init__(self, block: Block) -> None:
         super().__init__()
-        self.block = block
+        self.block: Any = block
 
     def forward(self, x: Tensor) -> Tensor:
-        block = self.block
-        x = x[:, :1] + block.ls1(block.attn(block.norm1(x))[:, :1])
+        block, attention = self.block, self.block.attn
+        tokens, shape = block.norm1(x), (3, attention.num_heads, attention.head_dim)
+        weights = attention.qkv.weight.view(*shape, -1)
+        biases = weights.new_zeros(shape) if attention.qkv.bias is None else attention.qkv.bias.view(shape)
+        query = torch.einsum("bc,hdc->bhd", tokens[:, 0], weights[0]) + biases[0]
+        logits = torch.einsum("bhd,hdc->bhc", query * attention.scale, weights[1]) @ tokens.mT  # (B, heads, tokens)
+        values = torch.einsum("bhc,hdc->bhd", logits.softmax(dim=-1) @ tokens, weights[2]) + biases[2]
+        x = x[:, :1] + block.ls1(attention.proj(attention.norm(values.flatten(1)[:, None])))
         return x + block.ls2(block.mlp(block.norm2(x)))
 
 
 def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """Change a backbone in place, for inference only. Any but timm's plain vision transformer is left as it is."""
-    if type(backbone) is not VisionTransformer or not all(map(_is_plain, backbone.blocks)):
-        return
+    """Cast a backbone in place, for inference only. timm's plain vision transformer is also rewritten."""
+    blocks: list[Any] = list(backbone.blocks) if type(backbone) is VisionTransformer else []
+    blocks = blocks if all(map(_is_plain, blocks)) else []
+    if blocks and backbone.global_pool == "token" and backbone.attn_pool is None:
+        backbone.blocks[-1] = ClassTokenBlock(blocks.pop())  # type: ignore[operator]
     if device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64") and _onednn_runs(dtype):
-        blocks: list[Any] = list(backbone.blocks)
         for block in blocks:
             attention, mlp = block.attn, block.mlp
             # On a CPU the fused kernel computes in float32 whatever it is given, and is then half as fast.
             attention.fused_attn = dtype == torch.float32
-            attention.qkv, attention.proj = PackedLinear(attention.qkv), PackedLinear(attention.proj)
-            mlp.fc1, mlp.fc2 = PackedLinear(mlp.fc1), PackedLinear(mlp.fc2)
+            block.ls1, block.ls2 = _folded(block.ls1, attention.proj), _folded(block.ls2, mlp.fc2)
+            attention.qkv, attention.proj = PackedLinear(attention.qkv, dtype), PackedLinear(attention.proj, dtype)
+            mlp.fc1, mlp.fc2 = PackedLinear(mlp.fc1, dtype), PackedLinear(mlp.fc2, dtype)
             if isinstance(mlp.act, nn.GELU) and mlp.act.approximate == "none":
                 mlp.fc1.gelu, mlp.act = True, nn.Identity()
-    if backbone.global_pool == "token" and backbone.attn_pool is None:
-        backbone.blocks[-1] = ClassTokenBlock(backbone.blocks[-1])
+    backbone.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _folded(scale: nn.Module, layer: nn.Linear) -> nn.Module:
+    """What is left of a layer scale once the `layer` before it has taken it over."""
+    if type(scale) is not LayerScale:
+        return scale
+    layer.weight.mul_(scale.gamma[:, None])
+    if layer.bias is not None:
+        layer.bias.mul_(scale.gamma)
+    return nn.Identity()
 
 
 def _is_plain(block: nn.Module) -> bool:
     if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
         return False
-    return all(type(layer) is nn.Linear for layer in (block.attn.qkv, block.attn.proj, block.mlp.fc1, block.mlp.fc2))
+    attention, mlp = block.attn, block.mlp
+    extras = (attention.q_norm, attention.k_norm, getattr(attention, "gate", None))
+    return all(type(layer) is nn.Linear for layer in (attention.qkv, attention.proj, mlp.fc1, mlp.fc2)) and all(
+        extra is None or type(extra) is nn.Identity for extra in extras
+    )
 
 
 def _onednn_runs(dtype: torch.dtype) -> bool:

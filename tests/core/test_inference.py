@@ -17,7 +17,11 @@ CPU = torch.device("cpu")
 
 def encoder(name, **options):
     torch.manual_seed(0)
-    return Encoder(timm.create_model(name, num_classes=0, **options), 32)
+    backbone = timm.create_model(name, num_classes=0, **options)
+    with torch.no_grad():  # new biases are zero and new scales all alike, which would hide a mistake with either
+        for weight in backbone.parameters():
+            weight += 0.05 * torch.randn_like(weight)
+    return Encoder(backbone, 32)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +29,9 @@ def encoder(name, **options):
     [
         ("test_vit", {"img_size": 32, "patch_size": 8, "init_values": 0.5, "reg_tokens": 2}),
         ("test_vit", {"img_size": 32, "patch_size": 8, "global_pool": "avg"}),
+        ("test_vit", {"img_size": 32, "patch_size": 8, "init_values": 0.5, "qkv_bias": False, "proj_bias": False}),
+        ("test_vit", {"img_size": 32, "patch_size": 8, "qk_norm": True}),
+        ("test_vit", {"img_size": 32, "patch_size": 8, "scale_attn_norm": True}),
         ("test_resnet", {}),
     ],
 )
