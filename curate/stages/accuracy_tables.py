@@ -12,9 +12,9 @@ def difference_text(difference: dict[str, Any]) -> str:
 
 
 def table_lines(record: dict[str, Any]) -> list[str]:
-    rows = []
+    rows, everyone = [], [figures for results in record["measures"].values() for figures in results.values()]
+    baselines = list(dict.fromkeys(name for figures in everyone for name in figures.get("against", ())))
     for measure, results in record["measures"].items():
-        baselines = list(dict.fromkeys(name for figures in results.values() for name in figures.get("against", ())))
         rows.append([TITLES[measure].format(**record), *COLUMNS, *(f"against {name}" for name in baselines)])
         for name, figures in results.items():
             against = figures.get("against", {})

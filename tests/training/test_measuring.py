@@ -110,6 +110,15 @@ def test_compare_sets_each_contender_against_the_start_and_says_when_the_guard_h
     assert "The guard lowered the trained weights' share in 2 of fill's trainings." in run.stages["compare"].notes
 
 
+def test_trained_and_rehearsed_figures_share_one_table(run, tmp_path):
+    pool = [name for start in (100, 200, 300) for name in pictures([8] * 5, start)]
+    run.settings = changed(run.settings, {"compare.strategies": ["fill"], "compare.repeats": 2})
+    compare.compare(run, Workers(), pool_labels=label_table(tmp_path / "all.csv", [*pictures([20, 6, 2]), *pool]))
+    rows = [line for line in compare.summary_lines(run) if line.startswith("  fill")]
+    assert [row.count("[") for row in rows] == [3, 3, 3, 2]
+    assert len(set(map(len, rows))) == 1
+
+
 def test_the_rehearsal_rewards_picks_of_a_missing_class(run, labelled, tmp_path):
     # The test gains a class that the seed set lacks, so only picks of that class can help.
     shutil.copytree(labelled / "test", tmp_path / "test")
