@@ -61,9 +61,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=10_000)
     parser.add_argument("--budget", type=int, default=10_000)
     parser.add_argument("--embed-rate", type=float, help="images a second, from embed_speed.py")
-    parser.add_argument(
-        "--workers", type=int, help="CPU time is then that of all processes, and memory the largest one's"
-    )
+    parser.add_argument("--workers", type=int, help="CPU time then counts all processes, and memory the largest")
     arguments = parser.parse_args()
     folder, world, labels = arguments.folder, World(arguments.seed), []
     folder.mkdir()
