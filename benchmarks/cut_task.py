@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from curate.data.labels import read_labelled
+from curate.data.annotations.labels import read_labelled
 from curate.data.samples import Ref
-from curate.data.shards import write_shard
 from curate.data.sources import fetch
+from curate.data.writers.webdataset import write_shard
 from curate.errors import CurateError, InputError
 from curate.storage import absolute
 

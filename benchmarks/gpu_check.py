@@ -17,8 +17,8 @@ from measuring import photo, write_tar
 
 import curate
 from curate.models.device import resolve_device
+from curate.runfolder.embeddings import vectors_of
 from curate.settings import EncoderSettings
-from curate.stages.embeddings import vectors_of
 
 
 def main() -> None:

@@ -19,18 +19,21 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import curate
-from curate.data.labels import table_labels
+from curate.data.annotations.labels import table_labels
 from curate.hashing import id_strings
+from curate.pipeline import run_stage
 from curate.progress import log
+from curate.runfolder.embeddings import NAMED_COLUMNS, named, read_all
+from curate.runfolder.record import Run
+from curate.runfolder.session import opened
 from curate.selection.pool import everything
+from curate.selection.strategies import STRATEGIES
 from curate.settings.load import parse_overrides
-from curate.stages.compare import compare, summary_lines
-from curate.stages.embeddings import NAMED_COLUMNS, named, read_all
-from curate.stages.folder import Run
-from curate.stages.hardness import Hardness
-from curate.stages.session import opened
-from curate.stages.stored_pool import StoredPool
-from curate.stages.workers import Workers
+from curate.stages.base import Command
+from curate.stages.compare.stage import summary_lines
+from curate.stages.select.ecle_cache import EcleCache
+from curate.stages.select.pool import StoredPool
+from curate.workers import Workers
 
 UNFINISHED = 3
 
@@ -43,7 +46,10 @@ def tail_auroc(run: Run, table: str) -> float:
     third = max(1, len(classes) // 3)
     stored = StoredPool(run, Workers())
     images = stored.scan(everything)
-    ecle, names = Hardness(stored).within_pool(images), [labels.get(image, "") for image in id_strings(images["id"])]
+    ecle, names = (
+        EcleCache(stored).within_pool(STRATEGIES["mak"].views, images),
+        [labels.get(image, "") for image in id_strings(images["id"])],
+    )
     head, tail = np.isin(names, classes[:third]), np.isin(names, classes[-third:])
     return roc_auc_score(tail[head | tail], ecle[head | tail])
 
@@ -61,7 +67,9 @@ def work(given: argparse.Namespace) -> None:
     paper |= {"scorer.epochs": given.epochs, "retrain.epochs": given.epochs, "compare.strategies": ["mak"]}
     curate.run(out=out / "paper", recipe="paper", settings=paper | parse_overrides(given.set), **shared)
     with opened(str(out / "paper")) as run:
-        compare(run, Workers(), [f"default={out / 'default/selection.parquet'}"], table)
+        run_stage(
+            run, "compare", Command(pick_lists=(f"default={out / 'default/selection.parquet'}",), pool_labels=table)
+        )
         lines = [*summary_lines(run), f"AUROC of ECLE, tail against head: {tail_auroc(run, table):.3f}"]
     (out / "result.txt").write_text("\n".join(lines) + "\n")
     print(*lines, sep="\n")

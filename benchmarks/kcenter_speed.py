@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from lightly_mundig import Selection
 
-from curate.scoring.search import unit
+from curate.scoring.neighbours.search import unit
 from curate.selection.kcenter import k_center
 
 ROWS, WIDTH, CHOSEN, BUDGET = 60_000, 384, 2_000, 10_000

@@ -23,12 +23,12 @@ from timm.models import register_model, resnet, vision_transformer
 from curate.data.decode import decode
 from curate.data.samples import Sample
 from curate.data.sources import find_units
-from curate.data.views import make_views
 from curate.models.device import autocast, resolve_precision
 from curate.models.encoder import Encoder
 from curate.models.inference import pixels
 from curate.scoring.ecle import ecle_in_batches
 from curate.settings import EncoderSettings, Retrain
+from curate.training.augment import make_views
 from curate.training.batches import TrainingSet
 from curate.training.catalogue import METHODS
 from curate.training.loop import spread

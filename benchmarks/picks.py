@@ -15,7 +15,7 @@ from tasks import Trial, extra, standard
 
 import curate
 from curate.scoring.fit import Fitted, fit, place
-from curate.scoring.search import nearest
+from curate.scoring.neighbours.search import nearest
 from curate.selection.fill import fill
 
 Runs = list[np.ndarray]

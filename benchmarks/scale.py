@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from measuring import curate
 
-from curate.scoring.search import unit
+from curate.scoring.neighbours.search import unit
 
 WIDTH, FILE_ROWS, COPY_EVERY = 384, 100_000, 100
 COPY_COSINE = 0.99

@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from curate.data.labels import read_labelled
+from curate.data.annotations.labels import read_labelled
 from curate.models.device import autocast, resolve_device
 from curate.settings import Settings
 from curate.settings.load import changed, parse_overrides
-from curate.stages.pictures import training_set
+from curate.stages.common.images import training_set
 from curate.storage import absolute
 from curate.training.batches import Batches
 from curate.training.loop import Trainer

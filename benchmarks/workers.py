@@ -12,17 +12,19 @@ from pathlib import Path
 
 from measuring import photo, write_tar
 
+from curate.pipeline import bring_up_to_date
+from curate.runfolder.record import Inputs, Run
+from curate.runfolder.session import workers_for
 from curate.settings import Settings
 from curate.settings.load import changed, parse_overrides
-from curate.stages.embed import embed, plan_embed
-from curate.stages.folder import Inputs, Run
-from curate.stages.session import workers_for
+from curate.stages.base import Command
+from curate.stages.embed.stage import Embed
 
 
 def rate(folder: Path, settings: Settings, count: int) -> float:
     run = Run(str(folder / f"run-{count}"), Inputs(pools=[str(folder / "pool")]), settings)
     with workers_for(run, count, None) as workers:
-        embed(run, workers, plan_embed(run, workers))
+        bring_up_to_date(Embed(run, workers, Command(rescan=True)))
     return run.stages["embed"].counts["pool"] / run.stages["embed"].seconds
 
 

@@ -7,7 +7,7 @@ from typer import Option
 import curate
 
 from . import options as o
-from .shared import finish, measured, overrides
+from .common import finish, measured, overrides
 
 
 def demo(
@@ -21,10 +21,11 @@ def demo(
     """
     from curate import storage
     from curate.demo.task import BUDGET, class_table, unpack
+    from curate.runfolder import paths
+    from curate.runfolder.record import Inputs
+    from curate.runfolder.session import created
     from curate.settings import Settings
     from curate.settings.load import changed
-    from curate.stages.folder import Inputs
-    from curate.stages.session import created
 
     root = storage.absolute(out)
     if storage.is_remote(root):
@@ -32,8 +33,8 @@ def demo(
     chosen = {"select.budget": BUDGET, "encoder.image_size": 112, "retrain.epochs": 4} | overrides(
         settings, run__device=device
     )
-    images = storage.join(root, "demo-images")
-    if storage.exists(storage.join(root, "run.json")) and not storage.exists(images):
+    images = storage.join(root, paths.DEMO_IMAGES)
+    if storage.exists(storage.join(root, paths.RECORD)) and not storage.exists(images):
         raise curate.InputError(f"--out {root} holds another run, which the demo would replace. Give a new folder.")
     with created(root, Inputs(), changed(Settings(), chosen)) as run:
         if not run.stages:
@@ -45,7 +46,7 @@ def demo(
     summary = curate.run(
         sets["seed"], sets["pool"], out=root, eval_train=sets["probe"], eval_test=sets["test"], settings=chosen
     )
-    members = storage.read_table(summary["results"]["selection.parquet"], ["member"])["member"].to_pylist()
+    members = storage.read_table(summary["results"][paths.SELECTION], ["member"])["member"].to_pylist()
     finish(
         summary, False, [*measured(summary), "", "The picks by class, which curate never saw:", *class_table(members)]
     )

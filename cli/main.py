@@ -12,17 +12,17 @@ import typer
 
 from curate.errors import CurateError, InputError
 
-from . import demo, insight, look, measure, stages, start
+from . import demo, inspect, stages
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 
 PANELS = {
-    "Start": (demo.demo, insight.estimate, start.run),
-    "One stage at a time": (start.embed, stages.score, stages.select, stages.export, stages.retrain),
-    "Did it help?": (measure.evaluate, measure.compare),
-    "Look at a run": (insight.report, insight.explain, look.status, look.methods),
+    "Start": (demo.demo, inspect.estimate, stages.run),
+    "One stage at a time": (stages.embed, stages.score, stages.select, stages.export, stages.retrain),
+    "Did it help?": (stages.evaluate, stages.compare),
+    "Look at a run": (inspect.report, inspect.explain, inspect.status, inspect.methods),
 }
 for panel, commands in PANELS.items():
     for command in commands:

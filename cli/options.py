@@ -4,14 +4,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-INPUTS, STEERING, MACHINE, LABELLED = "Inputs", "Steering", "Where it runs", "Labelled sets"
+from curate.names import STRATEGY_NAMES
+
+INPUTS = "Inputs"
+STEERING = "Constraints"
+MACHINE = "Where it runs"
+LABELLED = "Labelled sets"
+
+STRATEGIES = ", ".join(STRATEGY_NAMES).replace("fill", "fill (the default)", 1)
 
 RunFolder = Annotated[str, Argument(metavar="RUN", help="The run folder.", show_default=False)]
 Out = Annotated[str, Option(metavar="RUN", help="The run folder: new, empty, or an earlier run to bring up to date.")]
 Budget = Annotated[int | None, Option(metavar="N", help="How many pool images to pick.")]
 Strategy = Annotated[
     str | None,
-    Option(metavar="NAME", help="fill (the default), mak, colt, k-center, nearest, random, or your module:function."),
+    Option(metavar="NAME", help=f"{STRATEGIES}, or your module:function."),
 ]
 Recipe = Annotated[str, Option(metavar="NAME|FILE", help="default, quick, paper, or a TOML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="TABLE.KEY=VALUE", help="Change a setting. Repeatable.")]

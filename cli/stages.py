@@ -1,26 +1,126 @@
-"""The commands that take a run one stage further. Each first brings the earlier stages up to date."""
+"""The commands that run stages: `run` and `embed` start a run, and each of the others takes one a stage further."""
 
 import logging
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+import curate
+
 from . import options as o
-from .shared import changed_run, finish, overrides, strategy_of
+from .common import changed_run, finish, measured, overrides, strategy_of
 
 if TYPE_CHECKING:
-    from curate.stages.folder import Run
+    from curate.runfolder.record import Run
 
 
-def _advance(run: "Run", last: str, workers: int | None, scheduler: str | None, as_json: bool, **more: Any) -> None:
-    from curate.stages.pipeline import advance, check
-    from curate.stages.session import workers_for
-    from curate.stages.summary import summarise
+def run(
+    out: o.Out,
+    seed_set: o.SeedSet = None,
+    pool: o.Pool = None,
+    budget: o.Budget = None,
+    until: Annotated[
+        str | None, Option(metavar="STAGE", help="Stop after this stage, such as select or export.")
+    ] = None,
+    exclude: o.Exclude = None,
+    eval_train: o.EvalTrain = None,
+    eval_test: o.EvalTest = None,
+    eval_labels: o.EvalLabels = None,
+    recipe: o.Recipe = "default",
+    settings: o.Set = None,
+    image_size: o.ImageSize = None,
+    random_seed: o.RandomSeed = None,
+    strategy: o.Strategy = None,
+    after: o.After = None,
+    reuse: o.Reuse = None,
+    boxes: o.Boxes = None,
+    metadata: o.Metadata = None,
+    where: o.Where = None,
+    max_per: o.MaxPer = None,
+    seed_labels: o.SeedLabels = None,
+    avoid: o.Avoid = None,
+    device: o.Device = None,
+    workers: o.WorkerCount = None,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+) -> None:
+    """Embed, score, select, export and retrain. Run again, it does only what is missing or out of date.
 
-    check(run, last)
-    with workers_for(run, workers, scheduler) as hands:
-        advance(run, hands, last, **more)
-    finish(summarise(run), as_json)
+    Example: curate run --seed-set mine/ --pool web/ --budget 1000 --until export --out runs/first
+    """
+    summary = curate.run(
+        seed_set or (),
+        pool or (),
+        budget,
+        out,
+        exclude=exclude or (),
+        eval_train=eval_train,
+        eval_test=eval_test,
+        eval_labels=eval_labels,
+        recipe=recipe,
+        settings=overrides(settings, where, max_per),
+        image_size=image_size,
+        random_seed=random_seed,
+        strategy=strategy_of(strategy),
+        until=until,
+        device=device,
+        workers=workers,
+        scheduler=scheduler,
+        after=after or (),
+        reuse=reuse,
+        metadata=metadata,
+        boxes=boxes,
+        seed_labels=seed_labels,
+        avoid=avoid or (),
+    )
+    finish(summary, as_json, measured(summary))
+
+
+def embed(
+    out: o.Out,
+    seed_set: o.SeedSet = None,
+    pool: o.Pool = None,
+    budget: o.Budget = None,
+    exclude: o.Exclude = None,
+    recipe: o.Recipe = "default",
+    settings: o.Set = None,
+    image_size: o.ImageSize = None,
+    random_seed: o.RandomSeed = None,
+    after: o.After = None,
+    reuse: o.Reuse = None,
+    boxes: o.Boxes = None,
+    avoid: o.Avoid = None,
+    device: o.Device = None,
+    workers: o.WorkerCount = None,
+    scheduler: o.Scheduler = None,
+    part: o.Part = None,
+    as_json: o.Json = False,
+) -> None:
+    """Start a run by embedding its images. Without a seed set, it embeds a pool for other runs to --reuse.
+
+    Example: curate embed --seed-set mine/ --pool 'shards/{000..099}.tar' --out runs/first
+    """
+    summary = curate.run(
+        seed_set or (),
+        pool or (),
+        budget,
+        out,
+        exclude=exclude or (),
+        recipe=recipe,
+        settings=overrides(settings),
+        image_size=image_size,
+        random_seed=random_seed,
+        until="embed",
+        part=part,
+        device=device,
+        workers=workers,
+        scheduler=scheduler,
+        after=after or (),
+        reuse=reuse,
+        boxes=boxes,
+        avoid=avoid or (),
+    )
+    finish(summary, as_json)
 
 
 def score(
@@ -37,7 +137,7 @@ def score(
     Example: curate score runs/first --set filter.junk=false
     """
     with changed_run(folder, overrides(settings, run__random_seed=random_seed), seed_labels=seed_labels) as run:
-        _advance(run, "score", workers, scheduler, as_json)
+        finish(_run_stage(run, "score", workers, scheduler), as_json)
 
 
 def select(
@@ -61,7 +161,7 @@ def select(
     Example: curate select runs/first --budget 500 --reject vetoes.txt
     """
     from curate import storage
-    from curate.stages.pipeline import rule_name
+    from curate.selection.strategy import rule_name
 
     chosen = strategy_of(strategy)
     rule = chosen if callable(chosen) else None
@@ -70,7 +170,8 @@ def select(
     with changed_run(folder, changes, metadata=metadata, seed_labels=seed_labels) as run:
         if rule or "select.strategy" in changes:
             run.rule = rule_name(rule)
-        _advance(run, "select", workers, scheduler, as_json, rule=rule, vetoes=reject and storage.absolute(reject))
+        vetoes = reject and storage.absolute(reject)
+        finish(_run_stage(run, "select", workers, scheduler, rule=rule, vetoes=vetoes), as_json)
 
 
 def export(
@@ -91,7 +192,7 @@ def export(
     """
     changes = overrides(settings, export__format=form, export__shard_size=shard_size, export__with_seed=with_seed)
     with changed_run(folder, changes) as run:
-        _advance(run, "export", workers, scheduler, as_json)
+        finish(_run_stage(run, "export", workers, scheduler), as_json)
 
 
 def retrain(
@@ -113,4 +214,70 @@ def retrain(
         return follow()
     changes = overrides(settings, retrain__method=method, run__device=device)
     with changed_run(folder, changes, later_seed_labels=seed_labels) as run:
-        _advance(run, "retrain", None, None, as_json)
+        finish(_run_stage(run, "retrain"), as_json)
+
+
+def evaluate(
+    folder: o.RunFolder,
+    eval_train: o.EvalTrain = None,
+    eval_test: o.EvalTest = None,
+    eval_labels: o.EvalLabels = None,
+    seed_labels: o.SeedLabels = None,
+    settings: o.Set = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Probe the starting and the retrained encoder on labelled images: linear, few-shot and k-NN.
+
+    Example: curate evaluate runs/first --eval-train labelled/train --eval-test labelled/test
+    """
+
+    sets = {"eval_train": eval_train, "eval_test": eval_test, "eval_labels": eval_labels}
+    with changed_run(folder, overrides(settings, run__device=device), later_seed_labels=seed_labels, **sets) as run:
+        summary = _run_stage(run, "evaluate")
+    finish(summary, as_json, measured(summary))
+
+
+def compare(
+    folder: o.RunFolder,
+    eval_train: o.EvalTrain = None,
+    eval_test: o.EvalTest = None,
+    eval_labels: o.EvalLabels = None,
+    seed_labels: o.SeedLabels = None,
+    pool_labels: Annotated[
+        str | None,
+        Option(
+            metavar="TABLE", help="Labels of pool images, or a labelled pool itself: adds a measure that takes seconds."
+        ),
+    ] = None,
+    picks: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A list of picks made elsewhere. Repeatable.")
+    ] = None,
+    settings: o.Set = None,
+    device: o.Device = None,
+    workers: o.WorkerCount = None,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compare the seed set alone, random picks, MAK and the default, at the run's budget. It can be resumed.
+
+    Example: curate compare runs/first --eval-train labelled/train --eval-test labelled/test
+    """
+    from curate import storage
+    from curate.stages.compare.stage import summary_lines
+
+    sets = {"eval_train": eval_train, "eval_test": eval_test, "eval_labels": eval_labels}
+    with changed_run(folder, overrides(settings, run__device=device), later_seed_labels=seed_labels, **sets) as run:
+        labels = pool_labels and storage.absolute(pool_labels)
+        summary = _run_stage(run, "compare", workers, scheduler, pick_lists=tuple(picks or ()), pool_labels=labels)
+        finish(summary, as_json, summary_lines(run))
+
+
+def _run_stage(
+    run: "Run", name: str, workers: int | None = None, scheduler: str | None = None, **command: Any
+) -> dict[str, Any]:
+    """`command` holds fields of `Command`. Returns the run's summary."""
+    from curate.pipeline import run_stage
+    from curate.stages.base import Command
+
+    return run_stage(run, name, Command(**command), workers, scheduler)

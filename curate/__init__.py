@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from .errors import CurateError, InputError
 
 if TYPE_CHECKING:
-    from .selection.arrays import Selection, select
-    from .stages.pipeline import run
+    from .pipeline import run
+    from .selection.api import Selection, select
 
 __all__ = ["CurateError", "InputError", "Selection", "run", "select"]
 
-_HOMES = {"run": ".stages.pipeline", "select": ".selection.arrays", "Selection": ".selection.arrays"}
+_HOMES = {"run": ".pipeline", "select": ".selection.api", "Selection": ".selection.api"}
 
 
 def __getattr__(name: str) -> Any:

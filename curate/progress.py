@@ -24,7 +24,8 @@ def progress(what: str, total: float, unit: str = "img") -> Iterator[Callable[[f
         with tqdm(desc=what, total=total, unit=unit, unit_scale=scale, leave=False, dynamic_ncols=True) as bar:
             yield bar.update
         return
-    done, start = 0.0, time.monotonic()
+    done = 0.0
+    start = time.monotonic()
     shown = start
 
     def advance(amount: float) -> None:

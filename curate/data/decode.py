@@ -158,9 +158,11 @@ def _eight_bits(values: np.ndarray) -> np.ndarray:
     """Integers span the least of 8, 10, 12, 14 or 16 bits that holds them, floats 0 to 1; others are stretched."""
     tops = [1] if values.dtype.kind == "f" else [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
     scaled = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(scaled.min()), float(scaled.max())
+    low = float(scaled.min())
+    high = float(scaled.max())
     if low >= 0 and high <= tops[-1]:
-        low, high = 0, next(top for top in tops if high <= top)
+        low = 0
+        high = next(top for top in tops if high <= top)
     scaled -= low
     scaled *= 255 / ((high - low) or 1)
     return scaled.round().astype(np.uint8)

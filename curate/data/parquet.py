@@ -38,7 +38,8 @@ def cut_rows(metadata: pq.FileMetaData, max_rows: int, max_bytes: float = math.i
     """First row, end row and bytes of each unit: small row groups are joined and large ones divided."""
     pieces: list[tuple[int, int, int]] = []
     for i, start in enumerate(group_starts(metadata)[:-1]):
-        rows, size = metadata.row_group(i).num_rows, metadata.row_group(i).total_byte_size
+        rows = metadata.row_group(i).num_rows
+        size = metadata.row_group(i).total_byte_size
         if pieces and start + rows - pieces[-1][0] <= max_rows and pieces[-1][2] + size <= max_bytes:
             pieces[-1] = (pieces[-1][0], start + rows, pieces[-1][2] + size)
         elif parts := min(rows, max(math.ceil(rows / max_rows), math.ceil(size / max_bytes))):

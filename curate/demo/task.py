@@ -32,7 +32,8 @@ def unpack(folder: str) -> dict[str, str]:
 def class_table(members: list[str]) -> list[str]:
     """Lines that set the picks' classes beside those of a random draw of the same size."""
     with np.load(DATA) as data:
-        seed, pool = data["seed_labels"], data["pool_labels"]
+        seed = data["seed_labels"]
+        pool = data["pool_labels"]
     picks = pool[[int(Path(member).stem) for member in members]]
     drawn = np.random.default_rng(0).choice(pool, len(picks), replace=False)
     counts = [Counter(labels.tolist()) for labels in (seed, pool, picks, drawn)]

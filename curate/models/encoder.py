@@ -34,7 +34,9 @@ class Encoder(nn.Module):
 
     def __init__(self, backbone: nn.Module, image_size: int, small_stem: bool = False) -> None:
         super().__init__()
-        self.backbone, self.image_size, self.small_stem = backbone, image_size, small_stem
+        self.backbone = backbone
+        self.image_size = image_size
+        self.small_stem = small_stem
         self.fixed_statistics = False
         config: dict = backbone.pretrained_cfg  # type: ignore[assignment]
         for name in ("mean", "std"):
@@ -79,7 +81,8 @@ class Encoder(nn.Module):
 
 def build_encoder(settings: EncoderSettings) -> Encoder:
     """The starting encoder, on the CPU and in eval mode."""
-    name, options = settings.model, {"num_classes": 0, "pretrained": settings.pretrained}
+    name = settings.model
+    options = {"num_classes": 0, "pretrained": settings.pretrained}
     if ":" not in name and not timm.is_model(name):
         raise unknown_name("timm model", name, timm.list_models())
     if settings.weights:

@@ -26,7 +26,8 @@ class Embedder:
     """Takes over an encoder and runs it at one precision. Several threads may call it at once."""
 
     def __init__(self, encoder: Encoder, device: torch.device, precision: str) -> None:
-        self.device, self.dtype = device, getattr(torch, precision)
+        self.device = device
+        self.dtype = getattr(torch, precision)
         self.encoder = encoder.eval().requires_grad_(False).to(device)
         streamline(self.encoder.backbone, device, self.dtype)
         # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.

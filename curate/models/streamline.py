@@ -15,7 +15,9 @@ class PackedLinear(nn.Module):
     def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
         layer = layer.to(dtype)
-        self.packed, self.bias, self.gelu = torch.ops.mkldnn._reorder_linear_weight(layer.weight), layer.bias, False
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
+        self.bias = layer.bias
+        self.gelu = False
 
     def forward(self, x: Tensor) -> Tensor:
         after: tuple[str, list, str] = ("gelu", [], "none") if self.gelu else ("none", [], "")
@@ -34,8 +36,10 @@ class ClassTokenBlock(nn.Module):
         self.block: Any = block
 
     def forward(self, x: Tensor) -> Tensor:
-        block, attention = self.block, self.block.attn
-        tokens, shape = block.norm1(x), (3, attention.num_heads, attention.head_dim)
+        block = self.block
+        attention = self.block.attn
+        tokens = block.norm1(x)
+        shape = (3, attention.num_heads, attention.head_dim)
         weights = attention.qkv.weight.view(*shape, -1)
         biases = weights.new_zeros(shape) if attention.qkv.bias is None else attention.qkv.bias.view(shape)
         query = torch.einsum("bc,hdc->bhd", tokens[:, 0], weights[0]) + biases[0]
@@ -53,14 +57,19 @@ def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) ->
         backbone.blocks[-1] = ClassTokenBlock(blocks.pop())  # type: ignore[operator]
     if device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64") and _onednn_runs(dtype):
         for block in blocks:
-            attention, mlp = block.attn, block.mlp
+            attention = block.attn
+            mlp = block.mlp
             # On a CPU the fused kernel computes in float32 whatever it is given, and is then half as fast.
             attention.fused_attn = dtype == torch.float32
-            block.ls1, block.ls2 = _folded(block.ls1, attention.proj), _folded(block.ls2, mlp.fc2)
-            attention.qkv, attention.proj = PackedLinear(attention.qkv, dtype), PackedLinear(attention.proj, dtype)
-            mlp.fc1, mlp.fc2 = PackedLinear(mlp.fc1, dtype), PackedLinear(mlp.fc2, dtype)
+            block.ls1 = _folded(block.ls1, attention.proj)
+            block.ls2 = _folded(block.ls2, mlp.fc2)
+            attention.qkv = PackedLinear(attention.qkv, dtype)
+            attention.proj = PackedLinear(attention.proj, dtype)
+            mlp.fc1 = PackedLinear(mlp.fc1, dtype)
+            mlp.fc2 = PackedLinear(mlp.fc2, dtype)
             if isinstance(mlp.act, nn.GELU) and mlp.act.approximate == "none":
-                mlp.fc1.gelu, mlp.act = True, nn.Identity()
+                mlp.fc1.gelu = True
+                mlp.act = nn.Identity()
     backbone.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -77,7 +86,8 @@ def _folded(scale: nn.Module, layer: nn.Linear) -> nn.Module:
 def _is_plain(block: nn.Module) -> bool:
     if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
         return False
-    attention, mlp = block.attn, block.mlp
+    attention = block.attn
+    mlp = block.mlp
     extras = (attention.q_norm, attention.k_norm, getattr(attention, "gate", None))
     return all(type(layer) is nn.Linear for layer in (attention.qkv, attention.proj, mlp.fc1, mlp.fc2)) and all(
         extra is None or type(extra) is nn.Identity for extra in extras

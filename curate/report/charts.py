@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .census import EDGES
+from .pool_stats import EDGES
 
 LINE_POINTS = 200
 BARS = 40
@@ -24,8 +24,10 @@ def ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
 
 def line(x: Sequence[float] | np.ndarray, y: Sequence[float | None] | np.ndarray) -> dict[str, Any] | None:
     """A curve of bounded length, as means over runs of points, in per cent of the plot. None without values."""
-    xs, ys = np.asarray(x, float), np.asarray(y, float)
-    xs, ys = xs[np.isfinite(ys)], ys[np.isfinite(ys)]
+    xs = np.asarray(x, float)
+    ys = np.asarray(y, float)
+    xs = xs[np.isfinite(ys)]
+    ys = ys[np.isfinite(ys)]
     if len(xs) < 2:
         return None
     last = xs[-1]
@@ -48,7 +50,8 @@ def histograms(pool: np.ndarray, picks: np.ndarray) -> dict[str, Any] | None:
     width = math.ceil((used[-1] + 1 - used[0]) / BARS)
     starts = np.arange(used[0], used[-1] + 1, width)
     shares = [100 * np.add.reduceat(counts, starts) / max(counts.sum(), 1) for counts in (pool, picks)]
-    low, high = EDGES[starts[0]], EDGES[starts[0]] + len(starts) * width * (EDGES[1] - EDGES[0])
+    low = EDGES[starts[0]]
+    high = EDGES[starts[0]] + len(starts) * width * (EDGES[1] - EDGES[0])
     up = ticks(0, max(map(np.max, shares)))
     return {
         "bars": _share(np.stack(shares, axis=1), 0, up[-1]).tolist(),

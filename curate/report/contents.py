@@ -9,30 +9,32 @@ import pyarrow.compute as pc
 
 from .. import storage
 from ..hashing import id_strings
+from ..runfolder import paths
+from ..runfolder.embeddings import NAMED_COLUMNS, embeddings_files, read_all, vectors_of
+from ..runfolder.record import Run
 from ..selection.pool import Columns, take
-from ..stages.embeddings import NAMED_COLUMNS, parts, read_all, vectors_of
-from ..stages.folder import Run
-from ..stages.large_tables import pieces_of, rows_at
-from ..stages.reasons import Concepts, Fate, Reasons, clipped, filtered_reason
-from ..stages.rounds import SETTLED
-from ..stages.select import PICK_SCORES, SELECTION
-from ..stages.stored_pool import StoredPool
-from ..stages.workers import Workers
+from ..stages.select.pool import StoredPool
+from ..stages.select.stage import PICK_SCORES
+from ..storage.parquet import pieces_of, rows_at
+from ..workers import Workers
 from . import charts
-from .census import ASKED_FOR, FOR_MAP, SCORES, histogram, take_census
+from .outcomes import Concepts, Fate, Reasons, clipped, filtered_reason
+from .pool_stats import ASKED_FOR, FOR_MAP, SCORES, histogram, pool_stats_of
 from .thumbnails import Gallery, short_name
 
 PICKS = 2000
 CONCEPTS = 100
 CHARTED_CONCEPTS = 150
-SEED_EXAMPLES, PICK_EXAMPLES = 3, 4
+SEED_EXAMPLES = 3
+PICK_EXAMPLES = 4
 UNFILLED = 24
 FILTERED_EXAMPLES = 6
 SKIPPED_EXAMPLES = 20
-MAP_SEED, MAP_PICKS = 300, 300
+MAP_SEED = 300
+MAP_PICKS = 300
 LEAST_MAPPED = 8
 
-Shown = dict[str, Any]
+Card = dict[str, Any]
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -48,17 +50,20 @@ def listed_ranks(count: int) -> np.ndarray:
 
 class Contents:
     def __init__(self, run: Run, workers: Workers, labels: list[str | None] | None) -> None:
-        self.run, self.workers, self.gallery = run, workers, Gallery()
+        self.run = run
+        self.workers = workers
+        self.gallery = Gallery()
         self.concepts = Concepts.of(run, labels)
-        self.reasons, self.pool = Reasons(run, self.concepts), StoredPool(run, workers)
+        self.reasons = Reasons(run, self.concepts)
+        self.pool = StoredPool(run, workers)
         self.seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
         self.selection = storage.read_table(
-            run.path(SELECTION), ["concept", "on_target", "nearest_seed_id", *SCORES, *PICK_SCORES]
+            run.path(paths.SELECTION), ["concept", "on_target", "nearest_seed_id", *SCORES, *PICK_SCORES]
         )
         self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.seed["id"]).to_numpy()
         self.filtered = _filtered_examples(run)
         asked_for = [row[name] for row in self.filtered for name in ("id", "copy_of") if row[name]]
-        self.census = take_census(run, workers, len(self.concepts.sizes), asked_for)
+        self.census = pool_stats_of(run, workers, len(self.concepts.sizes), asked_for)
         self.order = np.argsort(-self.concepts.sizes, kind="stable")[: np.count_nonzero(self.concepts.sizes)]
         on_target = self.selection["on_target"].to_numpy()
         self.pick_concepts = np.where(on_target, self.selection["concept"].to_numpy(), -1)
@@ -71,7 +76,8 @@ class Contents:
             np.unique(np.concatenate([listed_ranks(len(self.selection)), *examples.values()]))
         )
         charted = self.order[spread(len(self.order), CHARTED_CONCEPTS)]
-        by_rank, ranks = {pick["rank"]: pick for pick in picks}, np.arange(1, len(self.selection) + 1)
+        by_rank = {pick["rank"]: pick for pick in picks}
+        ranks = np.arange(1, len(self.selection) + 1)
         unfilled = [c for c in self.order[::-1] if self.concepts.rare[c] and not self.census.supply[c]]
         contents = {
             "fates": {fate.name.lower(): int(self.census.fates[fate]) for fate in Fate},
@@ -102,13 +108,13 @@ class Contents:
         gone = sum(bool(ref.locator) and not data for (ref, _), data in zip(self.gallery.shown, pictures, strict=True))
         return contents | {"pictures": pictures, "pictures_gone": gone}
 
-    def _seed_images(self, rows: np.ndarray) -> list[Shown]:
+    def _seed_images(self, rows: np.ndarray) -> list[Card]:
         return [self.gallery.add(row) for row in self.seed.select(NAMED_COLUMNS).take(rows).to_pylist()]
 
-    def _picks(self, ranks: np.ndarray) -> tuple[list[Shown], np.ndarray]:
+    def _picks(self, ranks: np.ndarray) -> tuple[list[Card], np.ndarray]:
         if not len(ranks):
             return [], np.empty((0, self.pool.width), np.float32)
-        table = rows_at(self.run.path(*SETTLED), [*NAMED_COLUMNS, "embedding"], ranks)
+        table = rows_at(self.run.path(paths.SETTLED), [*NAMED_COLUMNS, "embedding"], ranks)
         seeds = self._seed_images(self.nearest_seed[ranks])
         rows = table.select(NAMED_COLUMNS).to_pylist(), self.selection.take(ranks).to_pylist()
         picks = [
@@ -140,7 +146,7 @@ class Contents:
     def _pool_rows(self, images: Columns) -> list[dict[str, Any]]:
         return self.pool.rows(images, NAMED_COLUMNS).to_pylist() if len(images["id"]) else []
 
-    def _passed_over(self, fate: Fate) -> list[Shown]:
+    def _passed_over(self, fate: Fate) -> list[Card]:
         images = self.census.group(fate)
         return [
             self.gallery.add(row) | {"reason": self.reasons.of(fate, take(images, number))}  # type: ignore[arg-type]
@@ -162,17 +168,18 @@ class Contents:
             examples[row["reason"]].append(example)
         return [
             {"reason": reason, "text": filtered_reason(reason), "count": count, "examples": examples[reason]}
-            for reason, count in self.run.stages["score"].counts["filtered"].items()
+            for reason, count in self.run.scored.filtered.items()
             if count
         ]
 
-    def _map(self, picks: list[Shown], embeddings: np.ndarray) -> dict[str, list[tuple]] | None:
+    def _map(self, picks: list[Card], embeddings: np.ndarray) -> dict[str, list[tuple]] | None:
         """Points by set: x, y, and the picture's number if the page has one anyway."""
         pick_rows = spread(len(picks), MAP_PICKS)
         # A plain sample of the seed set would miss its rare images, and leave their picks standing alone.
         near = self.nearest_seed[[picks[row]["rank"] for row in pick_rows]]
         seed_rows = np.union1d(spread(len(self.seed), MAP_SEED), near)
-        seed, others = self.seed.take(seed_rows), self.pool.embeddings(self.census.group(FOR_MAP))
+        seed = self.seed.take(seed_rows)
+        others = self.pool.embeddings(self.census.group(FOR_MAP))
         if len(seed) + len(others) + len(pick_rows) < LEAST_MAPPED:
             return None
         points = iter(charts.flat_map(np.concatenate([others, vectors_of(seed), embeddings[pick_rows]])).tolist())
@@ -188,7 +195,7 @@ class Contents:
 def _filtered_examples(run: Run) -> list[dict[str, Any]]:
     """For each reason the images with the lowest ids, which are a random sample."""
     kept: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for table in pieces_of(run.path("filtered.parquet"), ["id", "reason", "copy_of"]):
+    for table in pieces_of(run.path(paths.FILTERED), ["id", "reason", "copy_of"]):
         for reason in pc.unique(table["reason"]).to_pylist():
             rows = table.filter(pc.equal(table["reason"], reason)).sort_by("id").slice(0, FILTERED_EXAMPLES)
             kept[reason] = sorted(kept[reason] + rows.to_pylist(), key=lambda row: row["id"])[:FILTERED_EXAMPLES]
@@ -196,13 +203,13 @@ def _filtered_examples(run: Run) -> list[dict[str, Any]]:
 
 
 def _with_ids(run: Run, role: str, ids: list[str]) -> dict[str, dict[str, Any]]:
-    tables = (part.read(NAMED_COLUMNS) for part in parts(run, role))
+    tables = (file.read(NAMED_COLUMNS) for file in embeddings_files(run, role))
     found = (table.filter(pc.is_in(table["id"], pa.array(ids, pa.string()))) for table in tables)
     return {row["id"]: row for table in found for row in table.to_pylist()}
 
 
 def _skipped(run: Run) -> list[dict[str, str]]:
-    for table in pieces_of(run.path("skipped.parquet"), ["source", "member", "reason", "set"]):
+    for table in pieces_of(run.path(paths.SKIPPED), ["source", "member", "reason", "set"]):
         return [
             {"name": short_name(row["source"], row["member"]), "set": row["set"], "reason": clipped(row["reason"], 300)}
             for row in table.slice(0, SKIPPED_EXAMPLES).to_pylist()

@@ -11,20 +11,19 @@ import jinja2
 
 from .. import storage
 from ..hashing import key_of
-from ..stages.accuracy_tables import COLUMNS, TITLES, difference_text, groups_line
-from ..stages.folder import Run
-from ..stages.reasons import counted, labels_if_there
-from ..stages.workers import Workers
+from ..runfolder import paths
+from ..runfolder.record import Run
+from ..stages.evaluate.tables import COLUMNS, TITLES, difference_text, groups_line
+from ..workers import Workers
 from . import charts
 from .contents import Contents
+from .outcomes import counted, labels_if_there
 
-PAGE = "report.html"
-WRITTEN = ("work", "report", "written.json")
-CONTENTS = ("work", "report", "contents.json")
-RECORDS = {"retrain": "training.json", "evaluate": "evaluation.json", "compare": "comparison.json"}
+RECORDS = {"retrain": paths.TRAINING, "evaluate": paths.EVALUATION, "compare": paths.COMPARISON}
 
 
-def write_page(run: Run, workers: Workers, afresh: bool) -> None:
+def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
+    """Bring the page of a run with current picks up to date. `afresh` also looks again for images that were gone."""
     run.result("select")
     labels = labels_if_there(run)
     states = {name: state for name, state in run.stages.items() if run.is_done(name)}
@@ -37,15 +36,19 @@ def write_page(run: Run, workers: Workers, afresh: bool) -> None:
     basis = key_of(made, labels, _own_key())
     notes = [note for state in states.values() for note in state.notes]
     written = {"contents": basis, "page": key_of(records, notes, run.root, run.inputs.model_dump())}
-    before = storage.read_json(run.path(*WRITTEN)) if storage.exists(run.path(*WRITTEN)) and not afresh else {}
-    if before == written and storage.exists(run.path(PAGE)):
+    before = (
+        storage.read_json(run.path(paths.REPORT_KEYS))
+        if storage.exists(run.path(paths.REPORT_KEYS)) and not afresh
+        else {}
+    )
+    if before == written and storage.exists(run.path(paths.REPORT)):
         return
-    storage.remove(run.path(*WRITTEN))
-    if before.get("contents") != basis or not storage.exists(run.path(*CONTENTS)):
-        storage.write_json(run.path(*CONTENTS), Contents(run, workers, labels).gather())
-    page = _render(run, storage.read_json(run.path(*CONTENTS)), records, notes)
-    storage.write_bytes(run.path(PAGE), page.encode(errors="backslashreplace"))
-    storage.write_json(run.path(*WRITTEN), written)
+    storage.remove(run.path(paths.REPORT_KEYS))
+    if before.get("contents") != basis or not storage.exists(run.path(paths.REPORT_CONTENTS)):
+        storage.write_json(run.path(paths.REPORT_CONTENTS), Contents(run, workers, labels).gather())
+    page = _render(run, storage.read_json(run.path(paths.REPORT_CONTENTS)), records, notes)
+    storage.write_bytes(run.path(paths.REPORT), page.encode(errors="backslashreplace"))
+    storage.write_json(run.path(paths.REPORT_KEYS), written)
 
 
 def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: list[str]) -> str:
@@ -62,7 +65,7 @@ def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: 
             notes=notes,
             run=run,
             folder=shlex.quote(run.root),
-            counts={name: run.stages[name].counts for name in ("embed", "score", "select")},
+            counts={"embed": run.embedded, "score": run.scored, "select": run.selected},
             training_curves={name: charts.line(log["step"], values) for name, values in log.items() if name != "step"},
             style=_asset("page.css").decode(),
             script=script,
@@ -82,14 +85,15 @@ def _detail(reason: str) -> str:
 
 
 def _asset(name: str) -> bytes:
-    return resources.files(__package__).joinpath(name).read_bytes().replace(b"\r\n", b"\n")
+    return resources.files(__package__).joinpath("templates", name).read_bytes().replace(b"\r\n", b"\n")
 
 
 @cache
 def _own_key() -> str:
     """A hash of this package, so that a new version of it makes its own page."""
-    names = sorted(file.name for file in resources.files(__package__).iterdir() if file.is_file())
-    return key_of([hashlib.sha256(_asset(name)).hexdigest() for name in names])
+    package = resources.files(__package__)
+    files = [file for file in (*package.iterdir(), *package.joinpath("templates").iterdir()) if file.is_file()]
+    return key_of({file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files})
 
 
 @cache

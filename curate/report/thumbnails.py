@@ -16,14 +16,14 @@ from ..data.samples import Ref
 from ..data.sources import fetch
 from ..hashing import key_of
 from ..progress import progress
-from ..stages.boxes import box_of
-from ..stages.embeddings import REF_COLUMNS
-from ..stages.folder import Run
-from ..stages.pictures import Shown, picture
-from ..stages.reasons import clipped
-from ..stages.workers import Workers
+from ..runfolder import paths
+from ..runfolder.boxes import box_of
+from ..runfolder.embeddings import REF_COLUMNS
+from ..runfolder.record import Run
+from ..stages.common.images import Crop, picture
+from ..workers import Workers
+from .outcomes import clipped
 
-CACHE = ("work", "report", "thumbnails.json")
 ALL_BYTES = 7_000_000
 """What the pictures of a page may take together. Base64 adds a third."""
 SIDE = 144
@@ -39,11 +39,12 @@ class Gallery:
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
-        self.shown: list[Shown] = []
+        self.shown: list[Crop] = []
 
     def add(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """From a row of `NAMED_COLUMNS`, the `picture` number and `name` by which the page shows it."""
-        ref, box = Ref(*(row[column] for column in REF_COLUMNS)), box_of(row["metadata"])
+        ref = Ref(*(row[column] for column in REF_COLUMNS))
+        box = box_of(row["metadata"])
         number = self.numbers.setdefault(key_of(ref.id, box), len(self.shown))
         if number == len(self.shown):
             self.shown.append((ref, box))
@@ -51,7 +52,8 @@ class Gallery:
 
     def pictures(self, run: Run, workers: Workers) -> list[str | None]:
         """Base64 WebP by number; None for an image that is gone, or is only an embedding."""
-        limit, cache = ALL_BYTES // max(len(self.shown), 1), run.path(*CACHE)
+        limit = ALL_BYTES // max(len(self.shown), 1)
+        cache = run.path(paths.THUMBNAILS)
         kept = storage.read_json(cache) if storage.exists(cache) else {}
         made = {name: kept[name] for name in self.numbers if name in kept and len(kept[name]) * 3 // 4 <= limit + 2}
         by_source = defaultdict(list)
@@ -91,7 +93,7 @@ def thumbnail(data: bytes, box: Box | None, limit: int) -> bytes:
         side = max(1, int(side * 0.9 * math.sqrt(limit / file.tell())))
 
 
-def _make(job: tuple[int, dict[str, Shown]]) -> tuple[dict[str, str], bool]:
+def _make(job: tuple[int, dict[str, Crop]]) -> tuple[dict[str, str], bool]:
     """Pictures of one source's images, and whether its store answered."""
     limit, images = job
     made: dict[str, str] = {}
@@ -113,14 +115,18 @@ def _make(job: tuple[int, dict[str, Shown]]) -> tuple[dict[str, str], bool]:
 
 
 def _still_there(refs: dict[str, Ref]) -> Iterator[tuple[str, bytes]]:
-    names, done, misses = list(refs), 0, 0
+    names = list(refs)
+    done = 0
+    misses = 0
     while done < len(names) and misses < MISSES:
         try:
             for sample in fetch([refs[name] for name in names[done:]], fields=False):
                 yield names[done], sample.image
-                done, misses = done + 1, 0
+                done = done + 1
+                misses = 0
         except Exception as error:  # each store has errors of its own, and none of them may fail a finished run
             gone = isinstance(error.__cause__, FileNotFoundError | ValueError)
             if storage.is_remote(refs[names[done]].source) and not gone:
                 raise ConnectionError from error  # every further try would wait out the outage again
-            done, misses = done + 1, misses + 1
+            done = done + 1
+            misses = misses + 1

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from .kmeans import cells_of, kmeans
-from .search import nearest, snap
+from .neighbours.kmeans import build_ivf, kmeans
+from .neighbours.search import nearest, quantise
 
 MOST_LINKED = 2500
 SAME_CONCEPT = 0.6
@@ -16,8 +16,9 @@ def completed_labels(smooth: np.ndarray, labels: np.ndarray | None) -> np.ndarra
     """Labels (S,), -1 where unknown, extended to close images, so that a class's size is not just its label count."""
     if labels is None or not (known := labels >= 0).any():
         return np.full(len(smooth), -1)
-    labels, labelled = labels.astype(np.int64), smooth[known]
-    similarity, rows = nearest(smooth[~known], labelled, 1, cells_of(labelled, (~known).sum()))
+    labels = labels.astype(np.int64)
+    labelled = smooth[known]
+    similarity, rows = nearest(smooth[~known], labelled, 1, build_ivf(labelled, (~known).sum()))
     labels[~known] = np.where(similarity[:, 0] >= SAME_CONCEPT, labels[known][rows[:, 0]], -1)
     return labels
 
@@ -33,7 +34,7 @@ def concepts_of(smooth: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 def _clusters(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Average linkage, which leaves a rare concept small and a common one whole, where k-means would even them out."""
     if len(x) > MOST_LINKED:
-        centres = snap(kmeans(x, MOST_LINKED, rng, iterations=2))
+        centres = quantise(kmeans(x, MOST_LINKED, rng, iterations=2))
         return _clusters(centres, rng)[nearest(x, centres, 1)[1][:, 0]]
     if len(x) == 1:
         return np.zeros(1, int)

@@ -54,7 +54,8 @@ def ecle_against_bank(views: Encoded, bank: Encoded, score_pair: ScorePair) -> n
 @torch.no_grad()
 def nt_xent_against_bank(z: Tensor, bank: Tensor, temperature: float) -> np.ndarray:
     """`ecle_against_bank` for NT-Xent, without the bank's own losses. z (V, N, Z) and bank (V, M, Z) are unit."""
-    z, bank = z.double(), bank.double()
+    z = z.double()
+    bank = bank.double()
     # [v, w, n]: view v of image n against its own view w, and against view w of the whole bank
     positive = torch.einsum("vnz,wnz->vwn", z, z) / temperature
     negatives = (torch.einsum("vnz,wmz->vwnm", z, bank) / temperature).logsumexp(dim=3)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .concepts import completed_labels, concepts_of, slots_of
-from .graph import neighbours, spread, tight_walk, wide_walk
-from .kmeans import cells_of
-from .related import HALF_PROXIMITY, least_claim, related_count
-from .search import Cells, Search, nearest, snap, unit
+from .neighbours.graph import neighbours, spread, tight_walk, wide_walk
+from .neighbours.kmeans import build_ivf
+from .neighbours.search import IvfIndex, Search, nearest, quantise, unit
 from .space import Space, learn_space
+from .threshold import HALF_PROXIMITY, least_claim, related_count
 
 NEIGHBOURS = 20
 SHARES = 8
@@ -40,7 +40,7 @@ class Fitted:
     least_claim: np.ndarray  # (1,) what an image needs to be on target
     avoid: np.ndarray  # (A, W)
     guard: np.ndarray  # (L,) the distance within which an image to avoid counts as a lookalike
-    # A `Space` and two `Cells`, laid flat so that the whole can be saved as named arrays.
+    # A `Space` and two `IvfIndex`, laid flat so that the whole can be saved as named arrays.
     directions: np.ndarray
     scales: np.ndarray
     origin: np.ndarray
@@ -56,18 +56,18 @@ class Fitted:
         return Space(self.directions, self.scales, self.origin)
 
     @property
-    def seed_cells(self) -> Cells:
-        return Cells(self.seed_centres, self.seed_starts, self.seed_rows)
+    def seed_ivf(self) -> IvfIndex:
+        return IvfIndex(self.seed_centres, self.seed_starts, self.seed_rows)
 
     @property
-    def landmark_cells(self) -> Cells:
-        return Cells(self.landmark_centres, self.landmark_starts, self.landmark_rows)
+    def landmark_ivf(self) -> IvfIndex:
+        return IvfIndex(self.landmark_centres, self.landmark_starts, self.landmark_rows)
 
 
 class Placed(NamedTuple):
     """Where N images stand among the landmarks."""
 
-    z: np.ndarray  # (N, W) snapped, and so exact in float16
+    z: np.ndarray  # (N, W) quantised, and so exact in float16
     landmark: np.ndarray  # (N,) the nearest
     claim: np.ndarray  # (N,) about 1 in a seed concept of any size, near 0 outside all of them
     rarity: np.ndarray  # (N,) about 1 in a middling concept, and far more in a rare one
@@ -95,19 +95,23 @@ def fit(
     """
     if (sample_ids[1:] < sample_ids[:-1]).any():
         sample = sample[np.argsort(sample_ids)]
-    count, space = len(seed), learn_space(seed, sample)
+    count = len(seed)
+    space = learn_space(seed, sample)
     z = np.concatenate([space.project(seed), space.project(sample)])
     similarity, near = neighbours(z, NEIGHBOURS, search=search)
-    tight, wide = tight_walk(near), wide_walk(near)
-    radius, to_seeds = (1 - similarity[:, -1]).clip(1e-3), _seed_distances(z, count, search)
+    tight = tight_walk(near)
+    wide = wide_walk(near)
+    radius = (1 - similarity[:, -1]).clip(1e-3)
+    to_seeds = _seed_distances(z, count, search)
     smooth = spread(tight, z, 2)
     coherence = np.linalg.norm(smooth[:count], axis=1).clip(1e-2)
-    smooth = snap(unit(smooth))
+    smooth = quantise(unit(smooth))
     labels = completed_labels(smooth[:count], seed_labels)
     concept = concepts_of(smooth[:count], labels, np.random.default_rng(rng_seed))
 
     # The seed images' share of each neighbourhood. A walk may end where it began, so a seed image's is above zero.
-    density, wide_density = spread(tight, np.ones(count), 2), spread(wide, np.ones(count), 6)
+    density = spread(tight, np.ones(count), 2)
+    wide_density = spread(wide, np.ones(count), 6)
     # Frames of one burst are close to each other without being a well-covered concept: hence the floor.
     isolation = np.maximum(to_seeds[:count, 2], 0.8 * radius[:count])
     # An odd member of a common concept is isolated too, but only a rare concept's has neighbours that agree.
@@ -122,11 +126,12 @@ def fit(
     worth *= np.exp(gap - gap[:count].mean())
 
     line = least_claim(claim[count:], related_count(tight, density, to_seeds, radius, count), count)
-    avoided, guard = space.project(seed[:0] if avoid is None else avoid), np.maximum(to_seeds[:, 0], radius)
+    avoided = space.project(seed[:0] if avoid is None else avoid)
+    guard = np.maximum(to_seeds[:, 0], radius)
     allowed = spread(tight, _lookalike(z, avoided, guard), 1) < 0.5
-    closeness, owners = search(smooth, smooth[:count], SHARES, cells_of(smooth[:count], len(z), search))
+    closeness, owners = search(smooth, smooth[:count], SHARES, build_ivf(smooth[:count], len(z), search))
     shares = np.exp((closeness - 1) / SHARE_TEMPERATURE)
-    seed = snap(seed)
+    seed = quantise(seed)
     return Fitted(
         seed,
         concept,
@@ -142,8 +147,8 @@ def fit(
         avoided,
         guard,
         *space,
-        *cells_of(seed, pool_size, search),
-        *cells_of(z, pool_size, search),
+        *build_ivf(seed, pool_size, search),
+        *build_ivf(z, pool_size, search),
     )
 
 
@@ -157,7 +162,8 @@ def _seed_distances(z: np.ndarray, seed_count: int, search: Search) -> np.ndarra
 
 def _with_class_sizes(rarity: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """`rarity` (S,) scaled to a geometric mean of one. Where there are labels, class sizes mostly take its place."""
-    logs, known = np.log(rarity), labels >= 0
+    logs = np.log(rarity)
+    known = labels >= 0
     if known.any():
         informed = 0.5 * logs[known] - np.log(np.bincount(labels[known])[labels[known]])
         logs[known] = informed - informed.mean() + logs[known].mean()
@@ -172,7 +178,7 @@ def _lookalike(z: np.ndarray, avoid: np.ndarray, guard: np.ndarray) -> np.ndarra
 def place(fitted: Fitted, block: np.ndarray) -> Placed:
     """Interpolate the landmarks' values for embeddings (N, D). An image that is a landmark gets its own."""
     z = fitted.space.project(block)
-    similarity, near = nearest(z, fitted.landmarks, 6, fitted.landmark_cells)
+    similarity, near = nearest(z, fitted.landmarks, 6, fitted.landmark_ivf)
     distance = (1 - similarity).clip(1e-3)
     pull = (distance[:, :1] / distance) ** 4
     # A landmark speaks only for its own neighbourhood. Beyond it lies a kind that the sample or the search missed, and
@@ -191,7 +197,7 @@ def score(fitted: Fitted, block: np.ndarray) -> dict[str, np.ndarray]:
     """
     placed = place(fitted, block)
     owner = fitted.owners[placed.landmark, 0]
-    similarity, rows = nearest(snap(block), fitted.seed, 1, fitted.seed_cells)
+    similarity, rows = nearest(quantise(block), fitted.seed, 1, fitted.seed_ivf)
     return {
         "proximity": placed.claim / (placed.claim + np.float32(HALF_PROXIMITY)),
         "rarity": placed.rarity / (placed.rarity + 1),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from .graph import neighbours, plain_walk
-from .search import snap, unit
+from .neighbours.graph import neighbours, plain_walk
+from .neighbours.search import quantise, unit
 
 WIDTH = 128
 SHRINKAGE = 0.2
@@ -18,33 +18,34 @@ MOST_IMAGES = 24_000
 
 
 class Space(NamedTuple):
-    """Kept as snapped unit directions with a scale each, so that a row's image does not depend on its block."""
+    """Kept as quantised unit directions with a scale each, so that a row's image does not depend on its block."""
 
     directions: np.ndarray  # (W, D)
     scales: np.ndarray  # (W,)
     origin: np.ndarray  # (W,)
 
     def project(self, x: np.ndarray) -> np.ndarray:
-        """Snapped unit rows (N, W) for embeddings (N, D)."""
+        """Quantised unit rows (N, W) for embeddings (N, D)."""
         z = np.empty((len(x), len(self.scales)), np.float32)
         for start in range(0, len(x), 8192):
             part = slice(start, start + 8192)
-            z[part] = snap(unit((snap(x[part]) @ self.directions.T - self.origin) * self.scales))
+            z[part] = quantise(unit((quantise(x[part]) @ self.directions.T - self.origin) * self.scales))
         return z
 
 
 def learn_space(seed: np.ndarray, sample: np.ndarray) -> Space:
     """The space for the seed set (S, D) and a sample of the pool (M, D)."""
     stride = -(-(len(seed) + len(sample)) // MOST_IMAGES)
-    x = snap(np.concatenate([seed[::stride], sample[::stride]]))
+    x = quantise(np.concatenate([seed[::stride], sample[::stride]]))
     count, width = x.shape
     # A few images say little about the mean or the spread: with them the space stays close to the embeddings'.
-    centre = snap(x.sum(0, dtype=float) / (count + 10))
-    x = snap(unit(x - centre))
-    residual = snap(x - plain_walk(neighbours(x, 10)[1]) @ x).astype(float)
-    within, total = residual.T @ residual, x.astype(float).T @ x.astype(float)
+    centre = quantise(x.sum(0, dtype=float) / (count + 10))
+    x = quantise(unit(x - centre))
+    residual = quantise(x - plain_walk(neighbours(x, 10)[1]) @ x).astype(float)
+    within = residual.T @ residual
+    total = x.astype(float).T @ x.astype(float)
     within += ((SHRINKAGE + width / count) * np.trace(within) / width + 1e-6) * np.eye(width)
     axes = scipy.linalg.eigh(total, within, subset_by_index=(max(0, width - WIDTH), width - 1))[1].T
     scales = np.linalg.norm(axes, axis=1)
-    directions = snap(axes / scales[:, None])
+    directions = quantise(axes / scales[:, None])
     return Space(directions, (scales / scales.max()).astype(np.float32), directions @ centre)

@@ -7,11 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..scoring.fit import Fitted, Placed, place
-from ..scoring.kmeans import cells_of
-from ..scoring.search import Search, groups, nearest
-from ..scoring.survey import place_in_group
+from ..scoring.neighbours.kmeans import build_ivf
+from ..scoring.neighbours.search import Search, groups, nearest
+from ..scoring.sample import place_in_group
 from .greedy import Field
-from .parts import Map, best_of_parts, partition
+from .partitioned import Map, best_of_parts, partition
 from .pool import Columns, Keep
 
 HARDNESS = 0.1
@@ -81,7 +81,7 @@ def fill(
     field = Field(
         placed.z,
         placed.claim**proximity * placed.rarity**tailness * _hardness_factor(ecle, hardness),
-        search(placed.z, there, 1, cells_of(there, len(ids), search))[0][:, 0],
+        search(placed.z, there, 1, build_ivf(there, len(ids), search))[0][:, 0],
         _shares(fitted, placed.landmark),
         room,
         _shares(fitted, had.landmark).sum(0) / room,
@@ -89,7 +89,8 @@ def fill(
         FILLING * tailness,
     )
     wanted = placed.on_target | (proximity == 0)
-    by_id, concept = np.argsort(ids, kind="stable"), fitted.seed_concept[fitted.owners[placed.landmark, 0]]
+    by_id = np.argsort(ids, kind="stable")
+    concept = fitted.seed_concept[fitted.owners[placed.landmark, 0]]
     picks = np.empty((0, 3))
     for tier in [wanted] if stop_early else [wanted, ~wanted]:
         rows = by_id[tier[by_id]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from ..scoring.search import nearest
+from ..scoring.neighbours.search import nearest
 
 CONTENDERS = 512
 LEAST_DISTANCE = 1e-3
@@ -16,7 +16,7 @@ LEAST_DISTANCE = 1e-3
 class Field:
     """C candidates and K slots. A candidate's gain is worth * distance**diversity / (1 + fullness)**filling."""
 
-    z: np.ndarray  # (C, W) snapped unit rows
+    z: np.ndarray  # (C, W) quantised unit rows
     worth: np.ndarray  # (C,)
     closest: np.ndarray  # (C,) the cosine to the nearest image that is there already
     shares: sp.csr_array  # (C, K) how a candidate is divided among the slots
@@ -40,15 +40,23 @@ def greedy(field: Field) -> Iterator[tuple[float, int, float]]:
     These are a plain loop's picks. A pick only lowers the others' gains, so a round picks among the best few until an
     outsider could win, and then brings everyone up to date with one matrix product.
     """
-    z, worth, shares = field.z.astype(np.float32), field.worth.astype(float), field.shares
-    closest, fullness, left = field.closest.astype(float), field.fullness.astype(float), np.ones(len(z), bool)
+    z = field.z.astype(np.float32)
+    worth = field.worth.astype(float)
+    shares = field.shares
+    closest = field.closest.astype(float)
+    fullness = field.fullness.astype(float)
+    left = np.ones(len(z), bool)
     while left.any():
         gains = np.where(left, field.gains(worth, closest, shares @ fullness), -1)
         order = _first(gains, CONTENDERS + 1)
         rival = (gains[order[-1]], -order[-1]) if len(order) > CONTENDERS else (-1, 0)
         near = np.sort(order[:CONTENDERS])
-        near_z, near_worth, near_closest, near_shares = z[near], worth[near], closest[near], shares[near]
-        gains, picked = gains[near], []
+        near_z = z[near]
+        near_worth = worth[near]
+        near_closest = closest[near]
+        near_shares = shares[near]
+        gains = gains[near]
+        picked = []
         while gains[best := gains.argmax()] >= 0 and (gains[best], -near[best]) > rival:
             yield float(gains[best]), int(near[best]), max(0.0, 1 - float(near_closest[best]))
             picked.append(near[best])

@@ -55,7 +55,8 @@ def concatenate(blocks: list[Columns]) -> Columns:
 def survivors(blocks: Iterable[Columns], keep: Keep) -> Columns:
     """What `keep` keeps of at least one block, sorted by id, holding only a few times that many rows."""
     held: list[Columns] = []
-    rows, limit = 0, 1 << 16
+    rows = 0
+    limit = 1 << 16
     for block in blocks:
         held.append(block)
         rows += len(block["id"])

@@ -54,7 +54,8 @@ def parse_overrides(texts: Iterable[str]) -> dict[str, str]:
 
 def changed(settings: Settings, *changes: Mapping[str, Any]) -> Settings:
     """`settings` with values replaced by `table.key`; the last of `changes` wins."""
-    fields, tables = setting_fields(), settings.model_dump(exclude_unset=True)
+    fields = setting_fields()
+    tables = settings.model_dump(exclude_unset=True)
     for given, value in (item for change in changes for item in change.items()):
         name = given.strip().lower().replace("-", "_")
         if name not in fields:

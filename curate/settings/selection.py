@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from ..names import StrategyName
 from .table import Table
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Strategy = Literal["fill", "mak", "colt", "k-center", "nearest", "random"]
 
 
 class General(Table):
@@ -51,7 +51,7 @@ class Select(Table):
 
     budget: int | None = Field(None, ge=1)
     """Pool images to pick; the seed set does not count towards it."""
-    strategy: Strategy = "fill"
+    strategy: StrategyName = "fill"
     """The rule that picks."""
     stop_early: bool = True
     """`fill` returns fewer than the budget when nothing relevant is left. False fills the budget regardless."""

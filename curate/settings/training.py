@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from .selection import Precision, Strategy
+from ..names import StrategyName
+from .selection import Precision
 from .table import Table
 
 Optimizer = Literal["adamw", "sgd", "lars"]
@@ -65,7 +66,7 @@ class Evaluate(Table):
 class Compare(Table):
     """Strategies against each other."""
 
-    strategies: list[Strategy] = Field(default_factory=lambda: ["mak", "fill"])  # type: ignore[arg-type]
+    strategies: list[StrategyName] = Field(default_factory=lambda: ["mak", "fill"])  # type: ignore[arg-type]
     """What is compared with the seed set alone and with random picks. `random` here is a second, independent draw."""
     repeats: int = Field(3, ge=2, le=100)
     """Random seeds, each with its own picks and its own training."""

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import asdict
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,23 +12,84 @@ import pyarrow as pa
 from .. import storage
 from ..errors import InputError
 from ..hashing import key_of
+from ..models.weights import weights_file
+from ..runfolder import paths
+from ..runfolder.embeddings import read_all
+from ..runfolder.record import Run, StageState
+from ..runfolder.results import Retrained
+from ..runfolder.seed_labels import seed_classes
+from ..settings.keys import hashed
+from ..storage import file_hash
 from ..training.catalogue import check_method, entry_of
-from .embeddings import read_all
-from .encoding import weights_file
-from .folder import Run, StageState
-from .pictures import exported_picks, seed_shown, training_set
-from .seed_labels import seed_classes
-from .work import file_key
-from .workers import Workers
+from .base import Stage
+from .common.images import exported_picks, seed_crops, training_set
 
 if TYPE_CHECKING:
     from ..training.regimes import Trained
 
-MODEL = "model"
-LOG = "training.json"
-CLUSTERS = "clusters.parquet"
-CHECKPOINTS = ("work", "retrain")
 LOGGED_POINTS = 1000
+
+
+class Retrain(Stage):
+    """Training runs in this process, and in any others that `torchrun` started, whatever the workers are."""
+
+    name = "retrain"
+    needs = ("export",)
+    outputs = (paths.MODEL,)
+
+    @staticmethod
+    def check_given(run: Run) -> None:
+        check_method(run.settings.retrain, run.settings.encoder, has_labels=True)  # labels may come with `retrain`
+
+    @staticmethod
+    def check(run: Run) -> None:
+        weights = weights_file(run.settings.encoder)
+        model = run.path(paths.MODEL)
+        if weights and os.path.dirname(os.path.realpath(weights)) == os.path.realpath(model):
+            raise InputError(
+                f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out."
+            )
+        check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.any_seed_labels is not None)
+
+    @staticmethod
+    def has_the_images(run: Run) -> bool:
+        return run.embedded.has_images
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        return training_labels(self.run)
+
+    def key(self) -> str:
+        run = self.run
+        boxes = run.inputs.boxes and run.result("embed")
+        return key_of(run.result("export"), boxes, training_key(run, self.labels), run.settings.run.random_seed)
+
+    def is_intact(self) -> bool:
+        return self.exists(paths.MODEL_WEIGHTS, paths.TRAINING)
+
+    def work(self, state: StageState) -> None:
+        from ..training import distributed
+
+        job = (self.run, self.labels, state.key)
+        with distributed.joined():
+            distributed.agreed(job)
+            _write(self.run, _train(*job), state)
+
+    def skip(self) -> None:
+        """Tell the other processes of `torchrun`, which wait in `follow`, that there is nothing to train."""
+        if "WORLD_SIZE" in os.environ:
+            from ..training import distributed
+
+            with distributed.joined():
+                distributed.agreed(None)
+
+    def tidy(self) -> None:
+        storage.remove(self.run.path(paths.CHECKPOINTS))
+
+    @staticmethod
+    def describe(run: Run) -> str:
+        counts = run.retrained
+        return f"{counts.method} on {counts.images:,} images, {counts.steps:,} steps"
 
 
 def is_follower() -> bool:
@@ -41,37 +103,13 @@ def training_labels(run: Run) -> np.ndarray | None:
     return seed_classes(run) if entry_of(run.settings.retrain).uses_labels else None
 
 
-def refuse_own_model(run: Run) -> None:
-    weights, model = weights_file(run.settings.encoder), run.path(MODEL)
-    if weights and os.path.dirname(os.path.realpath(weights)) == os.path.realpath(model):
-        raise InputError(f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out.")
-
-
 def training_key(run: Run, labels: np.ndarray | None) -> str:
     """A hash of all that shapes a retraining, but for its picks and its random seed."""
-    settings, seed = run.settings, [(ref.id, box) for ref, box in seed_shown(run)]
+    settings = run.settings
+    seed = [(ref.id, box) for ref, box in seed_crops(run)]
     # The encoder's key covers the content of local weights. Training from scratch starts from none.
-    start = run.stages["embed"].counts["encoder"] if settings.encoder.pretrained else settings.encoder.model_dump()
-    return key_of(seed, start, settings.retrain.model_dump(exclude={"loaders"}), labels is None or labels.tolist())
-
-
-def retrain(run: Run, workers: Workers) -> None:
-    """Training runs in this process, and in any others that `torchrun` started, whatever `workers` is."""
-    refuse_own_model(run)
-    exported, labels = run.result("export"), training_labels(run)
-    boxes = run.inputs.boxes and run.result("embed")
-    key = key_of(exported, boxes, training_key(run, labels), run.settings.run.random_seed)
-    current = run.is_current("retrain", key, f"{MODEL}/model.safetensors", LOG)
-    if current and "WORLD_SIZE" not in os.environ:
-        return
-
-    from ..training import distributed
-
-    with distributed.joined():
-        if distributed.agreed(None if current else (run, labels, key)):
-            with run.stage("retrain", key) as state:
-                _write(run, _train(run, labels, key), state)
-            storage.remove(run.path(*CHECKPOINTS))
+    start = run.embedded.encoder if settings.encoder.pretrained else hashed(settings.encoder)
+    return key_of(seed, start, hashed(settings.retrain, without={"loaders"}), labels is None or labels.tolist())
 
 
 def follow() -> None:
@@ -89,45 +127,50 @@ def _train(run: Run, labels: np.ndarray | None, key: str) -> "Trained":
     from ..training.distributed import own_device
     from ..training.regimes import train
 
-    settings, picks = run.settings, (image for _, image in exported_picks(run))
-    device, count = own_device(resolve_device(settings.run.device)), run.stages["select"].counts["picks"]
-    with training_set(settings.encoder.image_size, seed_shown(run), picks, count, labels) as data:
+    settings = run.settings
+    picks = (image for _, image in exported_picks(run))
+    device = own_device(resolve_device(settings.run.device))
+    count = run.selected.picks
+    with training_set(settings.encoder.image_size, seed_crops(run), picks, count, labels) as data:
         return train(
             settings.retrain,
             settings.encoder,
             data,
             device,
             rng_seed=settings.run.random_seed,
-            checkpoint=run.path(*CHECKPOINTS, f"{key}.pt"),
+            checkpoint=run.path(paths.CHECKPOINTS, f"{key}.pt"),
         )
 
 
 def _write(run: Run, trained: "Trained", state: StageState) -> None:
     from ..models.encoder import save_encoder
 
-    settings, blend, loss = run.settings.retrain, trained.blend, trained.history["loss"]
-    save_encoder(trained.method.encoder, run.path(MODEL), run.settings.encoder.crop)
-    storage.remove(run.path(CLUSTERS))
+    settings = run.settings.retrain
+    blend = trained.blend
+    loss = trained.history["loss"]
+    save_encoder(trained.method.encoder, run.path(paths.MODEL), run.settings.encoder.crop)
+    storage.remove(run.path(paths.CLUSTERS))
     if trained.clusters is not None:
-        storage.write_table(run.path(CLUSTERS), _cluster_table(run, trained.clusters))
+        storage.write_table(run.path(paths.CLUSTERS), _cluster_table(run, trained.clusters))
     ends = max(1, min(len(loss) // 10, trained.plan.steps_per_epoch))
-    state.counts = {
-        "method": settings.method,
-        "images": trained.method.setup.images,
-        "steps": len(loss),
-        "epochs": trained.plan.epochs,
-        "first_loss": float(np.mean(loss[:ends])),
-        "last_loss": float(np.mean(loss[-ends:])),
-        "blend": blend and blend.weight,
-    }
+    counts = Retrained(
+        method=settings.method,
+        images=trained.method.setup.images,
+        steps=len(loss),
+        epochs=trained.plan.epochs,
+        first_loss=float(np.mean(loss[:ends])),
+        last_loss=float(np.mean(loss[-ends:])),
+        blend=blend.weight if blend else None,
+    )
+    state.count(counts)
     record = {"plan": asdict(trained.plan), "guard": blend and asdict(blend), "seconds": round(trained.seconds, 1)}
-    storage.write_json(run.path(LOG), state.counts | record | {"log": _thinned(trained.history)})
-    state.result = file_key(run.path(MODEL, "model.safetensors"))
+    storage.write_json(run.path(paths.TRAINING), state.counts | record | {"log": _thinned(trained.history)})
+    state.result = file_hash(run.path(paths.MODEL_WEIGHTS))
     if blend and blend.weight < settings.blend:
         outcome = (
-            f"their share in {MODEL}/ was lowered to {blend.weight:g}."
+            f"their share in {paths.MODEL}/ was lowered to {blend.weight:g}."
             if blend.weight
-            else f"{MODEL}/ is the starting encoder. Try a lower retrain.learning_rate, or more images."
+            else f"{paths.MODEL}/ is the starting encoder. Try a lower retrain.learning_rate, or more images."
         )
         state.note(
             f"At a share of {settings.blend:g}, the trained weights changed {1 - blend.agreement[settings.blend]:.0%} "

@@ -1,68 +1,101 @@
 """The score stage: filter, fit on a bounded sample, then score every pool image."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
 from .. import storage
 from ..hashing import id_strings, key_of
+from ..runfolder import paths
+from ..runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of, map_bundles, read_all, vectors_of
+from ..runfolder.record import Run, StageState
+from ..runfolder.results import Scored
+from ..runfolder.seed_labels import seed_classes
 from ..scoring.fit import Fitted, fit, score
-from ..scoring.kmeans import cells_of
-from ..scoring.search import snap
-from ..scoring.survey import Survey, merge, survey
-from .embeddings import Part, ids_of, over_parts, parts, read_all, vectors_of
-from .filter import dropped_ids, filter_pool
-from .folder import Run
-from .kept_work import KeptWork, cells_in
-from .seed_labels import seed_classes
-from .work import shared_arrays, write_arrays
-from .workers import Workers
+from ..scoring.neighbours.kmeans import build_ivf
+from ..scoring.neighbours.search import quantise
+from ..scoring.sample import Survey, merge, survey
+from ..settings.keys import hashed
+from ..storage.arrays import shared_arrays, write_arrays
+from ..workers import Workers
+from .base import Stage
+from .common.job_cache import JobCache, ivf_in
+from .embed.stage import require_seed_set
+from .filter.output import dropped_ids
+from .filter.step import filter_pool
 
 
-def score_pool(run: Run, workers: Workers) -> None:
-    settings, labels = run.settings, seed_classes(run, for_selection=True)
-    key = key_of(
-        run.result("embed"),
-        settings.filter.model_dump(),
-        settings.run.random_seed,
-        labels is not None and labels.tolist(),
-    )
-    pool = parts(run, "pool")
-    names = {f"{key}-{part.name}.parquet" for part in pool}
-    if run.is_current("score", key, "filtered.parquet") and names == set(storage.list_names(run.path("scores"))):
-        return
-    with run.stage("score", key) as state:
-        storage.keep_only(run.path("scores"), names)
-        storage.keep_only(run.path("work", "score"), {key})
-        folder = run.path("work", "score", key)
-        filtered = _filter_once(run, workers)
-        eligible = sum(part.rows for part in pool) - sum(filtered.values())
-        work = KeptWork(workers, storage.join(folder, "fitting"))
+class Score(Stage):
+    name = "score"
+    needs = ("embed",)
+
+    @staticmethod
+    def check_given(run: Run) -> None:
+        for table in {run.inputs.seed_labels, run.inputs.later_seed_labels} - set(run.inputs.seed_set):
+            if table:
+                storage.file_hash(table)  # which refuses a file that is not there
+
+    @staticmethod
+    def check(run: Run) -> None:
+        require_seed_set(run)
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        return seed_classes(self.run, for_selection=True)
+
+    def key(self) -> str:
+        settings = self.run.settings
+        labels = self.labels is not None and self.labels.tolist()
+        return key_of(self.run.result("embed"), hashed(settings.filter), settings.run.random_seed, labels)
+
+    def is_intact(self) -> bool:
+        return self.exists(paths.FILTERED) and self._file_names() == set(
+            storage.list_names(self.run.path(paths.SCORES))
+        )
+
+    def work(self, state: StageState) -> None:
+        run = self.run
+        pool = embeddings_files(run, "pool")
+        storage.keep_only(run.path(paths.SCORES), self._file_names())
+        storage.keep_only(run.path(paths.FITS), {state.key})
+        filtered = _filter_once(run, self.workers)
+        eligible = sum(file.rows for file in pool) - sum(filtered.values())
+        jobs = JobCache(self.workers, run.path(paths.FITS, state.key, "fitting"))
         if not storage.exists(fitted_file(run)):
-            write_arrays(fitted_file(run), vars(_fit(run, work, eligible, labels)))
-        work.discard()
-        on_target = sum(over_parts("score", workers, partial(_score_parts, run), pool))
-        state.counts = {"filtered": filtered, "eligible": eligible, "on_target": on_target}
+            write_arrays(fitted_file(run), vars(_fit(run, jobs, eligible, self.labels)))
+        jobs.discard()
+        on_target = sum(map_bundles("score", self.workers, partial(_score_files, run), pool))
+        state.count(Scored(filtered=filtered, eligible=eligible, on_target=on_target))
+
+    @staticmethod
+    def describe(run: Run) -> str:
+        counts = run.scored
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.filtered.items() if count)
+        return f"{counts.eligible:,} eligible, {counts.on_target:,} on target; filtered: {reasons or 'none'}"
+
+    def _file_names(self) -> set[str]:
+        return {scores_file(self.run, file).rpartition("/")[2] for file in embeddings_files(self.run, "pool")}
 
 
 def fitted_file(run: Run) -> str:
-    return run.path("work", "score", run.stages["score"].key, "fitted.safetensors")
+    return run.path(paths.FITS, run.stages["score"].key, "fitted.safetensors")
 
 
 def fitted_of(run: Run) -> Fitted:
     return Fitted(**shared_arrays(fitted_file(run)))
 
 
-def scores_file(run: Run, part: Part) -> str:
+def scores_file(run: Run, file: EmbeddingsFile) -> str:
     """The scores of an embeddings file's images, in its order."""
-    return run.path("scores", f"{run.stages['score'].key}-{part.name}.parquet")
+    return run.path(paths.SCORES, f"{run.stages['score'].key}-{file.name}.parquet")
 
 
 def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
     """Counts by reason. A new random seed, or a kill after the filters, does not repeat them."""
-    key, marker = key_of(run.result("embed"), run.settings.filter.model_dump()), run.path("work", "filter.json")
-    if storage.exists(marker) and storage.exists(run.path("filtered.parquet")):
+    key = key_of(run.result("embed"), hashed(run.settings.filter))
+    marker = run.path(paths.FILTER_DONE)
+    if storage.exists(marker) and storage.exists(run.path(paths.FILTERED)):
         done = storage.read_json(marker)
         if done["key"] == key:
             return done["counts"]
@@ -72,55 +105,60 @@ def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
     return counts
 
 
-def _fit(run: Run, work: KeptWork, eligible: int, labels: np.ndarray | None) -> Fitted:
-    pool, seed = parts(run, "pool"), vectors_of(read_all(run, "seed", ["embedding"]))
+def _fit(run: Run, work: JobCache, eligible: int, labels: np.ndarray | None) -> Fitted:
+    pool = embeddings_files(run, "pool")
+    seed = vectors_of(read_all(run, "seed", ["embedding"]))
     if not storage.exists(ids_file := storage.join(work.folder, "sample.safetensors")):
-        snapped = snap(seed)
-        index = work.hand_over({"seed": snapped, **cells_of(snapped, eligible, work.nearest)._asdict()})
-        surveys = over_parts("survey", work.workers, partial(_survey_parts, run, index), pool)
+        quantised = quantise(seed)
+        index = work.hand_over({"seed": quantised, **build_ivf(quantised, eligible, work.nearest)._asdict()})
+        surveys = map_bundles("survey", work.workers, partial(_survey_files, run, index), pool)
         write_arrays(ids_file, {"id": merge(surveys).ids})
     ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
-    for rows, table in over_parts("sample", work.workers, partial(_sample_parts, ids_file), pool):
+    for rows, table in map_bundles("sample", work.workers, partial(_sample_files, ids_file), pool):
         sample[rows] = vectors_of(table)
-    avoid = vectors_of(read_all(run, "avoid", ["embedding"])) if parts(run, "avoid") else None
+    avoid = vectors_of(read_all(run, "avoid", ["embedding"])) if embeddings_files(run, "avoid") else None
     rng_seed = run.settings.run.random_seed
     return fit(
         seed, sample, ids, pool_size=eligible, rng_seed=rng_seed, seed_labels=labels, avoid=avoid, search=work.nearest
     )
 
 
-def _survey_parts(run: Run, index_file: str, bundle: list[Part]) -> Survey:
-    index, (embeddings, ids, dropped) = shared_arrays(index_file), _read(run, bundle)
-    return survey(index["seed"], cells_in(index), embeddings[~dropped], ids[~dropped], run.settings.run.random_seed)
+def _survey_files(run: Run, index_file: str, bundle: list[EmbeddingsFile]) -> Survey:
+    index = shared_arrays(index_file)
+    (embeddings, ids, dropped) = _read(run, bundle)
+    return survey(index["seed"], ivf_in(index), embeddings[~dropped], ids[~dropped], run.settings.run.random_seed)
 
 
-def _sample_parts(ids_file: str, bundle: list[Part]) -> tuple[np.ndarray, pa.Table]:
+def _sample_files(ids_file: str, bundle: list[EmbeddingsFile]) -> tuple[np.ndarray, pa.Table]:
     """Where these parts' sampled images stand in the sample, and their embeddings."""
-    wanted, places, tables = shared_arrays(ids_file)["id"], [], []
-    for part in bundle:
-        ids = ids_of(part.read(["id"]))
+    wanted = shared_arrays(ids_file)["id"]
+    places = []
+    tables = []
+    for file in bundle:
+        ids = ids_of(file.read(["id"]))
         first = np.searchsorted(wanted, ids)
         rows = np.flatnonzero(np.searchsorted(wanted, ids, "right") > first)
         places.append(first[rows])
-        tables.append(part.read(["embedding"]).take(rows))
+        tables.append(file.read(["embedding"]).take(rows))
     return np.concatenate(places), pa.concat_tables(tables)
 
 
-def _score_parts(run: Run, bundle: list[Part]) -> int:
+def _score_files(run: Run, bundle: list[EmbeddingsFile]) -> int:
     """Returns how many of their images are eligible and on target."""
-    if missing := [part for part in bundle if not storage.exists(scores_file(run, part))]:
+    if missing := [file for file in bundle if not storage.exists(scores_file(run, file))]:
         embeddings, ids, dropped = _read(run, missing)
-        table, start = pa.table({"id": id_strings(ids)} | score(fitted_of(run), embeddings) | {"filtered": dropped}), 0
-        for part in missing:
-            storage.write_table(scores_file(run, part), table.slice(start, part.rows))
-            start += part.rows
-    flags = pa.concat_tables(storage.read_table(scores_file(run, part), ["on_target", "filtered"]) for part in bundle)
+        table = pa.table({"id": id_strings(ids)} | score(fitted_of(run), embeddings) | {"filtered": dropped})
+        start = 0
+        for file in missing:
+            storage.write_table(scores_file(run, file), table.slice(start, file.rows))
+            start += file.rows
+    flags = pa.concat_tables(storage.read_table(scores_file(run, file), ["on_target", "filtered"]) for file in bundle)
     return int((flags["on_target"].to_numpy() & ~flags["filtered"].to_numpy()).sum())
 
 
-def _read(run: Run, bundle: list[Part]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _read(run: Run, bundle: list[EmbeddingsFile]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Embeddings (N, D), ids (N,) and which are filtered (N,), in one block: a search reads each cell once a block."""
-    table = pa.concat_tables(part.read(["id", "embedding"]) for part in bundle)
+    table = pa.concat_tables(file.read(["id", "embedding"]) for file in bundle)
     ids = ids_of(table)
-    return vectors_of(table), ids, np.isin(ids, np.concatenate([dropped_ids(run, part) for part in bundle]))
+    return vectors_of(table), ids, np.isin(ids, np.concatenate([dropped_ids(run, file) for file in bundle]))

@@ -57,7 +57,8 @@ def paired_difference(hits: np.ndarray, baseline: np.ndarray, labels: np.ndarray
     The interval counts both kinds of luck, the seeds' and the test images', with Welch's degrees of freedom. Seeds
     alone would call one lucky test image a certain gain whenever they agree.
     """
-    change, weights = hits - baseline, _weights(labels)
+    change = hits - baseline
+    weights = _weights(labels)
     by_seed = change @ weights  # (R,)
     mean = float(by_seed.mean())
     from_images = np.sum((weights * (change.mean(axis=0) - mean / 100)) ** 2) * len(labels) / max(len(labels) - 1, 1)

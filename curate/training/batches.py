@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ..data.views import Views
+from .augment import Views
 from .distributed import own_rows, world_size
 from .method import Batch
 
@@ -33,7 +33,8 @@ class Spool:
     """Images in one local file, shrunk once to what views of `size` need. Epochs then read no source again."""
 
     def __init__(self, path: str, size: int) -> None:
-        self.path, self.size = path, size
+        self.path = path
+        self.size = size
         self.places: list[tuple[int, int]] = []
 
     def pack(self, image: Image.Image) -> bytes:
@@ -95,7 +96,9 @@ Job = tuple[int, np.ndarray, np.ndarray]
 
 class _Cutter(Dataset):
     def __init__(self, images: Images, views: Views, rng_seed: int) -> None:
-        self.images, self.views, self.rng_seed = images, views, rng_seed
+        self.images = images
+        self.views = views
+        self.rng_seed = rng_seed
 
     def __getitem__(self, job: Job) -> tuple[list[Tensor], dict[str, Tensor]]:
         step, places, rows = job
@@ -120,7 +123,9 @@ class Batches:
     def __init__(
         self, data: TrainingSet, views: Views, device: torch.device, rng_seed: int, loaders: int | None
     ) -> None:
-        self.data, self.views, self.device = data, views, device
+        self.data = data
+        self.views = views
+        self.device = device
         self.jobs: list[Job] = []
         self.loader = DataLoader(
             _Cutter(data.images, views, rng_seed),

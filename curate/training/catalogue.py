@@ -64,7 +64,7 @@ def entry_of(settings: Retrain | Scorer) -> Entry:
 
 def load_method(settings: Retrain | Scorer) -> tuple[type["Method"], "Options"]:
     """The class that the settings name, and its checked options."""
-    from ..data.views import RECIPES
+    from .augment import RECIPES
 
     module, name = entry_of(settings).target.split(":")
     kind = getattr(importlib.import_module(f".methods.{module}", __package__), name)
@@ -83,7 +83,8 @@ def load_method(settings: Retrain | Scorer) -> tuple[type["Method"], "Options"]:
 
 def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_labels: bool) -> None:
     """Refuse a method that cannot run with these options, this encoder or these inputs. It loads no weights."""
-    needs, name = entry_of(settings).needs, settings.method
+    needs = entry_of(settings).needs
+    name = settings.method
     if "labels" in needs and isinstance(settings, Scorer):
         raise InputError(f"{name} needs labels, so it cannot score a pool. Choose another scorer.method.")
     if "labels" in needs and not has_labels:

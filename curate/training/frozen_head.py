@@ -18,7 +18,8 @@ LEARNING_RATE = 2e-3
 
 def train_head(views: np.ndarray, temperature: float, rng_seed: int) -> dict[str, np.ndarray]:
     """The weights of MAK's head, from features (V, S, F) of V views of each seed image."""
-    features, rng = torch.from_numpy(views).float(), np.random.default_rng(rng_seed)
+    features = torch.from_numpy(views).float()
+    rng = np.random.default_rng(rng_seed)
     count, images, width = features.shape
     size = min(BATCH, images)
     steps = max(LEAST_STEPS, EPOCHS * math.ceil(images / size))
@@ -28,7 +29,8 @@ def train_head(views: np.ndarray, temperature: float, rng_seed: int) -> dict[str
     optimizer = torch.optim.AdamW(head.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, total_steps=steps)
     for _ in range(steps):
-        rows, first = rng.choice(images, size, replace=False), rng.integers(count, size=size)
+        rows = rng.choice(images, size, replace=False)
+        first = rng.integers(count, size=size)
         second = (first + rng.integers(1, count, size=size)) % count
         a, b = head(torch.cat([features[first, rows], features[second, rows]])).chunk(2)
         optimizer.zero_grad()

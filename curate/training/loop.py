@@ -12,12 +12,12 @@ from tqdm import tqdm
 
 from .. import storage
 from ..data.decode import square
-from ..data.views import make_views
 from ..errors import CurateError
 from ..models.device import autocast
 from ..models.inference import pixels
 from ..progress import log, progress
 from . import distributed
+from .augment import make_views
 from .batches import Batches, TrainingSet
 from .method import Batch, Context, LossOutput, Method
 from .optimizers import make_optimizer, set_rates
@@ -67,8 +67,13 @@ class Trainer:
         loaders: int | None = None,
         checkpoint: str | None = None,
     ) -> None:
-        self.method, self.data, self.plan, self.device = method, data, plan, device
-        self.rng_seed, self.loaders, self.checkpoint = rng_seed, loaders, checkpoint
+        self.method = method
+        self.data = data
+        self.plan = plan
+        self.device = device
+        self.rng_seed = rng_seed
+        self.loaders = loaders
+        self.checkpoint = checkpoint
         method.to(device)
         if device.type != "mps":  # there batch norm's backward pass fails or is wrong in this layout
             method.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -85,12 +90,16 @@ class Trainer:
 
     def run(self) -> dict[str, list[float]]:
         """Take the remaining steps, and leave the method in eval mode. Returns `Position.history`."""
-        at, steps, first = self.at, self.plan.steps, self.at.step
+        at = self.at
+        steps = self.plan.steps
+        first = self.at.step
         batches = Batches(self.data, self.method.views, self.device, self.rng_seed, self.loaders)
         # Reading a value waits for a GPU, and agreeing on a checkpoint waits for the other processes.
         stride = 1 if self.device.type == "cpu" and distributed.world_size() == 1 else 10
         unread: list[dict[str, Tensor | float]] = []
-        times, saved, earlier = [time.monotonic()], time.monotonic(), at.seconds
+        times = [time.monotonic()]
+        saved = time.monotonic()
+        earlier = at.seconds
         self.method.train()
         with torch.random.fork_rng([]), progress("Training", steps - first, "step") as advance:
             while at.step < steps:
@@ -138,7 +147,8 @@ class Trainer:
         return {name: value.detach() if isinstance(value, Tensor) else value for name, value in logs.items()}
 
     def context(self, purpose: str) -> Context:
-        plan, at = self.plan, self.at
+        plan = self.plan
+        at = self.at
         rng = np.random.default_rng([self.rng_seed, 1, at.step, *purpose.encode()])
         return Context(at.epoch, plan.epochs, at.step, plan.steps, plan.steps_per_epoch, rng, self.embed)
 
@@ -151,7 +161,9 @@ class Trainer:
         It sees clean views or, given a `recipe`, one augmented view of each image that is the same every time.
         """
         rows = np.arange(len(self.data)) if rows is None else rows
-        size, was_training, outputs = self.method.encoder.image_size, self.method.training, []
+        size = self.method.encoder.image_size
+        was_training = self.method.training
+        outputs = []
         self.method.eval()
         for start in range(0, len(rows), self.plan.batch_size):
             chunk = rows[start : start + self.plan.batch_size].tolist()
@@ -179,7 +191,8 @@ class Trainer:
         """Move logs into the history, and stop if training has gone wrong."""
         history = self.at.history
         while unread:
-            logs, done = unread.pop(0), len(history.get("loss", ()))
+            logs = unread.pop(0)
+            done = len(history.get("loss", ()))
             for name in dict.fromkeys([*history, *logs]):
                 if name not in history:
                     history[name] = [np.nan] * done

@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..data.views import Views, recipe_views
 from ..models.encoder import Encoder
 from ..settings.table import Table
 from ..settings.training import Optimizer
+from .augment import Views, recipe_views
 from .distributed import gather
 from .single_pixels import pad_single_pixels
 
@@ -124,7 +124,9 @@ class Method(nn.Module):
 
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__()
-        self.encoder, self.setup, self.options = encoder, setup, options
+        self.encoder = encoder
+        self.setup = setup
+        self.options = options
         pad_single_pixels(encoder)
         self.recipe: str = options.augmentation or ("gentle" if setup.continuing else self.augmentation)
         self.views: Views = recipe_views(self.recipe, encoder.image_size)

@@ -27,7 +27,8 @@ class Lars(torch.optim.SGD):
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 update = weight.grad.add(weight, alpha=group["weight_decay"])
                 if weight.ndim > 1:
-                    size, change = weight.norm(), update.norm()
+                    size = weight.norm()
+                    change = update.norm()
                     update *= torch.where((size > 0) & (change > 0), self.TRUST * size / change, 1.0)
                 velocity = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
                 weight.sub_(velocity.mul_(MOMENTUM).add_(update), alpha=group["lr"])

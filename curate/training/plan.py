@@ -60,7 +60,8 @@ def make_plan(
 
     With `sized_for`, steps, batch and rates are those of a set of that size, so that unequal sets get equal training.
     """
-    schedule, precision = CONTINUING if continuing else kind.schedule, resolve_precision(settings.precision, device)
+    schedule = CONTINUING if continuing else kind.schedule
+    precision = resolve_precision(settings.precision, device)
     least = 2 * world_size()
     if images < least:
         raise InputError(f"Training needs at least {least} images, and there are {images}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..scoring.search import unit
+from ..scoring.neighbours.search import unit
 
 FEW_SHOT_DRAWS = 20
 REGULARISATION = 10.0
@@ -25,9 +25,11 @@ def linear_probe(train: Features, queries: np.ndarray) -> np.ndarray:
 
     if len(classes := np.unique(train.labels)) == 1:
         return np.full(len(queries), classes[0])
-    x, queries = unit(train.x), unit(queries)
+    x = unit(train.x)
+    queries = unit(queries)
     # Encoders differ in how narrow a cone their features fill, which would otherwise set the regularisation.
-    centre, scale = x.mean(axis=0), np.sqrt(x.var(axis=0).sum()) + 1e-12
+    centre = x.mean(axis=0)
+    scale = np.sqrt(x.var(axis=0).sum()) + 1e-12
     model = LogisticRegression(C=REGULARISATION, class_weight="balanced", max_iter=1000)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")  # one image a class is a fair probe
@@ -46,7 +48,9 @@ def few_shot_hits(train: Features, test: Features, shots: int, rng: np.random.Ge
 
 def nearest_neighbour_vote(train: Features, queries: np.ndarray, k: int, chunk_rows: int = 256) -> np.ndarray:
     """The classes (Q,) that each query's k nearest by cosine vote for, nearer ones with more weight."""
-    x, queries, k = unit(train.x), unit(queries), min(k, len(train.x))
+    x = unit(train.x)
+    queries = unit(queries)
+    k = min(k, len(train.x))
     votes = np.zeros((len(queries), train.labels.max() + 1))
     for start in range(0, len(queries), chunk_rows):
         similarity = queries[start : start + chunk_rows] @ x.T  # (chunk, N)

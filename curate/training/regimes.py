@@ -11,8 +11,8 @@ from ..settings.encoder import EncoderSettings
 from ..settings.training import Retrain, Scorer
 from . import distributed
 from .batches import TrainingSet
+from .blend import Blend, Guard
 from .catalogue import load_method
-from .guard import Blend, Guard
 from .loop import Trainer
 from .method import Method, Setup
 from .plan import Plan, make_plan
@@ -88,7 +88,8 @@ def _run(
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
     guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
     if kind.follows:
-        earlier, its_checkpoint = settings.model_copy(update={"method": kind.follows}), checkpoint and f"{checkpoint}.0"
+        earlier = settings.model_copy(update={"method": kind.follows})
+        its_checkpoint = checkpoint and f"{checkpoint}.0"
         method.take_over(_run(earlier, encoder_settings, data, device, rng_seed, sized_for, its_checkpoint)[0].method)
     table = type(settings).__name__.lower()
     log.info(

@@ -12,7 +12,7 @@ import pytest
 
 import curate
 from curate import storage
-from curate.stages import embed
+from curate.stages.embed import stage as embed
 from tests.cluster.servers import PROJECT, S3, Dask, end, s3_environment
 from tests.cluster.tasks import Gate
 from tests.pictures import encoded, picture, pictures, write_folder, write_tar

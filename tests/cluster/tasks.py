@@ -30,7 +30,7 @@ class Gate:
 
 
 def _embed_at_gate(gate, encoding, boxes, jobs):
-    from curate.stages.embed_stream import embed_units
+    from curate.stages.embed.stream import embed_units
 
     def let_through(job):
         if "/pool/" in job.location:
@@ -55,7 +55,7 @@ def span(_):
 
 
 def models_loaded(_):
-    from curate.stages.encoding import load_embedder
+    from curate.stages.common.encoder import load_embedder
 
     time.sleep(0.03)
     return os.getpid(), load_embedder.cache_info().misses
@@ -87,7 +87,7 @@ def second(first, item):
 if __name__ == "__main__":
     from curate_cli.main import main
 
-    from curate.stages import embed
+    from curate.stages.embed import stage as embed
     from tests.cluster import tasks
 
     embed.embed_units = tasks.Gate(sys.argv.pop(1)).embed_units

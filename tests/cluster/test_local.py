@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from curate.errors import InputError
-from curate.stages.worker_side import take_one_gpu
+from curate.workers.dask_worker import take_one_gpu
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import LOOPBACK, end, is_running, listeners, wait_until
 

@@ -9,17 +9,17 @@ import pytest
 
 from curate import storage
 from curate.errors import CurateError, InputError
+from curate.runfolder.record import Inputs, Run
 from curate.settings import Settings
-from curate.stages import lease
-from curate.stages.folder import Inputs, Run
-from curate.stages.lock import locked
+from curate.storage import lease
+from curate.storage.lock import locked
 
 
 @pytest.fixture(autouse=True)
 def quick_leases(monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
     monkeypatch.setattr(lease, "LEASE_SECONDS", 1.0)
-    monkeypatch.setattr("curate.stages.lock.SHARED_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("curate.storage.lock.SHARED_WAIT_SECONDS", 0.1)
 
 
 @pytest.fixture

@@ -8,21 +8,22 @@ import pytest
 
 from curate import storage
 from curate.errors import InputError
-from curate.stages import embed_parts, encoding
-from curate.stages.folder import Run
-from curate.stages.job_array import Share, as_ranges
+from curate.runfolder.record import Run
+from curate.stages.common import encoder
+from curate.stages.embed import array_job
+from curate.stages.embed.array_state import ArrayPart, as_ranges
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import wait_until
 
 
 def no_more_embedding(monkeypatch):
-    monkeypatch.setattr("curate.stages.embed_stream._row", lambda *_: pytest.fail("embedded again"))
+    monkeypatch.setattr("curate.stages.embed.stream._row", lambda *_: pytest.fail("embedded again"))
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_parts_at_the_same_time_on_a_new_folder(job, gate, tmp_path, monkeypatch, request, place):
     out = tmp_path / "run" if place == "disk" else request.getfixturevalue("s3") and "s3://bucket/parts"
-    monkeypatch.setattr(embed_parts, "embed_units", gate.embed_units)
+    monkeypatch.setattr(array_job, "embed_units", gate.embed_units)
     with ThreadPoolExecutor(3) as threads:
         parts = [threads.submit(job.run, out, until="embed", part=f"{number}/3") for number in range(3)]
         try:
@@ -75,7 +76,7 @@ def test_parts_must_agree(job, tmp_path, change, named):
 @pytest.mark.parametrize("overtaken", [False, True])
 def test_a_part_on_other_hardware_takes_the_first_ones_precision(job, tmp_path, monkeypatch, overtaken):
     def first():
-        monkeypatch.setattr(encoding, "_fastest_precision", lambda device: "float32")
+        monkeypatch.setattr(encoder, "_fastest_precision", lambda device: "float32")
         job.run(tmp_path, until="embed", part="1/2")
 
     def slower_part(device):
@@ -85,7 +86,7 @@ def test_a_part_on_other_hardware_takes_the_first_ones_precision(job, tmp_path, 
 
     if not overtaken:
         first()
-    monkeypatch.setattr(encoding, "_fastest_precision", slower_part)
+    monkeypatch.setattr(encoder, "_fastest_precision", slower_part)
     assert job.run(tmp_path, until="embed", part="2/2")["missing_parts"] == []
     no_more_embedding(monkeypatch)
     assert job.run(tmp_path, until="embed")["complete"]
@@ -108,5 +109,5 @@ def test_a_refused_part_leaves_no_folder(job, tmp_path, change):
 
 
 def test_numbers():
-    assert Share.parse("0/4") == Share.parse(" 4 / 4") == Share(4, 4)
+    assert ArrayPart.parse("0/4") == ArrayPart.parse(" 4 / 4") == ArrayPart(4, 4)
     assert as_ranges([1, 2, 3, 5, 7, 8]) == "1-3,5,7-8"

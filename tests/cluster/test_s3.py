@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from curate import outages, storage
+from curate import storage
 from curate.errors import InputError
+from curate.storage import retry
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import KEY, SECRET, wait_until
 
@@ -82,7 +83,7 @@ def test_a_store_that_stays_down_is_one_line(s3, job, cli, monkeypatch):
         raise EndpointConnectionError(endpoint_url=s3.endpoint.replace("//", f"//{KEY}:{SECRET}@"))
 
     monkeypatch.setattr(storage.filesystem(BASE)[0], "ls", refuse)
-    monkeypatch.setattr(outages, "OUTAGE_SECONDS", 0.2)
+    monkeypatch.setattr(retry, "OUTAGE_SECONDS", 0.2)
     ended = cli("run", *job.flags("s3://bucket/down"))
     assert ended.returncode == 1
     assert ended.stderr.splitlines()[-1].startswith("Error: s3://bucket/down stayed out of reach")
@@ -90,7 +91,7 @@ def test_a_store_that_stays_down_is_one_line(s3, job, cli, monkeypatch):
 
 
 def test_a_range_past_the_end_is_no_outage(s3, monkeypatch):
-    monkeypatch.setattr(outages, "OUTAGE_SECONDS", 0)
+    monkeypatch.setattr(retry, "OUTAGE_SECONDS", 0)
     storage.write_bytes("s3://bucket/short", b"12345")
     with pytest.raises(OSError) as raised:
         storage.read_bytes("s3://bucket/short", 100, 200)

@@ -10,9 +10,10 @@ from dask import config
 from dask.system import CPU_COUNT
 
 from curate.errors import CurateError, InputError
+from curate.runfolder.record import Inputs, Run
+from curate.runfolder.session import workers_for
 from curate.settings import Settings
-from curate.stages.cluster import WINDOW, cluster
-from curate.stages.folder import Inputs, Run
+from curate.workers.dask_client import WINDOW
 from tests.cluster import tasks
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import LOOPBACK, Dask, end, free_ports, wait_until
@@ -26,7 +27,7 @@ def empty_run(tmp_path):
 @pytest.fixture
 def workers(dask, empty_run):
     dask.resize(2)
-    with cluster(empty_run, None, dask.address) as joined:
+    with workers_for(empty_run, None, dask.address) as joined:
         yield joined
 
 
@@ -168,7 +169,7 @@ def test_dasks_tls_settings_apply_and_a_lost_scheduler_is_named(job, empty_run, 
 
             secure.remove(worker)
             secure.resize(0)
-            with cluster(empty_run, None, secure.address) as joined, pytest.raises(CurateError, match="was lost"):
+            with workers_for(empty_run, None, secure.address) as joined, pytest.raises(CurateError, match="was lost"):
                 end(secure.scheduler)
                 list(joined.map(abs, [1]))
     finally:

@@ -10,7 +10,7 @@ import torch
 from curate.models.device import resolve_precision
 from curate.models.encoder import Encoder
 from curate.models.inference import Embedder, on_every_core
-from curate.scoring.search import unit
+from curate.scoring.neighbours.search import unit
 
 CPU = torch.device("cpu")
 

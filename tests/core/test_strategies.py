@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import curate
-from curate.scoring.kmeans import kmeans
-from curate.scoring.search import snap, unit
-from curate.selection import arrays, strategies
-from curate.selection.colt import colt
+from curate.scoring.neighbours.kmeans import kmeans
+from curate.scoring.neighbours.search import quantise, unit
+from curate.selection import api, strategies
 from curate.selection.pool import survivors, take, top_of
+from curate.selection.strategies.colt import colt
 
 
 def world(rng_seed=0, seed_counts=(60, 30, 4), pool_count=80, kinds=6, width=24):
@@ -44,13 +44,13 @@ def test_mak_follows_its_steps():
 def test_k_center_is_a_plain_loop_however_few_candidates_it_holds(held, monkeypatch):
     monkeypatch.setattr(strategies, "K_CENTER_CANDIDATES", held)
     seed, pool, _ = world()
-    expected = plain_k_center(snap(unit(pool)), snap(unit(seed)), 20)
+    expected = plain_k_center(quantise(unit(pool)), quantise(unit(seed)), 20)
     assert curate.select(seed, pool, 20, "k-center").indices.tolist() == expected
 
 
 def test_nearest_ranks_by_cosine_to_the_seed_set():
     seed, pool, _ = world()
-    expected = np.argsort(-(snap(unit(pool)) @ snap(unit(seed)).T).max(axis=1), kind="stable")[:15]
+    expected = np.argsort(-(quantise(unit(pool)) @ quantise(unit(seed)).T).max(axis=1), kind="stable")[:15]
     assert curate.select(seed, pool, 15, "nearest").indices.tolist() == expected.tolist()
 
 
@@ -69,7 +69,7 @@ def test_fill_favours_the_rare_kind_and_stays_on_target():
 
 def test_colt_takes_the_images_nearest_each_centre_by_its_share():
     seed, pool, _ = world(seed_counts=(1, 1, 1))
-    whole = arrays.ArrayPool(pool, {"id": np.arange(len(pool), dtype=np.uint64)}, None, fitted=None)
+    whole = api.ArrayPool(pool, {"id": np.arange(len(pool), dtype=np.uint64)}, None, fitted=None)
     picks = colt(whole, seed, np.array([3.0, 1.0, 2.0]), unit, 50, np.random.default_rng(0)).picks["id"]
     for centre, count in zip(seed, (4, 33, 12), strict=True):  # one more goes to whichever cluster is last
         ranked = np.isin(np.argsort(-pool @ centre)[:80], picks)
@@ -82,7 +82,7 @@ def test_blocks_and_the_length_of_rows_change_nothing(strategy, monkeypatch):
     seed, pool, _ = world()
     ecle = np.random.default_rng(1).normal(size=len(pool))
     whole = curate.select(seed, pool, 20, strategy, ecle=ecle).indices
-    monkeypatch.setattr(arrays, "BLOCK_ROWS", 67)
+    monkeypatch.setattr(api, "BLOCK_ROWS", 67)
     assert curate.select(4 * seed, 0.5 * pool, 20, strategy, ecle=ecle).indices.tolist() == whole.tolist()
 
 

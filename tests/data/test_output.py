@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 import webdataset
 
-from curate.data.folder import csv_file, file_name, pick_files
-from curate.data.shards import write_shard
-from curate.data.tables import read_user_table
+from curate.data.user_tables import read_user_table
+from curate.data.writers.loose_files import csv_file, file_name, pick_files
+from curate.data.writers.webdataset import write_shard
 from tests.data.inputs import MADE, picture, put, read, tar_bytes
 
 

@@ -6,10 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from curate.data import image_rows, stored
 from curate.data.decode import decode
 from curate.data.samples import Skipped, Vectors
+from curate.data.sources import embeddings as stored
 from curate.data.sources import fetch
+from curate.data.sources import parquet as image_rows
 from curate.errors import CurateError, InputError
 from tests.data.inputs import MADE, items_of, members, picture, put, read, units_of
 

@@ -6,12 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from curate.data.boxes import BoxTable
+from curate.data.annotations.boxes import BoxTable
+from curate.data.annotations.labels import read_labelled
+from curate.data.annotations.matching import listed_ids
+from curate.data.annotations.metadata import MetadataTable, sample_metadata
 from curate.data.decode import BadImage, decode
-from curate.data.labels import read_labelled
-from curate.data.matching import listed_ids
-from curate.data.metadata import MetadataTable, sample_metadata
-from curate.data.tables import read_user_table
+from curate.data.user_tables import read_user_table
 from curate.errors import InputError
 from tests.data.inputs import MADE, encoded, put, read, refs_of, tar_bytes
 

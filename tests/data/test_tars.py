@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 from curate import storage
-from curate.data import tars
 from curate.data.sources import fetch
+from curate.data.sources import tar as tars
 from curate.errors import CurateError
 from tests.data.inputs import items_of, picture, put, read, tar_bytes, units_of
 

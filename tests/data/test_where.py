@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from curate.data.where import parse_condition
+from curate.data.annotations.where import parse_condition
 from curate.errors import InputError
 
 ROW = {"width": "1000", "license": "CC-BY", "site": "007", "score": "0,5", "taken": "2024-01-05T10:15:30", "gap": "NA"}

@@ -9,13 +9,14 @@ from PIL import Image
 
 from curate import storage
 from curate.hashing import key_of
-from curate.scoring.signature import signature
+from curate.runfolder import paths
+from curate.runfolder.embeddings import schema
+from curate.runfolder.record import Inputs, Run
+from curate.scoring.filters.signature import signature
 from curate.settings import Settings
 from curate.settings.load import changed
-from curate.stages.embeddings import PART_LIST, schema
-from curate.stages.filter import filter_pool
-from curate.stages.folder import Inputs, Run
-from curate.stages.workers import Workers
+from curate.stages.filter.step import filter_pool
+from curate.workers import Workers
 
 
 def photo(number, size=(160, 120), level=120, contrast=1.0):
@@ -67,7 +68,7 @@ def make_run(root, part_rows=7, settings=None, **roles):
             table = pa.Table.from_pylist(rows[start : start + part_rows], schema(len(rows[0]["embedding"])))
             storage.write_table(run.path("embeddings", role, f"{role}{start}.parquet"), table)
             listed.setdefault(role, []).append([f"{role}{start}", len(table), ""])
-    storage.write_json(run.path(*PART_LIST), listed)
+    storage.write_json(run.path(paths.EMBEDDINGS_LIST), listed)
     return run
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from curate.scoring.signature import SIGNATURE_BYTES, signature
+from curate.scoring.filters.signature import SIGNATURE_BYTES, signature
 
 from .helpers import encoded, frame, make_run, photo, picture, verdicts
 

@@ -9,12 +9,13 @@ import pytest
 
 from curate import storage
 from curate.hashing import id_strings, key_of
-from curate.scoring import copies
-from curate.stages import filter as stage
-from curate.stages import filter_rows
-from curate.stages.embeddings import parts
-from curate.stages.filter import dropped_ids, filter_pool
-from curate.stages.workers import Workers
+from curate.runfolder.embeddings import embeddings_files
+from curate.scoring.filters import copies
+from curate.stages.filter import batches
+from curate.stages.filter import step as stage
+from curate.stages.filter.output import dropped_ids
+from curate.stages.filter.step import filter_pool
+from curate.workers import Workers
 
 from .helpers import frame, make_run, photo, verdicts
 
@@ -60,8 +61,8 @@ class Unruly(Workers):
 def small_units(monkeypatch):
     monkeypatch.setattr(stage, "PARTITION_ROWS", 200)
     monkeypatch.setattr(stage, "JOB_ROWS", 64)
-    monkeypatch.setattr(filter_rows, "BATCH_ROWS", 150)
-    monkeypatch.setattr(filter_rows, "SLICE_ROWS", 33)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 150)
+    monkeypatch.setattr(batches, "SLICE_ROWS", 33)
 
 
 @pytest.mark.parametrize("batch_rows", [1, 7, 256])
@@ -155,7 +156,9 @@ def test_the_files_agree_and_a_new_run_forgets_the_last(tmp_path, store):
     counts = filter_pool(run, Workers())
     table = storage.read_table(run.path("filtered.parquet")).to_pydict()
     assert counts == Counter(table["reason"]) == {"copy": 9, "seed copy": 2}
-    assert [name for part in parts(run, "pool") for name in id_strings(dropped_ids(run, part))] == table["id"]
+    assert [name for part in embeddings_files(run, "pool") for name in id_strings(dropped_ids(run, part))] == table[
+        "id"
+    ]
     originals = zip(table["copy_of_source"], table["copy_of_member"], strict=True)
     assert table["copy_of"] == [key_of(source[1:], member) for source, member in originals]
     files, scratch = storage.filesystem(run.path("work", "filtering"))
@@ -164,7 +167,7 @@ def test_the_files_agree_and_a_new_run_forgets_the_last(tmp_path, store):
     run = make_run(root, settings={"filter.duplicates": False}, seed={"s": photo(0)}, pool=pool)
     assert filter_pool(run, Workers()) == {}
     assert storage.read_table(run.path("filtered.parquet")).to_pydict() == {column: [] for column in table}
-    assert not any(len(dropped_ids(run, part)) for part in parts(run, "pool"))
+    assert not any(len(dropped_ids(run, part)) for part in embeddings_files(run, "pool"))
 
 
 def test_a_run_that_dies_leaves_no_table(tmp_path, monkeypatch):

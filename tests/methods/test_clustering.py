@@ -3,7 +3,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from curate.scoring.search import unit
+from curate.scoring.neighbours.search import unit
 from curate.training.methods.parts import clustering
 from curate.training.methods.spcl import cluster_batches
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from curate.data.sources import find_units
-from curate.stages.estimate import estimate_lines, sampling, trial
-from curate.stages.folder import Run
+from curate.estimate import estimate_lines, sampling, trial
+from curate.runfolder.record import Run
 from tests.pictures import pictures, write_folder, write_tar
 
 

@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import curate
-from curate.stages.explain import explain, explanation_lines
-from curate.stages.folder import Run
-from curate.stages.lock import locked
+from curate.report.explain import explain, explanation_lines
+from curate.runfolder.record import Run
+from curate.storage.lock import locked
 from tests.pictures import column
 from tests.report.helpers import contents
 

@@ -8,11 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from curate.report import census, charts, thumbnails, write_report
+from curate.report import charts, pool_stats, thumbnails
 from curate.report import contents as contents_module
-from curate.stages.folder import Run
-from curate.stages.reasons import RULES
-from curate.stages.workers import Workers
+from curate.report.page import write_report
+from curate.runfolder.record import Run
+from curate.selection.strategies import STRATEGIES
+from curate.workers import Workers
 from tests.pictures import column, encoded, picture, pictures, write_folder
 from tests.report.helpers import LABEL, contents, data, page, shown, words
 
@@ -56,13 +57,13 @@ def test_pictures_are_those_of_their_names(mixed):
     assert originals == {"seed copy": "seed/0_1.png", "excluded copy": "test.tar/0_900.png", "junk: flat": None}
 
 
-@pytest.mark.parametrize("strategy", RULES)
+@pytest.mark.parametrize("strategy", [name for name in STRATEGIES if name != "fill"])
 def test_each_strategy_gives_its_own_reasons(copied, cli, strategy):
     assert cli("select", copied, "--strategy", strategy, "--set", "score.views=2").returncode == 0
     picks = data(copied)["picks"]
     assert [pick["id"] for pick in picks] == column(copied, "id")
-    assert all(pick["reason"].startswith(RULES[strategy][0]) for pick in picks)
-    assert RULES[strategy][1] in words(copied)
+    assert all(pick["reason"].startswith(STRATEGIES[strategy].why_picked) for pick in picks)
+    assert STRATEGIES[strategy].why_passed_over in words(copied)
 
 
 def test_only_what_changed_is_made_again(copied, cli, monkeypatch):
@@ -127,7 +128,7 @@ def test_a_boxed_image_shows_its_box(curate_run, tmp_path):
 def test_a_large_run_is_sampled_and_says_so(curate_run, monkeypatch, tmp_path):
     for module, limits in (
         (contents_module, {"PICKS": 10, "CONCEPTS": 2, "MAP_SEED": 5, "MAP_PICKS": 4}),
-        (census, {"MAP_POOL": 7, "EXAMPLES": 2}),
+        (pool_stats, {"MAP_POOL": 7, "EXAMPLES": 2}),
         (thumbnails, {"ALL_BYTES": 6000}),
     ):
         for name, value in limits.items():
@@ -138,7 +139,7 @@ def test_a_large_run_is_sampled_and_says_so(curate_run, monkeypatch, tmp_path):
     ranks = [pick["rank"] for pick in found["picks"]]
     assert ranks[:5] == [0, 1, 2, 3, 4] and ranks[-1] == 79 and len(ranks) <= 10 + 2 * 4
     assert [pick["id"] for pick in found["picks"]] == [ids[rank] for rank in ranks]
-    assert f"Shown are {len(ranks)} of the 80" in words(root) and "Rest of the pool: 7 of 40" in words(root)
+    assert f"Crop are {len(ranks)} of the 80" in words(root) and "Rest of the pool: 7 of 40" in words(root)
     assert 3000 < sum(len(base64.b64decode(picture)) for picture in found["pictures"]) <= 6000
 
 
@@ -164,5 +165,5 @@ def test_axes_hold_their_values():
 
 
 def test_histograms_show_shares():
-    chart = charts.histograms(census.histogram(np.array([0.0, 0, 0, 1])), census.histogram(np.array([1.0])))
+    chart = charts.histograms(pool_stats.histogram(np.array([0.0, 0, 0, 1])), pool_stats.histogram(np.array([1.0])))
     assert (chart["bars"][0], chart["bars"][-1], chart["y"][-1]) == ([75, 0], [25, 100], (100, "100%"))

@@ -9,9 +9,9 @@ import pytest
 import webdataset
 from PIL import Image
 
-from curate.stages.embeddings import vectors_of
-from curate.stages.folder import Run
-from curate.stages.pictures import exported_picks, picture
+from curate.runfolder.embeddings import vectors_of
+from curate.runfolder.record import Run
+from curate.stages.common.images import exported_picks, picture
 from tests.pictures import column
 
 AWKWARD = Path(__file__).parents[3] / "shared/awkward"

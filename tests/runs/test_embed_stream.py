@@ -3,7 +3,7 @@
 import pyarrow.parquet as pq
 
 from curate.models.inference import Embedder
-from curate.stages.workers import Workers
+from curate.workers import Workers
 from tests.pictures import pictures, write_tar
 
 

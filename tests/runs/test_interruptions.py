@@ -28,7 +28,7 @@ def start():
     """Starts the command in a process of its own, forked from one that has already imported torch."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["curate.stages.pipeline", "curate.stages.hardness", "curate.training.regimes", "torch._dynamo"]
+        ["curate.pipeline", "curate.stages.select.ecle_cache", "curate.training.regimes", "torch._dynamo"]
     )
 
     def start(arguments):

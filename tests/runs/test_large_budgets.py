@@ -8,11 +8,11 @@ import pytest
 import scipy.sparse as sp
 
 import curate
-from curate.scoring import kmeans
-from curate.scoring.search import snap, unit
-from curate.selection import fill, parts
+from curate.scoring.neighbours import kmeans
+from curate.scoring.neighbours.search import quantise, unit
+from curate.selection import fill, partitioned
 from curate.selection.greedy import Field, greedy
-from curate.stages import kept_work
+from curate.stages.common import job_cache
 from tests.pictures import column
 
 
@@ -21,11 +21,13 @@ def test_parts_give_the_picks_of_merged_endless_streams(budget):
     rng = np.random.default_rng(budget)
     worth = rng.uniform(size=200) * np.repeat([50, 1, 1, 1], 50)  # the first part deserves far more than its share
     shares = sp.csr_array(np.eye(8)[rng.integers(8, size=200)])
-    field = Field(snap(unit(rng.normal(size=(200, 16)))), worth, np.zeros(200), shares, np.ones(8), np.zeros(8), 1, 1.5)
+    field = Field(
+        quantise(unit(rng.normal(size=(200, 16)))), worth, np.zeros(200), shares, np.ones(8), np.zeros(8), 1, 1.5
+    )
     rows = np.split(np.arange(200), [50, 60, 130])
     streams = [[(gain, part[row]) for gain, row, _ in greedy(field.of(part))] for part in rows]
     expected = [row for _, row in islice(heapq.merge(*streams, key=lambda pick: -pick[0]), budget)]
-    assert parts.best_of_parts(field, rows, budget, map)[:, 1].tolist() == expected
+    assert partitioned.best_of_parts(field, rows, budget, map)[:, 1].tolist() == expected
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def run(tmp_path, monkeypatch):
 
 def test_searches_on_the_workers_change_no_pick(run, tmp_path, monkeypatch):
     expected = run("whole")
-    monkeypatch.setattr(kept_work, "QUERIES", 300)
+    monkeypatch.setattr(job_cache, "QUERIES", 300)
     assert run("cut", workers=2) == expected
     assert [path.name for path in (tmp_path / "cut/work/score").rglob("*.*")] == ["fitted.safetensors"]
     assert not (tmp_path / "cut/work/picking").exists()
@@ -56,7 +58,7 @@ def test_searches_on_the_workers_change_no_pick(run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("step", ["fitting", "picking"])
 def test_a_stopped_stage_keeps_its_finished_jobs(run, monkeypatch, step):
-    expected, written, write = run("unbroken"), [], kept_work.write_arrays
+    expected, written, write = run("unbroken"), [], job_cache.write_arrays
 
     def stop_at_the_twelfth(location, arrays):
         if step in location.split("/"):
@@ -65,8 +67,8 @@ def test_a_stopped_stage_keeps_its_finished_jobs(run, monkeypatch, step):
                 raise KeyboardInterrupt
         write(location, arrays)
 
-    monkeypatch.setattr(kept_work, "QUERIES", 300)
-    monkeypatch.setattr(kept_work, "write_arrays", stop_at_the_twelfth)
+    monkeypatch.setattr(job_cache, "QUERIES", 300)
+    monkeypatch.setattr(job_cache, "write_arrays", stop_at_the_twelfth)
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
     assert run("stopped") == expected

@@ -13,9 +13,9 @@ import pytest
 
 import curate
 from curate.data.samples import Ref, Sample
-from curate.data.shards import write_shard
+from curate.data.writers.webdataset import write_shard
 from curate.scoring.fit import fit
-from curate.scoring.search import unit
+from curate.scoring.neighbours.search import unit
 from tests.pictures import column
 
 PINNED = json.loads(Path(__file__).with_name("pinned.json").read_text())

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from curate import InputError
-from curate.stages.session import opened
+from curate.runfolder.session import opened
 from tests.pictures import column, encoded, picture, pictures, shard_bytes, write_folder, write_tar
 
 NO_ECLE = {"score.ecle": False}

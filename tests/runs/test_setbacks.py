@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from curate import storage
-from curate.stages import export_files
+from curate.runfolder import loose_picks
 from tests.pictures import column, pictures, write_folder, write_tar
 
 NO_ECLE = {"score.ecle": False}
@@ -63,7 +63,7 @@ def test_loose_picks_follow_the_run(cli, curate_run, run, monkeypatch):
         write(location, data)
 
     loose = NO_ECLE | {"export.format": "folder"}
-    monkeypatch.setattr(export_files, "PICKS_PER_RECEIPT", 5)
+    monkeypatch.setattr(loose_picks, "PICKS_PER_RECEIPT", 5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(storage, "write_bytes", as_if_killed)
         curate_run(loose, until="export")

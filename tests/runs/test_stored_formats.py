@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from curate.stages.folder import FORMAT, Run
-from curate.stages.pictures import exported_picks
+from curate.runfolder.record import FORMAT, Run
+from curate.stages.common.images import exported_picks
 from tests.pictures import column
 
 

@@ -5,11 +5,12 @@ import pytest
 import scipy.sparse as sp
 from safetensors.numpy import load, save
 
-from curate.scoring import concepts, kmeans
-from curate.scoring import survey as surveying
+from curate.scoring import concepts
+from curate.scoring import sample as surveying
 from curate.scoring.fit import Fitted, fit, place, score
-from curate.scoring.search import NO_CELLS, snap, unit
-from curate.scoring.survey import merge, survey
+from curate.scoring.neighbours import kmeans
+from curate.scoring.neighbours.search import EXACT, quantise, unit
+from curate.scoring.sample import merge, survey
 from curate.selection import fill as filling
 from curate.selection import greedy as loop
 from curate.selection.fill import fill, shortlist
@@ -44,8 +45,8 @@ def filled(fitted, pool, ids, budget, **options):
 def fitted_on(seed, pool, ids=None, blocks=1, **options):
     ids = np.arange(len(pool), dtype=np.uint64) if ids is None else ids
     cuts = np.array_split(np.arange(len(pool)), blocks)
-    cells = kmeans.cells_of(snap(seed), len(pool))
-    sample = np.isin(ids, merge(survey(snap(seed), cells, pool[rows], ids[rows], 0) for rows in cuts).ids)
+    cells = kmeans.build_ivf(quantise(seed), len(pool))
+    sample = np.isin(ids, merge(survey(quantise(seed), cells, pool[rows], ids[rows], 0) for rows in cuts).ids)
     return fit(seed, pool[sample], ids[sample], pool_size=len(pool), rng_seed=0, **options)
 
 
@@ -126,7 +127,7 @@ def test_shortlists_merge(world, size):
 def test_greedy_makes_a_plain_loops_picks(monkeypatch, contenders):
     monkeypatch.setattr(loop, "CONTENDERS", contenders)
     rng = np.random.default_rng(3)
-    z, shares = snap(unit(rng.normal(size=(40, 5)))), rng.dirichlet([0.3] * 4, 40)
+    z, shares = quantise(unit(rng.normal(size=(40, 5)))), rng.dirichlet([0.3] * 4, 40)
     worth, closest = rng.random(40) * (np.arange(40) > 3), rng.uniform(-0.5, 0.5, 40)
     room, start = np.array([1, 2, 0.5, 3]), np.array([0, 1, 0, 0.2])
     expected = []
@@ -246,5 +247,5 @@ def test_the_even_sample_grows_with_a_large_seed_set(monkeypatch):
     monkeypatch.setattr(surveying, "UNIFORM", 10)
     x = unit(np.random.default_rng(0).normal(size=(300, 8)))
     for seeds, expected in [(4, 10), (40, 80)]:
-        found = survey(snap(x[:seeds]), NO_CELLS, x[100:], np.arange(200, dtype=np.uint64), 0)
+        found = survey(quantise(x[:seeds]), EXACT, x[100:], np.arange(200, dtype=np.uint64), 0)
         assert (found.group < 0).sum() == expected

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from curate.scoring import search
-from curate.scoring.graph import neighbours
-from curate.scoring.kmeans import cells_of, kmeans
-from curate.scoring.search import nearest, snap, unit
+from curate.scoring.neighbours import search
+from curate.scoring.neighbours.graph import neighbours
+from curate.scoring.neighbours.kmeans import build_ivf, kmeans
+from curate.scoring.neighbours.search import nearest, quantise, unit
 from curate.selection import kcenter
 from curate.selection.kcenter import k_center
 
 
 def rows_with_ties(rng, count, width=3):
-    return snap(unit(rng.integers(1, 5, (count, width)) * rng.choice([-1, 1], (count, width))))
+    return quantise(unit(rng.integers(1, 5, (count, width)) * rng.choice([-1, 1], (count, width))))
 
 
 def by_sorting(queries, base, k):
@@ -22,7 +22,7 @@ def by_sorting(queries, base, k):
 def clusters(rng, count, centres=60, width=32):
     means = rng.normal(size=(centres, width))
     label = np.arange(count) % centres
-    return snap(unit(means[label] + 0.5 * rng.normal(size=(count, width)))), label
+    return quantise(unit(means[label] + 0.5 * rng.normal(size=(count, width)))), label
 
 
 @pytest.mark.parametrize("base_rows", [1, 7, 300, 8192])
@@ -43,7 +43,7 @@ def test_nearest_with_nothing_to_ask_or_find():
 
 
 def test_products_of_snapped_rows_are_exact():
-    x = snap(unit(np.random.default_rng(0).normal(size=(50, 2048))))
+    x = quantise(unit(np.random.default_rng(0).normal(size=(50, 2048))))
     np.testing.assert_array_equal(x @ x.T, x.astype(float) @ x.astype(float).T)
 
 
@@ -68,19 +68,19 @@ def test_the_gpu_route_gives_the_same_answer(monkeypatch):
 def test_cells_find_most_neighbours_whatever_the_block():
     x, _ = clusters(np.random.default_rng(0), 5300)
     queries, base = x[:300], x[300:]
-    cells = cells_of(base)
+    cells = build_ivf(base)
     assert 0 < np.diff(cells.starts).mean() < len(base) / 4
     found, exact = nearest(queries, base, 10, cells)[1], nearest(queries, base, 10)[1]
     assert (found[:, :, None] == exact[:, None]).any(2).mean() > 0.95
     np.testing.assert_array_equal(nearest(queries[17:20], base, 10, cells)[1], found[17:20])
-    assert not len(cells_of(base, queries=1000).centres)
+    assert not len(build_ivf(base, queries=1000).centres)
 
 
 def test_cells_find_neighbours_among_many_small_clusters():
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(800, 128))
-    x = snap(unit(centres[np.arange(24_000) % 800] + 1.1 * rng.normal(size=(24_000, 128))))
-    found, exact = nearest(x[:200], x, 20, cells_of(x))[1], nearest(x[:200], x, 20)[1]
+    x = quantise(unit(centres[np.arange(24_000) % 800] + 1.1 * rng.normal(size=(24_000, 128))))
+    found, exact = nearest(x[:200], x, 20, build_ivf(x))[1], nearest(x[:200], x, 20)[1]
     assert (found[:, :, None] == exact[:, None]).any(2).mean() > 0.9
 
 

@@ -4,12 +4,23 @@ import shutil
 import pytest
 
 from curate.errors import InputError
+from curate.pipeline import bring_up_to_date
+from curate.runfolder.record import Run
 from curate.settings.load import changed
-from curate.stages import compare, evaluate
-from curate.stages.folder import Run
-from curate.stages.workers import Workers
+from curate.stages.base import Command
+from curate.stages.compare import stage as compare
+from curate.stages.evaluate import stage as evaluate
 from curate.training import regimes
+from curate.workers import Workers
 from tests.pictures import column, pictures, write_folder
+
+
+def evaluated(run):
+    bring_up_to_date(evaluate.Evaluate(run, Workers(), Command()))
+
+
+def compared(run, picks=(), pool_labels=None):
+    bring_up_to_date(compare.Compare(run, Workers(), Command(pick_lists=tuple(picks), pool_labels=pool_labels)))
 
 
 @pytest.fixture
@@ -54,7 +65,7 @@ def test_evaluate_takes_tables_and_needs_no_retraining(run, tmp_path):
     table.write_text("path,label\n" + "".join(rows))
     seed_labels = label_table(tmp_path / "seed.csv", pictures([3, 6, 2]))
     with_inputs(run, eval_train=tmp_path / "a", eval_test=tmp_path / "b", eval_labels=table, seed_labels=seed_labels)
-    evaluate.evaluate(run, Workers())
+    evaluated(run)
     record = result(run, "evaluation.json")
     assert (record["train"], record["test"], list(record["measures"]["linear"])) == (12, 12, ["start"])
     assert record["groups"]["from"] == "the seed labels" and record["groups"]["seed_images"]["kind0"] == 3
@@ -71,7 +82,7 @@ def test_evaluate_refuses_sets_that_cannot_be_probed(run, labelled, task, tmp_pa
         (tmp_path / "other", "none in common"),
     ]:
         with pytest.raises(InputError, match=message):
-            evaluate.evaluate(with_inputs(run, eval_train=train), Workers())
+            evaluated(with_inputs(run, eval_train=train))
 
 
 def test_compare_trains_all_alike_and_resumes(run, monkeypatch):
@@ -84,10 +95,10 @@ def test_compare_trains_all_alike_and_resumes(run, monkeypatch):
 
     monkeypatch.setattr(regimes, "train", counted)
     run.settings = changed(run.settings, {"compare.strategies": ["random"], "compare.repeats": 2})
-    compare.compare(run, Workers())
+    compared(run)
     assert [images for images, *_ in trainings] == [28, 40, 40] * 2 and len({each[1:] for each in trainings}) == 1
     assert "random again has no measurable gain over random picks" in compare.summary_lines(run)[-1]
-    compare.compare(run, Workers(), picks=[f"mine={run.path('selection.parquet')}"])
+    compared(run, picks=[f"mine={run.path('selection.parquet')}"])
     assert len(trainings) == 8
     assert list(result(run, "comparison.json")["measures"]["knn"])[1:] == [
         "seed only",
@@ -100,7 +111,7 @@ def test_compare_trains_all_alike_and_resumes(run, monkeypatch):
 def test_compare_sets_each_contender_against_the_start_and_says_when_the_guard_held_back(run):
     changes = {"compare.strategies": ["fill"], "compare.repeats": 2, "retrain.learning_rate": 10.0}
     run.settings = changed(run.settings, changes)
-    compare.compare(run, Workers())
+    compared(run)
     linear = result(run, "comparison.json")["measures"]["linear"]
     assert [list(linear[name].get("against", ())) for name in linear] == [
         ["start", "seed only", "random"][:count] for count in range(4)
@@ -113,7 +124,7 @@ def test_compare_sets_each_contender_against_the_start_and_says_when_the_guard_h
 def test_trained_and_rehearsed_figures_share_one_table(run, tmp_path):
     pool = [name for start in (100, 200, 300) for name in pictures([8] * 5, start)]
     run.settings = changed(run.settings, {"compare.strategies": ["fill"], "compare.repeats": 2})
-    compare.compare(run, Workers(), pool_labels=label_table(tmp_path / "all.csv", [*pictures([20, 6, 2]), *pool]))
+    compared(run, pool_labels=label_table(tmp_path / "all.csv", [*pictures([20, 6, 2]), *pool]))
     rows = [line for line in compare.summary_lines(run) if line.startswith("  fill")]
     assert [row.count("[") for row in rows] == [3, 3, 3, 2]
     assert len(set(map(len, rows))) == 1
@@ -129,11 +140,11 @@ def test_the_rehearsal_rewards_picks_of_a_missing_class(run, labelled, tmp_path)
         (tmp_path / f"kind{kind}.txt").write_text("\n".join(name for name in pool if name[0] == kind))
     run.settings = changed(run.settings, {"compare.strategies": ["fill"], "compare.train": False})
     lists = [str(tmp_path / "kind3.txt"), str(tmp_path / "kind4.txt")]
-    compare.compare(with_inputs(run, eval_train=None, eval_test=tmp_path / "test"), Workers(), lists, table)
+    compared(with_inputs(run, eval_train=None, eval_test=tmp_path / "test"), lists, table)
     record = result(run, "comparison.json")
     figures = record["measures"]["labelled"]
     assert record["picks"]["kind3"] == record["picks"]["fill"] == [len(column(run.root, "id"))] * 3
     assert figures["kind3"]["against"]["seed only"]["verdict"] == "better"
     assert figures["kind4"]["all"] == figures["seed only"]["all"] <= 75
     with pytest.raises(InputError, match="Two contenders"):
-        compare.compare(run, Workers(), [f"fill={lists[0]}"], table)
+        compared(run, [f"fill={lists[0]}"], table)

@@ -7,7 +7,7 @@ from curate.models.encoder import build_encoder, load_encoder, save_encoder
 from curate.models.inference import pixels
 from curate.settings.encoder import EncoderSettings
 from curate.settings.training import Retrain
-from curate.training.guard import Guard, neighbour_agreement
+from curate.training.blend import Guard, neighbour_agreement
 from curate.training.loop import Trainer
 from curate.training.regimes import prepare, train
 from tests.training.helpers import CPU, RESNET, pictures, saved_vit, training_set

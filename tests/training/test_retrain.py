@@ -7,8 +7,8 @@ import timm
 import torch
 
 from curate.errors import CurateError, InputError
-from curate.stages.folder import Run
-from curate.stages.scorer import load_scoring_model, train_scoring_model
+from curate.runfolder.record import Run
+from curate.stages.common.seed_model import load_seed_model, train_seed_model
 from curate.training import loop, regimes
 from curate.training.methods.simclr import SimCLR
 from tests.pictures import column
@@ -93,7 +93,7 @@ def test_a_scoring_model_is_reused_by_another_run(curate_run, scratch, tmp_path,
     curate_run(reuse, recipe="paper", out=second)
     assert column(second, "id") == column(first, "id")
     shutil.rmtree(first)
-    method = load_scoring_model(train_scoring_model(Run.read(str(second))))
+    method = load_seed_model(train_seed_model(Run.read(str(second))))
     assert method.encode(torch.rand(3, 3, 32, 32))["z"].shape == (3, 128) and not method.training
 
 

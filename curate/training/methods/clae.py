@@ -51,7 +51,8 @@ class Clae(SimCLR):
             size = self.options.epsilon * self.encoder.std
             hard = self._project(attacked(self._project, batch.views[0], size, temperature))
         a, b = map(self._project, batch.views)
-        clean, adversarial = nt_xent(a, b, temperature), nt_xent(a, hard, temperature)
+        clean = nt_xent(a, b, temperature)
+        adversarial = nt_xent(a, hard, temperature)
         per_image = clean + self.options.alpha * adversarial
         return LossOutput(per_image.mean(), per_image.detach(), a, {"adversarial": adversarial.mean()})
 

@@ -25,7 +25,8 @@ class ClusteringOptions(Options):
 @full_precision
 def cluster_terms(a: Tensor, b: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """From two views' logits (N, C): the contrast between clusters, and how far they are from equal sizes."""
-    a, b = a.softmax(dim=1), b.softmax(dim=1)
+    a = a.softmax(dim=1)
+    b = b.softmax(dim=1)
 
     def imbalance(shares: Tensor) -> Tensor:
         return math.log(len(shares)) + (shares * shares.clamp(min=1e-12).log()).sum()

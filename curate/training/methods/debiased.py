@@ -28,7 +28,9 @@ class HclOptions(DebiasedOptions):
 
 def debiased_loss(a: Tensor, b: Tensor, temperature: float, tau: float, beta: float) -> tuple[Tensor, Tensor]:
     """The loss (N,) of a and b (N, D), and the share of anchors at the floor, whose negatives get no gradient."""
-    logits, count, own = view_logits(a, b, temperature), 2 * len(a) - 2, ~pair_kinds(unlabelled(a))[1]
+    logits = view_logits(a, b, temperature)
+    count = 2 * len(a) - 2
+    own = ~pair_kinds(unlabelled(a))[1]
     shift = logits.detach().amax(dim=1)  # the loss is a ratio, so this changes nothing but prevents overflow
     logits = (logits - shift[:, None]).fill_diagonal_(0)
     positive = logits.gather(1, partners(logits)[:, None])[:, 0]

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data.views import Views
 from ...models.encoder import Encoder
 from ...models.heads import mlp
+from ..augment import Views
 from ..distributed import gather
 from ..losses import full_precision
 from ..method import Batch, Context, LossOutput, Schedule, Setup
@@ -116,10 +116,12 @@ class IBOT(ScoredEitherWay):
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__(encoder, setup, options)
         prototypes = options.prototypes or min(max(setup.images // 8, 256), 8192)
-        self.head, self.mask_token = Head(encoder.width, prototypes), nn.Parameter(torch.zeros(encoder.width))
+        self.head = Head(encoder.width, prototypes)
+        self.mask_token = nn.Parameter(torch.zeros(encoder.width))
         self.teacher: Any = frozen_copy(encoder, self.head)
         self.register_buffer("centres", torch.zeros(2, prototypes))  # of the class token, and of the patches
-        size, local = encoder.image_size, options.local_crops
+        size = encoder.image_size
+        local = options.local_crops
         wide = [
             replace(each, area=(max(each.area[0], 0.25 if local else 0.14), 1)) for each in self.views.augmentations
         ]
@@ -137,7 +139,10 @@ class IBOT(ScoredEitherWay):
 
     def loss(self, batch: Batch) -> LossOutput:
         teacher, teacher_head = self.teacher
-        students, teachers, patch_terms, means = [], [], [], []
+        students = []
+        teachers = []
+        patch_terms = []
+        means = []
         for view, mask in zip(batch.views[:2], batch.extras["masks"].unbind(dim=1), strict=True):
             with torch.no_grad():
                 h, patches = tokens(teacher, view)

@@ -12,9 +12,9 @@ from pydantic import Field
 from timm.data.auto_augment import rand_augment_ops
 from torch import Tensor, nn
 
-from ...data.views import TINY, Augmentation, Views
 from ...models.encoder import Encoder
 from ...models.heads import mlp
+from ..augment import TINY, Augmentation, Views
 from ..method import Batch, Setup
 from .moco import WIDTH, MoCo, MocoOptions
 from .parts.norms import statistics_kept
@@ -39,7 +39,8 @@ class InfoMinViews(Views):
 
     def cut(self, image: Image.Image, draws: np.ndarray, rng: np.random.Generator) -> list[Image.Image]:
         *pair, whole = super().cut(image, draws, rng)
-        cell, column = whole.width // 3, Image.new("RGB", (self.tile, 9 * self.tile))
+        cell = whole.width // 3
+        column = Image.new("RGB", (self.tile, 9 * self.tile))
         corners = cell * np.array(list(product(range(3), repeat=2))) + rng.integers(cell - self.tile + 1, size=(9, 2))
         for place, (left, top) in enumerate(rng.permutation(corners).tolist()):
             column.paste(whole.crop((left, top, left + self.tile, top + self.tile)), (0, place * self.tile))
@@ -64,8 +65,10 @@ class InfoMin(MoCo):
 
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__(encoder, setup, options)
-        self.tile_head, self.jigsaw_head = mlp([encoder.width, encoder.width, WIDTH]), nn.Linear(9 * WIDTH, WIDTH)
-        tile, size = whole_patches(encoder, encoder.image_size * 64 / 224), encoder.image_size
+        self.tile_head = mlp([encoder.width, encoder.width, WIDTH])
+        self.jigsaw_head = nn.Linear(9 * WIDTH, WIDTH)
+        tile = whole_patches(encoder, encoder.image_size * 64 / 224)
+        size = encoder.image_size
         first, second = (replace(each, area=(max(each.area[0], 0.2), 1.0)) for each in self.views.augmentations)
         sizes = (size, size, 3 * round(tile * 85 / 64))
         # A tiny image has little to spare: it gets half the operations, as it gets half the jitter.

@@ -40,7 +40,8 @@ class LoCo(SimCLR):
         """z (N, 128) of each block. The last is what `encode` gives."""
         net: Any = self.encoder.backbone
         below = net.layer1(net.maxpool(net.act1(net.bn1(net.conv1(self.encoder.normalise(x))))))
-        upper, outputs = net.layer2(below), []
+        upper = net.layer2(below)
+        outputs = []
         for decoder, shared, above in zip(
             self.decoders, (net.layer2, net.layer3), (net.layer3, net.layer4), strict=True
         ):

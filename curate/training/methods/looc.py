@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.views import JITTER, TURN, Views
 from ...models.encoder import Encoder
+from ..augment import JITTER, TURN, Views
 from ..method import Batch, Setup
 from .moco import MoCo
 from .parts.queue import info_nce, own_cosines
@@ -26,10 +26,12 @@ class LoocViews(Views):
 
     def like_query(self, draws: Tensor) -> Tensor:
         """(N, space, key): whether a key happens to share the query's jitter (space 1) or rotation (space 2)."""
-        jitter, (whether, turns) = draws[..., JITTER], draws[..., TURN].unbind(dim=2)
+        jitter = draws[..., JITTER]
+        (whether, turns) = draws[..., TURN].unbind(dim=2)
         jitter = jitter * (jitter[..., :1] < self.augmentations[0].jitter_p)
         turns = (1 + (3 * turns).floor()) * (whether < self.augmentations[0].turn_p)
-        same_jitter, same_turn = (jitter[:, 1:] == jitter[:, :1]).all(dim=2), turns[:, 1:] == turns[:, :1]
+        same_jitter = (jitter[:, 1:] == jitter[:, :1]).all(dim=2)
+        same_turn = turns[:, 1:] == turns[:, :1]
         return torch.stack([torch.ones_like(same_turn), same_jitter, same_turn], dim=1)
 
 

@@ -39,7 +39,9 @@ class MoCHi(MoCo):
         self.mixing = context.step >= min(WARMUP_EPOCHS * context.steps_per_epoch, context.steps // 10)
 
     def negatives(self, q: Tensor, batch: Batch, space: int = 0) -> Tensor:
-        cosines, keys, options = super().negatives(q, batch, space), self.queue.keys[:, space], self.options
+        cosines = super().negatives(q, batch, space)
+        keys = self.queue.keys[:, space]
+        options = self.options
         if not self.mixing:
             return cosines
         count = min(options.hardest or min(max(len(keys) // 16, 2), 1024), len(keys))

@@ -21,7 +21,8 @@ class SiameseOptions(ScoreOptions):
 
 def pair_errors(a: Tensor, b: Tensor, labels: Tensor, margin: float) -> Tensor:
     """(2N, 2N): the distance within a positive pair, and what a negative pair's lacks of the margin."""
-    distances, (positive, negative) = pair_distances(a, b), pair_kinds(labels)
+    distances = pair_distances(a, b)
+    (positive, negative) = pair_kinds(labels)
     return torch.where(negative, (margin - distances).relu(), distances * positive)
 
 

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data.views import Views
 from ...models.encoder import Encoder
 from ...models.heads import mlp
+from ..augment import Views
 from ..distributed import gather
 from ..losses import full_precision
 from ..method import Batch, LossOutput, Method, Options, Schedule, Setup

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data.views import recipe_views
 from ...models.encoder import Encoder
+from ..augment import recipe_views
 from ..distributed import agreed, gather
 from ..losses import full_precision, nt_xent
 from ..method import Batch, Context, LossOutput, Method, Options, Schedule, Setup

@@ -21,10 +21,14 @@ class TripletOptions(SiameseOptions):
 
 def triplet_loss(a: Tensor, b: Tensor, labels: Tensor, margin: float, mining: Mining) -> tuple[Tensor, Tensor]:
     """The mean loss of the mined triplets, and each image's (N,) over all the triplets anchored at its views."""
-    distances, (positive, negative) = pair_distances(a, b), pair_kinds(labels)
+    distances = pair_distances(a, b)
+    (positive, negative) = pair_kinds(labels)
     anchors, positives = positive.nonzero(as_tuple=True)
-    gap, valid = distances[anchors] - distances[anchors, positives, None], negative[anchors]  # (positive pairs, 2N)
-    losses, easy, hard = (margin - gap).relu() * valid, gap > margin, gap <= 0
+    gap = distances[anchors] - distances[anchors, positives, None]
+    valid = negative[anchors]  # (positive pairs, 2N)
+    losses = (margin - gap).relu() * valid
+    easy = gap > margin
+    hard = gap <= 0
     mined = valid & {"easy": easy, "semi-hard": ~easy & ~hard, "hard": hard, "all": valid}[mining]
     sums, counts = (gap.new_zeros(len(a)).index_add(0, anchors % len(a), x.sum(dim=1).to(gap)) for x in (losses, valid))
     return (losses * mined).sum() / mined.sum().clamp(min=1), sums / counts.clamp(min=1)

@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.cluster import DBSCAN
 from sklearn.neighbors import sort_graph_by_row_values
 
-from ....scoring.search import nearest
+from ....scoring.neighbours.search import nearest
 
 MARGIN = 0.02
 """How much tighter and looser the radii are under which a cluster must hold."""
@@ -39,7 +39,9 @@ def jaccard_distances(x: np.ndarray, k: int, within: float) -> sparse.csr_array:
 
 def _overlap_distances(weights: sparse.csr_array, within: float) -> sparse.csr_array:
     """1 - sum of minima / sum of maxima, between rows that sum to 1. Only rows that share a column are compared."""
-    by_column, columns, distances = weights.tocsc(), [], []
+    by_column = weights.tocsc()
+    columns = []
+    distances = []
     for place in map(slice, weights.indptr[:-1], weights.indptr[1:]):
         starts = by_column.indptr[weights.indices[place]]
         counts = by_column.indptr[weights.indices[place] + 1] - starts
@@ -75,11 +77,13 @@ def stable_groups(
     def agreement(other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Intersection over union of each image's two clusters (N,), and the best in each group (G,)."""
         both = _sizes(groups * len(groups) + other)
-        own, best = both / (_sizes(groups) + _sizes(other) - both), np.zeros(groups.max() + 1)
+        own = both / (_sizes(groups) + _sizes(other) - both)
+        best = np.zeros(groups.max() + 1)
         np.maximum.at(best, groups, own)
         return own, best
 
-    (compactness, best), (_, independence) = agreement(_numbered(tight)), agreement(_numbered(loose))
+    (compactness, best) = agreement(_numbered(tight))
+    (_, independence) = agreement(_numbered(loose))
     if threshold < 0 and len(found := independence[np.bincount(groups) > 1]):
         threshold = float(np.quantile(found, 1 - PASSING, method="lower"))
     # The threshold is kept in float32 between epochs.
@@ -89,7 +93,8 @@ def stable_groups(
 
 def without_outliers(groups: np.ndarray) -> np.ndarray:
     """Groups as clusters from 0, with -1 for every group of one."""
-    clusters, clustered = np.full(len(groups), -1), _sizes(groups) > 1
+    clusters = np.full(len(groups), -1)
+    clustered = _sizes(groups) > 1
     clusters[clustered] = _numbered(groups[clustered])
     return clusters
 

@@ -47,7 +47,8 @@ class SecondNorms(nn.Module):
     def __init__(self, network: nn.Module, momentum: float) -> None:
         super().__init__()
         first = batch_norms(network)
-        self.names, self.layers = list(first), nn.ModuleList(deepcopy(layer) for layer in first.values())
+        self.names = list(first)
+        self.layers = nn.ModuleList(deepcopy(layer) for layer in first.values())
         for layer in batch_norms(self).values():
             layer.momentum = momentum
 

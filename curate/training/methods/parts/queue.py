@@ -22,9 +22,11 @@ class KeyQueue(nn.Module):
 
     def push(self, keys: Tensor, owners: Tensor) -> None:
         length = len(self.keys)
-        keys, owners = keys[-length:], owners[-length:]
+        keys = keys[-length:]
+        owners = owners[-length:]
         places = (self.head + torch.arange(len(keys), device=keys.device)) % length
-        self.keys[places], self.owners[places] = F.normalize(keys.to(self.keys.dtype), dim=-1), owners
+        self.keys[places] = F.normalize(keys.to(self.keys.dtype), dim=-1)
+        self.owners[places] = owners
         self.head.add_(len(keys)).remainder_(length)
 
     def owned_by(self, rows: Tensor) -> Tensor:

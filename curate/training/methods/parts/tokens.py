@@ -42,13 +42,16 @@ def tokens(encoder: Encoder, x: Tensor, hidden: tuple[Tensor, Tensor] | None = N
 
 def block_mask(side: int, share: float, rng: np.random.Generator) -> np.ndarray:
     """`share` of a grid's patches (side * side,), one at least, in rectangles of an aspect from 0.3 to 3.3."""
-    mask, left = np.zeros((side, side), bool), max(1, int(share * side**2))
+    mask = np.zeros((side, side), bool)
+    left = max(1, int(share * side**2))
     while left:
         size, aspect, down, across = rng.random(4).tolist()
         least = min(left, (side / 3) ** 2)
-        area, ratio = least + size * (left - least), 0.3 ** (2 * aspect - 1)
+        area = least + size * (left - least)
+        ratio = 0.3 ** (2 * aspect - 1)
         height, width = (min(max(round(math.sqrt(area * each)), 1), side) for each in (ratio, 1 / ratio))
-        top, start = int(down * (side - height + 1)), int(across * (side - width + 1))
+        top = int(down * (side - height + 1))
+        start = int(across * (side - width + 1))
         block = mask[top : top + height, start : start + width]
         if (fresh := block.size - int(block.sum())) <= left:
             block[:] = True

@@ -1,0 +1,1 @@
+"""What users say about their images: labels, boxes, metadata and conditions."""

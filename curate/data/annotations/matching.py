@@ -1,0 +1,166 @@
+"""Which image a table's row is about, from whatever users would write: an id, a path, a file name or a key."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from ...errors import InputError
+from ...progress import log
+from ..files import Locator
+from ..formats import CONTAINERS, stem, suffix
+from ..samples import Ref
+from ..sources.listing import split
+from ..sources.path_lists import resolve
+from ..user_tables import PATH_COLUMNS, Table, read_user_table
+
+KEY_COLUMNS = ("key", "__key__", "image_id", "id", "row")
+NAME_COLUMNS = (*PATH_COLUMNS, *KEY_COLUMNS, "source")
+
+# The ways in which a name can fit an image, the surest first.
+_EXACT, _MEMBER, _ENDING, _STEM, _ROW = range(5)
+
+Named = Ref | tuple[Ref, Mapping[str, str]]
+"""An image, perhaps with the metadata of its stored embedding, which may hold a path."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    rows: dict[str, list[int]]
+    """The table's rows for each image id."""
+    unmatched: list[int]
+
+
+class Index:
+    """A table's rows by the names in them. Its memory grows with the table, never with the pool."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        ids = table.find(["id"])
+        column = table.file_column()
+        if ids is not None and not all(re.fullmatch("[0-9a-f]{16}|", row[ids]) for row in table.rows):
+            ids = None
+        column = table.find(KEY_COLUMNS) if column is None else column
+        if column is None:
+            raise InputError(
+                f"{table.location} has no column that names images, only {', '.join(table.columns)}. "
+                "Name one `path` or `id`."
+            )
+        source = table.find(["source"]) if "member" in table.columns else None
+        self.column = column if source is None else table.columns.index("member")
+        self.name_columns = {self.column, ids, source} - {None}
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._written: dict[str, list[int]] = defaultdict(list)
+        folder = split(table.location)[0]
+        for i, row in enumerate(table.rows):
+            name = row[self.column] if source is None or not row[source] else f"{row[source]}/{row[self.column]}"
+            if name := _normal(name).removeprefix("./"):
+                self._written[name].append(i)
+                self._exact[resolve(name, folder)].append(i)
+            if ids is not None and ids != self.column:
+                self._written[row[ids]].append(i)
+
+    def lookup(self, ref: Ref) -> list[int]:
+        """The rows that fit an image best. Only `match` can tell that they fit another image too."""
+        fits = list(self._fits(ref, {}))
+        best = min((way for way, _ in fits), default=None)
+        return sorted({row for way, row in fits if way == best})
+
+    def match(self, images: Iterable[Named], *, as_looked_up: bool = False) -> Matches:
+        """Give each row the image that it fits best. Two that fit equally well are an error, never a guess.
+
+        With `as_looked_up`, any two images for which `lookup` gives the same row count as fitting equally well.
+        """
+        best: dict[int, tuple[int, Ref]] = {}
+        rivals: dict[int, Ref] = {}
+        for image in images:
+            ref, metadata = (image, {}) if isinstance(image, Ref) else image
+            for way, row in ((_EXACT, row) for row in self.lookup(ref)) if as_looked_up else self._fits(ref, metadata):
+                if row not in best or way < best[row][0]:
+                    best[row] = way, ref
+                    rivals.pop(row, None)
+                elif way == best[row][0] and _place(ref) != _place(best[row][1]):
+                    rivals.setdefault(row, ref)
+        if rivals:
+            row = min(rivals)
+            raise self.table.error(
+                row,
+                f"{self.table.rows[row][self.column]!r} could be {_place(best[row][1])} or {_place(rivals[row])}. "
+                "Write enough of the path to tell them apart.",
+            )
+        rows = defaultdict(list)
+        for row in sorted(best):
+            rows[best[row][1].id].append(row)
+        return Matches(dict(rows), [row for row in range(len(self.table.rows)) if row not in best])
+
+    def report(self, matches: Matches) -> None:
+        """Warn of rows that name no image. A table none of whose rows does is the wrong table."""
+        if not matches.unmatched:
+            return
+        example = self.table.rows[matches.unmatched[0]][self.column]
+        total = len(self.table.rows)
+        if not matches.rows:
+            raise InputError(
+                f"No row of {self.table.location} names an image of this input (the first says {example!r}). "
+                "Write ids, paths, file names or WebDataset keys."
+            )
+        log.warning(
+            f"{len(matches.unmatched):,} of {total:,} rows of {self.table.location} match no image, "
+            f"such as {example!r}."
+        )
+
+    def _fits(self, ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, int]]:
+        for row in self._exact.get(_normal(_place(ref)), ()):
+            yield _EXACT, row
+        for way, name in _names(ref, metadata):
+            for row in self._written.get(name, ()):
+                yield way, row
+
+
+def _normal(name: str) -> str:
+    # macOS may store accents apart from their letters, and Windows writes backslashes.
+    return unicodedata.normalize("NFKC", name).replace("\\", "/")
+
+
+def _place(ref: Ref) -> str:
+    return f"{ref.source.rstrip('/')}/{ref.member}"
+
+
+def _endings(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.partition("/")[2]
+
+
+def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+    yield _EXACT, ref.id
+    place = _normal(_place(ref))
+    member = _normal(ref.member)
+    if member.isdecimal() and suffix(ref.source) in CONTAINERS - {"tar"}:
+        yield from ((_ENDING if "/" in ending else _ROW, ending) for ending in _endings(place))
+        own = [metadata[name] for name in NAME_COLUMNS if metadata.get(name)]
+        own += Locator.of(ref).place[1:] if ref.locator else []
+        paths = [(name, name) for name in map(_normal, own)]
+    else:
+        paths = [(member, place)]
+    for short, full in paths:
+        yield _MEMBER, short
+        for ending in _endings(full):
+            yield _ENDING, ending
+            yield _STEM, stem(ending)
+        if (key := stem(full.rpartition("/")[2])).isdecimal():
+            yield _ROW, key.lstrip("0") or "0"  # a spreadsheet drops a key's leading zeros
+
+
+def read_image_list(location: str) -> Index:
+    """A list of images: one id or path a line, or a table with such a column."""
+    return Index(read_user_table(location, NAME_COLUMNS))
+
+
+def listed_ids(location: str, images: Iterable[Named]) -> list[str]:
+    """The ids of the images that a list names, in its order."""
+    index = read_image_list(location)
+    matches = index.match(images)
+    index.report(matches)
+    return list(matches.rows)

@@ -1,0 +1,264 @@
+"""From locations to files: folders, links, globs, braces and path lists, on a disk or a store."""
+
+import errno
+import fnmatch
+import os
+import re
+import stat
+import unicodedata
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+from braceexpand import braceexpand
+from fsspec.utils import glob_translate
+
+from ... import storage
+from ...errors import InputError
+from ..files import File, out_of_reach, printable
+from ..formats import CONTAINERS, IMAGES, NEVER_IMAGES, SIDECARS, stem, suffix
+from ..samples import Skipped
+
+MAX_BRACE_NAMES = 1_000_000
+_HOUSEKEEPING = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+
+
+class Entry(NamedTuple):
+    is_folder: bool
+    size: int = 0
+    stamp: str = ""
+    is_link: bool = False
+
+
+class Found(NamedTuple):
+    file: File
+    real: str
+    """The same for every route to the file."""
+
+
+Listing = dict[str, Entry | OSError]
+
+
+def real_location(location: str) -> str:
+    if not storage.is_remote(location):
+        return os.path.realpath(location)
+    store, path = storage.filesystem(location)
+    return store.unstrip_protocol(path)
+
+
+def is_inside(location: str, folder: str) -> bool:
+    return location.startswith(folder.rstrip("/") + "/")
+
+
+def split(location: str) -> tuple[str, str]:
+    folder, _, name = location.rpartition("/")
+    return folder or "/", name
+
+
+def look_up(location: str) -> Entry | None:
+    """What is at a location, if anything."""
+    try:
+        if not storage.is_remote(location):
+            return _local_entry(os.stat(location))
+        store, path = storage.filesystem(location)
+        return _remote_entry(storage.patiently(location, lambda: store.info(path)))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or error.errno in (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+            return None
+        raise
+
+
+def root_of(location: str) -> str:
+    """The location itself if it exists, and otherwise the last folder before its pattern."""
+    while re.search(r"[*?\[{]", location) and not look_up(location):
+        location = split(location)[0]
+    return location
+
+
+def _local_entry(status: os.stat_result, is_link: bool = False) -> Entry | None:
+    if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
+        return None  # reading a pipe or a device may never end
+    # The change time shows an edit that kept the size and restored the modification time, as `cp -p` can.
+    return Entry(stat.S_ISDIR(status.st_mode), status.st_size, f"{status.st_mtime_ns}/{status.st_ctime_ns}", is_link)
+
+
+def _remote_entry(info: dict[str, Any]) -> Entry:
+    marks = ("ETag", "etag", "md5Hash", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
+    stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
+    return Entry(info["type"] == "directory", info.get("size") or 0, stamp)
+
+
+def list_folder(folder: str) -> Listing:
+    if storage.is_remote(folder):
+        store, path = storage.filesystem(folder)
+        infos = storage.patiently(folder, lambda: store.ls(path, detail=True))
+        return {
+            split(info["name"].rstrip("/"))[1]: _remote_entry(info)
+            for info in infos
+            if info["name"].strip("/") != path.strip("/")
+        }
+    listing: Listing = {}
+    with os.scandir(folder) as items:
+        for item in items:
+            try:
+                if entry := _local_entry(item.stat(), item.is_symlink()):
+                    listing[item.name] = entry
+            except OSError as error:
+                listing[item.name] = error
+    return listing
+
+
+def file_in(listing: Listing, base: str, name: str, entry: Entry) -> File:
+    """A file, with those of its neighbours in `listing` that describe it."""
+    own = split(name)[1]
+    sidecars = []
+    if suffix(own) not in CONTAINERS:
+        own_stem = stem(own)
+        for kind in sorted(SIDECARS):
+            for candidate in (f"{own}.{kind}", f"{own_stem}.{kind}", f"{own_stem}.{kind.upper()}"):
+                if isinstance(sidecar := listing.get(candidate), Entry) and not sidecar.is_folder:
+                    sidecars.append((candidate[len(own_stem) :], sidecar.size, sidecar.stamp))
+                    break
+    return File(base, name, entry.size, entry.stamp, sidecars=tuple(sidecars))
+
+
+def _is_run_folder(folder: str, listing: Listing) -> bool:
+    entry = listing.get("run.json")
+    if isinstance(entry, Entry) and not entry.is_folder:
+        with suppress(OSError, ValueError, TypeError):
+            return "curate_format" in storage.read_json(storage.join(folder, "run.json"))
+    return False
+
+
+def _always(name: str) -> bool:
+    return True
+
+
+class Lister:
+    """Finds files, and keeps out of the `barred` real locations unless it is sent inside one."""
+
+    def __init__(self, barred: Collection[str]) -> None:
+        self.barred = barred
+        self._parents: dict[str, tuple[Listing, str]] = {}
+
+    def expand(self, location: str) -> Iterator[Found | Skipped]:
+        """The files that a location names."""
+        if entry := look_up(location):
+            yield from self.walk(location) if entry.is_folder else self.named(*split(location))
+            return
+        base = root_of(location)
+        if base == location or not look_up(base):
+            raise InputError(f"There is no file or folder {printable(base)}.")
+        for name in _brace_names(location[len(base) :].strip("/")):
+            member = storage.join(base, name)
+            if look_up(member):
+                yield from self.named(base, name)
+            elif not re.search(r"[*?\[]", name):
+                raise InputError(f"There is no {printable(member)}, which {printable(location)} names.")
+            else:
+                yield from self._glob(base, name)
+
+    def named(self, base: str, name: str) -> Iterator[Found | Skipped]:
+        """One file, or all of one folder, below `base`."""
+        parent, own = split(storage.join(base, name))
+        listing, real_parent = ({}, "") if suffix(own) in CONTAINERS else self._parent(parent)
+        # macOS may store accents apart from their letters, in the folder or in a list that names its files.
+        spellings = (own, unicodedata.normalize("NFC", own), unicodedata.normalize("NFD", own))
+        spelling = next((each for each in spellings if each in listing), own)
+        name = name.removesuffix(own) + spelling
+        own = spelling
+        location = storage.join(base, name)
+        try:
+            listed = listing.get(own)
+            entry = listed if isinstance(listed, Entry) else look_up(location)
+            if entry is None:
+                raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        except OSError as error:
+            yield out_of_reach(base, name, error)
+            return
+        if entry.is_folder:
+            yield from self.walk(base, name)
+        else:
+            real = storage.join(real_parent, own) if entry is listed and not entry.is_link else real_location(location)
+            yield Found(file_in(listing, base, name, entry), real)
+
+    def _parent(self, folder: str) -> tuple[Listing, str]:
+        if folder not in self._parents:
+            self._parents[folder] = {}, ""
+            with suppress(OSError):  # a folder can be passed through without being listable
+                self._parents[folder] = list_folder(folder), real_location(folder)
+        return self._parents[folder]
+
+    def _glob(self, base: str, pattern: str) -> Iterator[Found | Skipped]:
+        pattern = re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", pattern.replace("/**.", "/**/*."))
+        whole = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}")
+        steps = list(takewhile(lambda step: step != "**", pattern.split("/")))
+        return self.walk(
+            base,
+            enter=lambda name: all(map(fnmatch.fnmatchcase, name.split("/"), steps)),
+            keep=lambda name: whole.match(name) is not None,
+        )
+
+    def walk(
+        self, base: str, start: str = "", enter: Callable[[str], bool] = _always, keep: Callable[[str], bool] = _always
+    ) -> Iterator[Found | Skipped]:
+        """Every possible input below a folder. Links come last, so that a new one renames nothing."""
+        top = real_location(storage.join(base, start) if start else base)
+        barred = {place for place in self.barred if place != top and not is_inside(top, place)}
+        folders = deque([(start, top)])
+        seen = set()
+        links: list[Found] = []
+        while folders:
+            path, real_folder = folders.popleft()
+            if real_folder in seen:
+                continue
+            seen.add(real_folder)
+            folder = storage.join(base, path) if path else base
+            try:
+                listing = list_folder(folder)
+            except OSError as error:
+                yield out_of_reach(base, path, error)
+                continue
+            if _is_run_folder(folder, listing):
+                if path != start:
+                    continue
+                if enter is _always:
+                    raise InputError(f"{printable(folder)} is a run folder. For its picks, give its `shards` folder.")
+            for own, entry in sorted(listing.items()):
+                name = f"{path}/{own}" if path else own
+                kind = suffix(own)
+                if own.startswith(".") or own in _HOUSEKEEPING:
+                    continue
+                may_be_input = (kind in IMAGES or kind in CONTAINERS or kind not in NEVER_IMAGES) and keep(name)
+                if isinstance(entry, OSError):
+                    if may_be_input:
+                        yield out_of_reach(base, name, entry)
+                    continue
+                real = real_location(storage.join(folder, own)) if entry.is_link else storage.join(real_folder, own)
+                if real in barred:
+                    continue
+                if not entry.is_folder:
+                    if may_be_input and entry.is_link:
+                        links.append(Found(file_in(listing, base, name, entry), real))
+                    elif may_be_input:
+                        yield Found(file_in(listing, base, name, entry), real)
+                elif not enter(name):
+                    continue
+                elif not entry.is_link:
+                    folders.appendleft((name, real))
+                # A link to a folder above would draw in the input's neighbours, such as a test set.
+                elif not is_inside(top, real) and not any(is_inside(real, place) for place in barred):
+                    folders.append((name, real))
+        yield from links
+
+
+def _brace_names(pattern: str) -> list[str]:
+    try:
+        names = list(islice(braceexpand(pattern, escape=False), MAX_BRACE_NAMES + 1))
+    except ValueError:  # the braces do not pair up
+        return [pattern]
+    if len(names) > MAX_BRACE_NAMES:
+        raise InputError(f"{pattern} names more than {MAX_BRACE_NAMES:,} files. Give their folder instead.")
+    return names

@@ -1,0 +1,146 @@
+"""Images in Parquet files, as Hugging Face datasets and img2dataset write them."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...hashing import key_of
+from ..fields import json_object, row_fields
+from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
+from ..formats import IMAGES, refusal, sniff
+from ..parquet import cut_rows, group_batches, group_starts, is_damage, open_parquet, read_rows
+from ..samples import Sample, Skipped
+
+_IMAGE_COLUMNS = ("image", "img", *sorted(IMAGES), "image_bytes", "bytes", "photo", "content")
+
+
+def _features(schema: pa.Schema) -> dict[str, Any]:
+    """Hugging Face's description of each column."""
+    about = json_object((schema.metadata or {}).get(b"huggingface")) or {}
+    features = about.get("info", {}).get("features") or {}
+    return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
+
+
+def image_column(schema: pa.Schema) -> str | None:
+    features = _features(schema)
+    names = [
+        field.name
+        for field in schema
+        if (_is_binary(field.type) and field.name.lower() in _IMAGE_COLUMNS)
+        or (
+            pa.types.is_struct(field.type)
+            and field.type.get_field_index("bytes") >= 0
+            and features.get(field.name, {}).get("_type", "Image") == "Image"
+        )
+    ]
+    return min(names, key=lambda name: name.lower() not in _IMAGE_COLUMNS, default=None)
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    return {name: feature["names"] for name, feature in _features(schema).items() if "names" in feature}
+
+
+def _image(cell: Any) -> bytes | None:
+    return cell["bytes"] if isinstance(cell, dict) else cell
+
+
+def _fields(row: dict[str, Any], column: str, class_names: dict[str, list[str]]) -> dict[str, bytes]:
+    cells = {}
+    blobs = {}
+    for name, value in row.items():
+        if name == column:
+            if isinstance(value, dict) and value.get("path") and "path" not in row:
+                cells["path"] = value["path"]
+        elif isinstance(value, bytes) or (isinstance(value, dict) and isinstance(value.get("bytes"), bytes)):
+            blob = _image(value) or b""
+            blobs[f"{name}.{sniff(blob) or 'bin'}"] = blob
+        else:
+            cells[name] = value
+            if isinstance(value, int) and 0 <= value < len(class_names.get(name, ())) and f"{name}_name" not in row:
+                cells[f"{name}_name"] = class_names[name][value]
+    return row_fields(cells) | blobs
+
+
+@dataclass(frozen=True)
+class RowsUnit:
+    file: File
+    column: str
+    class_names: dict[str, list[str]]
+    start: int
+    stop: int
+    size: int
+    stored: bool = False
+
+    @property
+    def key(self) -> str:
+        return key_of(self.file, self.start, self.stop)
+
+    @property
+    def span(self) -> tuple[str, str]:
+        return f"{self.file.name}/{self.start:012d}", f"{self.file.name}/{self.stop - 1:012d}"
+
+    def read(self) -> Iterator[Sample | Skipped]:
+        try:
+            for first, batch in read_rows(self.file, self.start, self.stop):
+                for number, row in enumerate(batch.to_pylist(), first):
+                    if item := self._sample(str(number), row):
+                        yield item
+        except (OSError, pa.ArrowException) as error:
+            yield failed_rows(self.file, self.start, self.stop, error)
+
+    def _sample(self, member: str, row: dict[str, Any]) -> Sample | Skipped | None:
+        cell = row[self.column]
+        path = cell.get("path") if isinstance(cell, dict) else None
+        if (image := _image(cell)) is None:
+            if str(row.get("status")).startswith("failed"):
+                return None  # img2dataset's note of a download that gave no image
+            reason = "the row holds no image" + (f", only the path {path}: give that folder instead" if path else "")
+            return skipped(self.file.location, member, reason)
+        if refused := refusal("", len(image)):
+            return skipped(self.file.location, member, refused)
+        name = path or row.get("key")
+        place = [int(member), name] if isinstance(name, str) else [int(member)]
+        return Sample(
+            make_ref("row", self.file, member, image, place), image, _fields(row, self.column, self.class_names)
+        )
+
+
+def failed_rows(file: File, start: int, stop: int, error: Exception) -> Skipped:
+    rows = f"{start}-{stop - 1}"
+    if isinstance(error, OSError) and not is_damage(error):
+        return out_of_reach(file.location, rows, error)
+    return skipped(file.location, rows, f"the Parquet file is damaged: {str(error).partition(chr(10))[0]}")
+
+
+def row_units(file: File, parquet: pq.ParquetFile, column: str) -> list[RowsUnit]:
+    class_names = _class_names(parquet.schema_arrow)
+    pieces = cut_rows(parquet.metadata, UNIT_IMAGES, UNIT_BYTES)
+    return [RowsUnit(file, column, class_names, *piece) for piece in pieces]
+
+
+def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[tuple[bytes, dict[str, bytes]]]:
+    """Rows of one file, sorted by number, in one pass over each row group that holds any."""
+    with open_parquet(locators[0].source) as parquet:
+        column = image_column(parquet.schema_arrow)
+        class_names = _class_names(parquet.schema_arrow)
+        starts = group_starts(parquet.metadata)
+        if column is None or locators[-1].place[0] >= starts[-1]:
+            raise ValueError("the row is gone")
+        numbers = (locator.place[0] for locator in locators)
+        for group, wanted in groupby(numbers, key=lambda number: bisect_right(starts, number) - 1):
+            batches = group_batches(parquet, group, starts[group], None if fields else [column])
+            first, batch = next(batches)
+            for number in wanted:
+                while number >= first + len(batch):
+                    first, batch = next(batches)
+                (row,) = batch.slice(number - first, 1).to_pylist()
+                yield _image(row[column]) or b"", _fields(row, column, class_names) if fields else {}

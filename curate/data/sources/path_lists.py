@@ -1,0 +1,63 @@
+"""Inputs that are named in a .txt, .csv, .tsv or .parquet list."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+
+from ... import storage
+from ...errors import InputError
+from ..samples import Skipped
+from ..user_tables import names_file, read_user_table
+from .listing import Found, Lister, is_inside, split
+
+LISTS = frozenset({"txt", "csv", "tsv", "lst", "parquet"})
+
+
+def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
+    """The files in a list, whose relative paths start from its own folder. Other columns travel with each image."""
+    table = read_user_table(location)
+    column = table.file_column()
+    folder = split(location)[0]
+    if column is None:
+        raise InputError(
+            f"{location} has no column of images, embeddings or paths, only {', '.join(table.columns)}. "
+            "Name the column of paths `path`."
+        )
+    names = ["label"] * 2 if len(table.columns) == 2 and not table.has_header else table.columns
+    missing = []
+    found = False
+    for i, row in enumerate(table.rows):
+        if not (cell := row[column]):
+            continue
+        if re.match(r"https?://", cell, re.I):
+            raise table.error(i, "web addresses are not downloaded. Fetch them first, for instance with img2dataset.")
+        path = resolve(cell, folder)
+        base = folder
+        while not is_inside(path, base) and "/" in base.rpartition("://")[2] and base != "/":
+            base = split(base)[0]
+        if not is_inside(path, base):  # on another store
+            base = re.sub(r"(?<=[^/:])/.*", "", path) if storage.is_remote(path) else "/"
+        others = {name: text for k, (name, text) in enumerate(zip(names, row, strict=True)) if text and k != column}
+        for item in lister.named(base, path[len(base) :].strip("/")):
+            if isinstance(item, Found):
+                found = True
+                yield Found(item.file._replace(row=others or None), item.real)
+            elif found or table.has_header or names_file(cell):  # anything else above the first path is a title
+                missing.append(path)
+                yield item
+    if missing and not found:
+        raise InputError(
+            f"None of the files in {location} can be found, such as {missing[0]}. "
+            "Relative paths start from the list's own folder."
+        )
+
+
+def resolve(path: str, folder: str) -> str:
+    """A path from a table as a location. Windows' backslashes count as slashes, unless a file has such a name."""
+    if storage.is_remote(path) or path.startswith(("/", "~/", "pipe:")):
+        return storage.absolute(path)
+    if "\\" in path and not os.path.lexists(storage.join(folder, path)):
+        path = path.replace("\\", "/")
+    protocol, mark, rest = folder.rpartition("://")
+    return protocol + mark + posixpath.normpath(storage.join(rest, path))

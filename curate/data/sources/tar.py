@@ -1,0 +1,197 @@
+"""Images in tars, plain or gzip: WebDataset shards, or any archive of a folder."""
+
+import functools
+import gzip
+import io
+import math
+import zlib
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, cast
+
+from ... import storage
+from ...hashing import key_of
+from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
+from ..formats import refusal
+from ..samples import Sample, Skipped
+from .tar_index import GZIP_ERRORS, Damage, TarIndex, TarSample, build_index, members
+
+MAX_GZIP_PARTS = 16
+"""Each part of a gzip tar has to inflate all that comes before it."""
+_DRIFT_BYTES = 1 << 29
+"""Spans are widened by this much, so that they still overlap after edits have shifted an image within its tar."""
+_PEEK_BYTES = 1 << 17
+_NEAR_BYTES = 1 << 16
+"""Fields this close to their image come in the same ranged read."""
+
+Range = tuple[int, int]
+"""Offset and size."""
+
+
+@dataclass(frozen=True)
+class TarUnit:
+    """One of `parts` equal stretches of a tar. The worker indexes the tar, so listing need not read it."""
+
+    file: File
+    part: int
+    parts: int
+    cache: str | None
+    stored: bool = False
+
+    @property
+    def key(self) -> str:
+        return key_of(self.file, self.part, self.parts)
+
+    @property
+    def span(self) -> tuple[str, str]:
+        first = max(self.part * self.size - _DRIFT_BYTES, 0)
+        last = (self.part + 1) * self.size + _DRIFT_BYTES
+        return f"{self.file.name}/{first:015d}", f"{self.file.name}/{last:015d}"
+
+    @property
+    def size(self) -> int:
+        return self.file.size // self.parts
+
+    def read(self) -> Iterator[Sample | Skipped]:
+        location = self.file.location
+        try:
+            # A small remote tar fits in the buffer, so that it is downloaded once for both passes.
+            with _open(location, UNIT_BYTES if self.parts == 1 else 8 << 20) as (kind, stream):
+                index = (
+                    build_index(stream)
+                    if self.parts == 1
+                    else _shared_index(location, self.file.size, self.file.stamp, self.cache)
+                )
+                yield from self._samples(kind, stream, index.samples)
+        except GZIP_ERRORS:
+            yield skipped(location, "", "the file changed while it was read", retry=True)
+        except OSError as error:
+            yield out_of_reach(location, "", error)
+        else:
+            if self.part == self.parts - 1:
+                yield from (skipped(location, *problem) for problem in index.problems)
+
+    def _samples(self, kind: str, stream: IO[bytes], samples: list[TarSample]) -> Iterator[Sample | Skipped]:
+        end = samples[-1].offset + 1 if samples else 0
+        start, stop = (
+            bisect_left(samples, end * part // self.parts, key=lambda sample: sample.offset)
+            for part in (self.part, self.part + 1)
+        )
+        wanted = []
+        for sample in samples[start:stop]:
+            if reason := refusal(sample.name, max([sample.size, *(size for _, size in sample.fields.values())])):
+                yield skipped(self.file.location, sample.name, reason)
+            else:
+                wanted.append(sample)
+        groups = [[(sample.offset, sample.size), *sample.fields.values()] for sample in wanted]
+        for sample, (image, *values) in zip(wanted, _read_forward(stream, groups), strict=True):
+            place: list = [sample.offset, sample.size]
+            if values:
+                relative = {name: (offset - sample.offset, size) for name, (offset, size) in sample.fields.items()}
+                place += [relative, _checksum(values)]
+            ref = make_ref(kind, self.file, sample.name, image, place, sample.repeat)
+            yield Sample(ref, image, dict(zip(sample.fields, values, strict=True)))
+
+
+def tar_units(file: File, cache: str | None, *, whole: bool = False) -> list[TarUnit]:
+    parts = 1 if whole or file.size == 0 else _count_parts(file)  # S3 refuses any range of an empty object
+    return [TarUnit(file, part, parts, cache) for part in range(parts)]
+
+
+def _count_parts(file: File) -> int:
+    """From the tar's size, and from how many images its first bytes hold."""
+    head = b""
+    images = 0
+    with suppress(OSError, Damage, *GZIP_ERRORS):
+        head = storage.read_bytes(file.location, 0, _PEEK_BYTES)
+        start = io.BytesIO(zlib.decompressobj(31).decompress(head, 16 << 20) if _is_gzip(head) else head)
+        for member in members(start):
+            images += member.is_image
+    parts = max(1, math.ceil(file.size / UNIT_BYTES), math.ceil(images * file.size / max(len(head), 1) / UNIT_IMAGES))
+    return min(parts, MAX_GZIP_PARTS) if _is_gzip(head) else parts
+
+
+def _is_gzip(head: bytes) -> bool:
+    return head.startswith(b"\x1f\x8b")
+
+
+@contextmanager
+def _open(location: str, read_ahead: int = 8 << 20) -> Iterator[tuple[str, IO[bytes]]]:
+    """The kind of locator that suits a tar, and its uncompressed bytes."""
+    with storage.open_read(location, read_ahead=read_ahead) as file:
+        packed = _is_gzip(file.read(2))
+        file.seek(0)
+        yield ("tgz", cast(IO[bytes], gzip.GzipFile(fileobj=file))) if packed else ("tar", file)
+
+
+@functools.lru_cache(maxsize=2)
+def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> TarIndex:
+    """The index of a tar in several parts, which is kept for the other parts."""
+    saved = cache and storage.join(cache, f"{key_of(location, size, stamp)}.json")
+    if saved and storage.exists(saved):
+        samples, problems = storage.read_json(saved)
+        return TarIndex([TarSample(*sample) for sample in samples], problems)
+    with _open(location) as (_, stream):
+        index = build_index(stream)
+    if saved:
+        with suppress(OSError):  # only time is lost, and a full disk must not pass for an unreadable tar
+            storage.write_json(saved, index)
+    return index
+
+
+def _read_forward(stream: IO[bytes], groups: Sequence[Sequence[Range]]) -> Iterator[list[bytes]]:
+    """The bytes of each group of ranges, in one pass that never goes back."""
+    uses = Counter((offset, size) for group in groups for offset, size in group)
+    ahead = iter(sorted(uses))
+    held: dict[Range, bytes] = {}
+    for group in groups:
+        values = []
+        for offset, size in group:
+            while (offset, size) not in held:
+                next_range = next(ahead)
+                stream.seek(next_range[0])
+                held[next_range] = stream.read(next_range[1])
+            uses[offset, size] -= 1
+            values.append(held[offset, size] if uses[offset, size] else held.pop((offset, size)))
+        yield values
+
+
+def _checksum(values: Sequence[bytes]) -> int:
+    return zlib.crc32(b"".join(values))
+
+
+def _ranges(locator: Locator, fields: bool) -> list[Range]:
+    offset, size, *rest = locator.place
+    return [(offset, size), *((offset + at, length) for at, length in (rest[0].values() if rest and fields else ()))]
+
+
+def _assemble(locator: Locator, values: list[bytes]) -> tuple[bytes, dict[str, bytes]]:
+    image, *rest = values
+    if not rest:
+        return image, {}
+    if _checksum(rest) != locator.place[3]:
+        raise ValueError("its fields differ")
+    return image, dict(zip(locator.place[2], rest, strict=True))
+
+
+def fetch_member(locator: Locator, fields: bool) -> tuple[bytes, dict[str, bytes]]:
+    """One sample of a plain tar, by ranged reads."""
+    ranges = _ranges(locator, fields)
+    start = min(offset for offset, _ in ranges)
+    end = max(offset + size for offset, size in ranges)
+    if end - start <= sum(size for _, size in ranges) + _NEAR_BYTES:
+        data = storage.read_bytes(locator.source, start, end)
+        return _assemble(locator, [data[offset - start : offset - start + size] for offset, size in ranges])
+    return _assemble(
+        locator, [storage.read_bytes(locator.source, at, at + size) if size else b"" for at, size in ranges]
+    )
+
+
+def fetch_members(locators: Sequence[Locator], fields: bool) -> Iterator[tuple[bytes, dict[str, bytes]]]:
+    """Samples of one gzip tar, sorted by offset, in one pass."""
+    with _open(locators[0].source) as (_, stream):
+        groups = _read_forward(stream, [_ranges(locator, fields) for locator in locators])
+        yield from map(_assemble, locators, groups)

@@ -1,0 +1,77 @@
+"""Writing picks as a WebDataset shard."""
+
+import hashlib
+import json
+import re
+import tarfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ... import storage
+from ..decode import extension
+from ..fields import json_object, plain
+from ..samples import Sample
+
+RECORD_KEY = "curate"
+"""Where curate's record stands in a sample's `.json`."""
+
+
+def write_shard(location: str, entries: Iterable[tuple[str, Sample, dict]]) -> dict[str, Any]:
+    """Write (key, sample, record) entries; the same ones give the same bytes. Returns count, bytes and sha256."""
+    count = 0
+    size = 0
+    checksum = hashlib.sha256()
+    with storage.writing(location) as file:
+
+        def put(*blocks: bytes) -> None:
+            nonlocal size
+            for block in blocks:
+                file.write(block)
+                checksum.update(block)
+                size += len(block)
+
+        for key, sample, record in entries:
+            if not re.fullmatch(r"[\w-]+", key):
+                raise ValueError(f"{key!r} cannot be a WebDataset key.")
+            for field, data in _members(sample, record):
+                header = tarfile.TarInfo(f"{key}.{field}")  # owner and time are zero
+                header.size = len(data)
+                put(header.tobuf(tarfile.PAX_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE))
+            count += 1
+        put(bytes(2 * tarfile.BLOCKSIZE))
+    return {"count": count, "bytes": size, "sha256": checksum.hexdigest()}
+
+
+def _members(sample: Sample, record: dict) -> Iterator[tuple[str, bytes]]:
+    fields = dict(sample.fields)
+    own = json_object(fields.get("json"))
+    if own is not None and RECORD_KEY not in own:
+        del fields["json"]  # any other stays whole, under another name
+    # webdataset passes over these two extensions, but under another it has Pillow decode them by their content.
+    kind = "jpg" if extension(sample.image) in ("avif", "heic") else extension(sample.image)
+    used = {kind, "json"}
+    yield kind, sample.image
+    yield "json", json.dumps({**(own or {}), RECORD_KEY: plain(record)}).encode()
+    for field, data in sorted(fields.items()):
+        name = re.sub(r"[^\w.-]", "_", field.lower()).strip("._") or "bin"
+        if not _decodes(name, data):
+            name += ".txt" if _decodes("txt", data) else ".bin"
+        while name in used:
+            name = f"source.{name}"
+        used.add(name)
+        yield name, data
+
+
+def _decodes(field: str, data: bytes) -> bool:
+    """Whether webdataset can decode a field as its name says. One that it cannot stops the user's training."""
+    kind = field.rpartition(".")[2]
+    try:
+        if kind in ("cls", "cls2", "index", "inx", "id"):
+            int(data)
+        elif kind in ("json", "jsn"):
+            json.loads(data)
+        elif kind in ("txt", "text", "transcript"):
+            data.decode()
+    except (ValueError, RecursionError):
+        return False
+    return True

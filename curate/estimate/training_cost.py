@@ -1,0 +1,131 @@
+"""Timing what needs augmented views: ECLE and training."""
+
+import math
+import time
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..models.device import resolve_device
+from ..models.inference import on_every_core
+from ..runfolder.embeddings import NAMED_COLUMNS, embeddings_files
+from ..selection.strategies import STRATEGIES
+from ..settings import Retrain, Scorer, Settings
+from ..stages.common.encoder import Encoding, load_embedder
+from ..stages.common.images import Crop, crops_of, training_set
+from ..stages.select.ecle_cache import SEED_VIEWS, uses_head
+from ..stages.select.ecle_model import EcleModel
+from ..training import blend
+from ..training.batches import TrainingSet
+from ..training.catalogue import entry_of, load_method
+from ..training.frozen_head import train_head
+from ..training.loop import Trainer
+from ..training.regimes import prepare
+from .trial import Trial, timed
+
+VIEW_SECONDS = 3
+STEP_SECONDS = 6
+MOST_STEPS = 10
+TRAINING_IMAGES = 128
+
+
+class Cost(NamedTuple):
+    seconds: float
+    steps: int
+    model_bytes: int
+
+
+def uses_views(settings: Settings) -> bool:
+    """Whether selecting sends augmented views through the encoder."""
+    strategy = STRATEGIES[settings.select.strategy]
+    if strategy.ecle == "bank":
+        return settings.score.ecle and settings.select.hardness != 0
+    return strategy.ecle == "pool" or strategy.uses_contrast
+
+
+def trains_scorer(settings: Settings) -> bool:
+    return not (settings.scorer.reuse or uses_head(settings))
+
+
+def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: int, headed: int) -> float:
+    model = EcleModel(encoding, SEED_VIEWS, 0, settings.score.temperature)
+    images = _pool_images(trial, 2 * torch.get_num_threads() * load_embedder(encoding).batch_size)
+    seconds = 0.0
+    rounds = 0
+    while seconds < VIEW_SECONDS and rounds < 3:
+        seconds = seconds + timed(partial(model.encode, images))
+        rounds = rounds + 1
+    seconds *= views / (rounds * len(images) * SEED_VIEWS)
+    if headed:
+        shape = (SEED_VIEWS, headed, embeddings_files(trial.run, "pool")[0].width)
+        features = np.random.default_rng(0).standard_normal(shape, np.float32)
+        train = partial(train_head, temperature=settings.score.temperature, rng_seed=0)
+        seconds += timed(lambda: list(on_every_core(train, [features])))
+    return seconds
+
+
+def training_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, seed: int, picks: int) -> Cost:
+    """Of a method and of any that it follows, on so many images."""
+    kind = load_method(table)[0]
+    own = _own_cost(trial, settings, table, seed if kind.labelled_only else seed + picks)
+    if not kind.follows:
+        return own
+    earlier = training_cost(trial, settings, table.model_copy(update={"method": kind.follows}), seed, picks)
+    return Cost(earlier.seconds + own.seconds, earlier.steps + own.steps, own.model_bytes)
+
+
+def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images: int) -> Cost:
+    """From a few real steps."""
+    device = resolve_device(settings.run.device)
+    shown = _pool_images(trial, TRAINING_IMAGES)
+    start = time.monotonic()
+    with training_set(settings.encoder.image_size, shown) as sample:
+        seconds = (time.monotonic() - start) * images / len(shown)
+        labelled = "labels" in entry_of(table).needs
+        start = time.monotonic()
+        plan = prepare(table, settings.encoder, _repeated(sample, images, labelled), device)[1]
+        seconds += time.monotonic() - start
+
+        # One batch of the real size is a whole epoch here, so that what a method does between epochs counts too.
+        batch = _repeated(sample, math.ceil(images / plan.steps_per_epoch), labelled)
+        method, short = prepare(table.model_copy(update={"batch_size": len(batch)}), settings.encoder, batch, device)
+        trainer = Trainer(method, batch, short, device, loaders=table.loaders)
+
+        def run_to(step: int) -> None:
+            trainer.plan = replace(short, steps=step, warmup_steps=MOST_STEPS + 1)
+            trainer.run()
+
+        first = timed(partial(run_to, 1))  # it also allocates and compiles
+        steps = int(np.clip(STEP_SECONDS // first, 1, MOST_STEPS))
+        seconds += first + (plan.steps - 1) * timed(partial(run_to, 1 + steps)) / steps
+        if isinstance(table, Retrain) and settings.encoder.pretrained:  # the guard embeds before and after
+            seconds += 2 * min(images, blend.IMAGES) * timed(partial(trainer.embed, method.encoder)) / len(batch)
+    return Cost(seconds, plan.steps, sum(weight.nbytes for weight in method.encoder.state_dict().values()))
+
+
+def _pool_images(trial: Trial, count: int) -> list[Crop]:
+    shown = [image for file in embeddings_files(trial.run, "pool") for image in crops_of(file.read(NAMED_COLUMNS))]
+    return list(islice(cycle(shown), count))
+
+
+class _Cycled:
+    def __init__(self, sample: TrainingSet, length: int) -> None:
+        self.images = sample.images
+        self.length = length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, row: int) -> Image.Image:
+        return self.images[row % len(self.images)]
+
+
+def _repeated(sample: TrainingSet, length: int, labelled: bool) -> TrainingSet:
+    """A training set of any length. Which classes its images have does not change the time."""
+    rows = np.arange(length)
+    return TrainingSet(_Cycled(sample, length), np.zeros(length, bool), rows % 2 if labelled else np.full(length, -1))

@@ -1,0 +1,149 @@
+"""Running stages: which a command needs, which are current, and `curate.run`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from . import storage
+from .errors import InputError, unknown_name
+from .report.page import write_report
+from .runfolder.record import Run
+from .runfolder.request import Location, Locations, requested
+from .runfolder.session import created, workers_for
+from .selection.strategy import Rule, rule_name
+from .stages.base import Command, Stage
+from .stages.embed.array_job import embed_part
+from .stages.embed.array_state import ArrayPart
+from .stages.order import STAGES, dependents, up_to
+from .stages.select.constraints import reject
+from .status import summarise
+from .workers import Workers
+
+
+def run(
+    seed_set: Locations = (),
+    pool: Locations = (),
+    budget: int | None = None,
+    out: Location = "",
+    *,
+    exclude: Locations = (),
+    eval_train: Location | None = None,
+    eval_test: Location | None = None,
+    eval_labels: Location | None = None,
+    recipe: Location = "default",
+    settings: Mapping[str, Any] | None = None,
+    image_size: int | None = None,
+    random_seed: int | None = None,
+    strategy: str | Rule | None = None,
+    until: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    after: Locations = (),
+    reuse: Location | None = None,
+    metadata: Location | None = None,
+    boxes: Location | None = None,
+    seed_labels: Location | None = None,
+    avoid: Locations = (),
+    part: str | None = None,
+) -> dict[str, Any]:
+    """Do what `curate run` does, and return its summary. `settings` are overrides by `table.key`.
+
+    Only what is missing or out of date in `out` is done. Wrong input raises `InputError`.
+    """
+    stages = stages_until(until, evaluates=bool(eval_train))
+    share = None if part is None else ArrayPart.parse(part)
+    if share and until != "embed":
+        raise InputError('Only embedding is done in parts. Give until="embed".')
+    if not out:
+        raise InputError("Give --out, the folder for the results.")
+    rule = strategy if callable(strategy) else None
+    flags = {
+        "select.budget": budget,
+        "select.strategy": None if rule else strategy,
+        "encoder.image_size": image_size,
+        "run.random_seed": random_seed,
+        "run.device": device,
+    }
+    inputs, chosen = requested(
+        os.fspath(recipe),
+        {**(settings or {}), **{name: value for name, value in flags.items() if value is not None}},
+        seed_set=seed_set,
+        pools=pool,
+        exclude=exclude,
+        avoid=avoid,
+        after=after,
+        eval_train=eval_train,
+        eval_test=eval_test,
+        eval_labels=eval_labels,
+        reuse=reuse,
+        metadata=metadata,
+        boxes=boxes,
+        seed_labels=seed_labels,
+    )
+    with created(storage.absolute(out), inputs, chosen, shared=share is not None) as folder:
+        folder.rule = rule_name(rule)
+        check(folder, stages)
+        with workers_for(folder, workers, scheduler) as hands:
+            if share:
+                embed_part(folder, hands, share, dependents("embed"))
+            else:
+                advance(folder, hands, stages, Command(rule, rescan=True, images_needed=until is not None))
+        return summarise(folder)
+
+
+def run_stage(
+    run: Run, name: str, command: Command, workers: int | None = None, scheduler: str | None = None
+) -> dict[str, Any]:
+    """Do what the stage's own command does in an open run, and return the run's summary."""
+    catches_up = STAGES[name].catches_up
+    stages = up_to(name) if catches_up is None else [*catches_up, name]
+    if catches_up != ():  # a stage on its own refuses wrong input itself, and needs no other stage's inputs
+        check(run, stages)
+    with workers_for(run, workers, scheduler) as hands:
+        advance(run, hands, stages, command)
+    return summarise(run)
+
+
+def stages_until(until: str | None, *, evaluates: bool) -> list[str]:
+    """The stages of `curate run --until`. Without it, a run ends with retraining, or else with evaluation if it can."""
+    known = [name for name, stage in STAGES.items() if stage.in_run]
+    if until not in (None, *known):
+        raise unknown_name("stage", until, known)
+    return up_to(until or ("evaluate" if evaluates else "retrain"))
+
+
+def check(run: Run, stages: Sequence[str]) -> None:
+    """Refuse, before any work, what would stop one of `stages` and what is wrong with any stage's settings."""
+    for name in stages:
+        STAGES[name].check(run)
+    for stage in STAGES.values():
+        stage.check_given(run)
+
+
+def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command) -> None:
+    """Bring `stages` up to date, and then the report."""
+    for name in stages:
+        if not (command.images_needed or STAGES[name].has_the_images(run)):
+            break
+        bring_up_to_date(STAGES[name](run, workers, command))
+        if name == "embed" and command.vetoes:  # as soon as the images are known, so a wrong list outdates nothing
+            reject(run, command.vetoes)
+    run.save()
+    if run.is_done("select"):
+        write_report(run, workers)
+
+
+def bring_up_to_date(stage: Stage) -> None:
+    """Have a stage work, unless it has finished under its present key and its files are whole."""
+    run = stage.run
+    key = stage.key()
+    if run.finished_under(stage.name, key) and stage.is_intact():
+        run.confirm(stage.name)
+        stage.skip()
+        return
+    undo = run.undone_if_refused() if stage.refuses_late else nullcontext()
+    with undo, run.stage(stage.name, key, dependents(stage.name)) as state:
+        stage.work(state)
+    stage.tidy()

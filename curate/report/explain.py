@@ -1,0 +1,96 @@
+"""`curate explain`: why one image was or was not picked. It only reads."""
+
+import re
+import shlex
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from .. import storage
+from ..hashing import id_numbers
+from ..runfolder import paths
+from ..runfolder.embeddings import ROLES, EmbeddingsFile, read_all
+from ..runfolder.record import Run
+from ..stages.select.stage import PICK_SCORES
+from ..storage.parquet import pieces_of
+from .find_image import Found, find_image
+from .outcomes import Concepts, Fate, Reasons, counted, decisions, fates, filtered_reason, labels_if_there
+
+NOT_CANDIDATES = {
+    "seed": "A seed image: you already have it, so it is not a candidate.",
+    "exclude": "An excluded image: neither it nor a copy of it is ever picked.",
+    "avoid": "An image to avoid: pool images like it are held back.",
+    "earlier": "Picked or vetoed in an earlier round, and not in this run's pool.",
+}
+SCORE_TITLES = {"proximity": "proximity", "rarity": "rarity", "seed_similarity": "likeness"}
+SCORE_TITLES |= {"ecle": "hardness", "diversity": "diversity", "gain": "gain"}
+
+
+def explain(run: Run, image: str) -> dict[str, Any]:
+    """Plain values, as `--json` prints them. `outcome` and `reason` are always there."""
+    run.result("embed")
+    found = find_image(run, image)
+    about = {"id": found.ref.id or None, "source": found.ref.source, "member": found.ref.member, "set": found.role}
+    if found.file is None:
+        reason = f"This input of the {ROLES[found.role]} could not be read: {found.skipped_for}."
+        return about | {"outcome": "skipped", "reason": reason}
+    if found.role != "pool":
+        return about | {"outcome": "not a candidate", "reason": NOT_CANDIDATES[found.role]} | _seed_concept(run, found)
+    if run.is_done("score") and (dropped := _row_of(run.path(paths.FILTERED), found.ref.id)):
+        original = {name: dropped[f"copy_of_{name}"] for name in ("source", "member")}
+        about |= {"outcome": "filtered", "reason": filtered_reason(dropped["reason"])}
+        return about | ({"copy_of": original} if dropped["copy_of"] else {})
+    if not run.is_done("select"):
+        reason = f"The run has no current picks. Run: curate select {shlex.quote(run.root)}"
+        return about | {"outcome": "undecided", "reason": reason}
+    return about | _decision(run, found.ref.id, found.file)
+
+
+def explanation_lines(about: dict[str, Any]) -> list[str]:
+    rank = f" at rank {about['rank']:,}" if "rank" in about else ""
+    details = {"id": about["id"]}
+    if concept := about.get("concept"):
+        details["concept"] = f"{concept['name']}, {counted(concept['seed_images'], 'seed image')}"
+    for name in ("copy_of", "nearest_seed"):
+        details[name.replace("_", " ")] = about.get(name) and _place(about[name])
+    details |= {SCORE_TITLES[name]: f"{value:.3f}" for name, value in about.get("scores", {}).items()}
+    lines = [_place(about), f"{about['outcome'].capitalize()}{rank}. {about['reason']}"]
+    lines += [f"  {name:13} {value}" for name, value in details.items() if value]
+    # A name may hold control characters, which a terminal would obey.
+    return [re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], line) for line in lines]
+
+
+def _place(image: dict[str, Any]) -> str:
+    return storage.join(image["source"], image["member"])
+
+
+def _row_of(location: str, image: str) -> dict[str, Any] | None:
+    tables = (table.filter(pc.equal(table["id"], image)) for table in pieces_of(location))
+    return next((row for table in tables for row in table.to_pylist()), None)
+
+
+def _concept(concepts: Concepts, number: int) -> dict[str, Any]:
+    return {"concept": {"name": concepts.names[number], "seed_images": int(concepts.sizes[number])}}
+
+
+def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
+    if found.role != "seed" or not run.is_done("score"):
+        return {}
+    concepts = Concepts.of(run, labels_if_there(run))
+    return _concept(concepts, concepts.of_seed[pc.index(read_all(run, "seed", ["id"])["id"], found.ref.id).as_py()])
+
+
+def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
+    concepts = Concepts.of(run, labels_if_there(run))
+    all_fates, ids, table = fates(run, file, decisions(run))
+    row = int(np.argmax(ids == id_numbers([image])[0]))
+    fate = Fate(all_fates[row])
+    (scores,) = table.slice(row, 1).to_pylist()
+    (nearest,) = read_all(run, "seed", ["source", "member"]).slice(scores["nearest_seed"], 1).to_pylist()
+    about = {"outcome": "not picked", "reason": Reasons(run, concepts).of(fate, scores), "nearest_seed": nearest}
+    if fate == Fate.PICKED and (pick := _row_of(run.path(paths.SELECTION), image)):
+        about |= {"outcome": "picked", "rank": pick["rank"]}
+        scores |= {name: pick[name] for name in PICK_SCORES}
+    about["scores"] = {name: round(scores[name], 4) for name in SCORE_TITLES if scores.get(name) is not None}
+    return about | (_concept(concepts, scores["concept"]) if scores["on_target"] else {})

@@ -1,0 +1,199 @@
+"""What became of each pool image and why, in the words that the report and `curate explain` share."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .. import storage
+from ..data.user_tables import column_name
+from ..errors import InputError
+from ..hashing import id_numbers
+from ..progress import log
+from ..runfolder import paths
+from ..runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of
+from ..runfolder.record import Run
+from ..runfolder.seed_labels import seed_label_names
+from ..selection.own_rule import WHY_PASSED_OVER, WHY_PICKED
+from ..selection.strategies import STRATEGIES
+from ..stages.score import fitted_of, scores_file
+from ..stages.select.constraints import Constraints, rejected_ids
+from ..storage.arrays import read_arrays
+
+LABEL_LENGTH = 48
+RARE = 0.5
+"""The `rarity` of an image in a middling concept."""
+
+FILTERED = {
+    "copy": "A copy of another pool image, which was kept instead.",
+    "seed copy": "A copy of a seed image, which you already have.",
+    "earlier round": "Picked or vetoed in an earlier round, or a copy of such an image.",
+    "excluded copy": "A copy of an excluded image, so it is never picked.",
+    "junk: tiny": "Junk: too small to show anything.",
+    "junk: flat": "Junk: one flat colour.",
+    "junk: noise": "Junk: nothing but noise.",
+}
+
+
+class Fate(IntEnum):
+    """An image has the first that applies."""
+
+    PICKED = 0
+    FILTERED = 1
+    VETOED = 2
+    FAILS_CONDITION = 3
+    OFF_TARGET = 4
+    CAPPED = 5
+    COMMON = 6
+    OUTRANKED = 7
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def clipped(text: str, length: int) -> str:
+    """Keeps the end, which is what tells paths apart."""
+    return text if len(text) <= length else "…" + text[1 - length :]
+
+
+def filtered_reason(reason: str) -> str:
+    return FILTERED.get(reason, f"Filtered: {reason}.")
+
+
+def labels_if_there(run: Run) -> list[str | None] | None:
+    """The seed rows' labels. They only name things here, so a table that has since gone stops nothing."""
+    try:
+        return seed_label_names(run)
+    except InputError as error:
+        log.warning(f"Concepts go by number, since the seed labels cannot be read. {error}")
+        return None
+
+
+@dataclass(frozen=True)
+class Concepts:
+    """The seed set's concepts, by their number in the `concept` column."""
+
+    of_seed: np.ndarray  # (S,)
+    sizes: np.ndarray  # (K,) seed images
+    names: list[str]
+
+    @classmethod
+    def of(cls, run: Run, labels: list[str | None] | None) -> "Concepts":
+        """A concept is named after the label that most of its images have, or else by its place in size."""
+        of_seed = fitted_of(run).seed_concept
+        sizes = np.bincount(of_seed)
+        labelled = {}
+        for (concept, label), count in Counter(zip(of_seed.tolist(), labels or (), strict=False)).items():
+            if label and 2 * count > sizes[concept]:
+                labelled[concept] = clipped(label, LABEL_LENGTH)
+        names = [""] * len(sizes)
+        uses = Counter[str]()
+        for place, concept in enumerate(np.argsort(-sizes, kind="stable").tolist(), 1):
+            uses[name := labelled.get(concept, f"Concept {place}")] += 1
+            names[concept] = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        return cls(of_seed, sizes, names)
+
+    @property
+    def rare(self) -> np.ndarray:
+        """(K,) whether a concept has less than an even share of the seed set."""
+        return self.sizes < self.sizes.sum() / np.count_nonzero(self.sizes)
+
+
+class Reasons:
+    """One line on an image of a run whose picks are current."""
+
+    def __init__(self, run: Run, concepts: Concepts) -> None:
+        self.run = run
+        self.concepts = concepts
+        self.rare = concepts.rare
+        strategy = STRATEGIES.get(run.selected.strategy)
+        self.why_picked = strategy.why_picked if strategy else WHY_PICKED
+        self.why_passed_over = strategy.why_passed_over if strategy else WHY_PASSED_OVER
+
+    def of(self, fate: Fate, scores: Mapping[str, Any]) -> str:
+        """For any fate but `FILTERED`. `scores` holds the image's `concept`, `rarity` and `on_target`."""
+        settings = self.run.settings.select
+        if fate == Fate.VETOED:
+            return "You vetoed it."
+        if fate == Fate.FAILS_CONDITION:
+            return f"It does not meet the condition: {settings.where}"
+        if fate == Fate.CAPPED:
+            caps = ", ".join(f"{column}={limit}" for column, limit in settings.max_per.items())
+            return f"Its group already has all the picks that a cap allows ({caps})."
+        rule = self.why_picked if fate == Fate.PICKED else self.why_passed_over
+        if not scores["on_target"]:
+            if rule or fate == Fate.PICKED:
+                return f"{rule or 'Picked to fill the budget.'} It looks off target."
+            avoided = ", or is like the images to avoid" if self.run.inputs.avoid else ""
+            return f"Off target: it belongs to none of the seed set's concepts{avoided}."
+        concept = int(scores["concept"])
+        name = self.concepts.names[concept]
+        size = counted(int(self.concepts.sizes[concept]), "seed image")
+        if rule:
+            return f"{rule} It falls in {name} ({size})."
+        if fate == Fate.COMMON:
+            return f"Common: {name} ({size}) already has many like it."
+        if fate == Fate.OUTRANKED:
+            return f"Outranked: {name} ({size}) has few like it, but other images were worth more."
+        if scores["rarity"] < RARE:
+            return f"Adds variety to {name} ({size})."
+        return f"Fills {name}, which has only {size}." if self.rare[concept] else f"Fills a gap in {name} ({size})."
+
+
+def picked_ids(run: Run) -> np.ndarray:
+    """(P,) uint64, sorted."""
+    return np.sort(ids_of(storage.read_table(run.path(paths.SELECTION), ["id"])))
+
+
+def among(ids: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """`np.isin` for sorted values, which are not sorted again for every file."""
+    return ordered.take(np.searchsorted(ordered, ids), mode="clip") == ids if len(ordered) else np.zeros(len(ids), bool)
+
+
+def decisions(run: Run) -> dict[str, np.ndarray]:
+    """All that `fates` needs to know of the selection, with each cap's groups that are full."""
+    limits = {column_name(name): limit for name, limit in run.settings.select.max_per.items()}
+    picked = picked_ids(run)
+    caps = Constraints(run, limits, key="").caps
+    used: dict[str, Counter[int]] = {cap: Counter() for cap in caps}
+    for file in embeddings_files(run, "pool") if caps else ():
+        rows = among(ids_of(file.read(["id"])), picked)
+        constraints = _constraints(run, file)
+        for cap in caps.keys() & constraints.keys():
+            used[cap].update(constraints[cap][rows].tolist())
+    full = {
+        cap: np.array([group for group, count in used[cap].items() if group and count >= limit], np.uint64)
+        for cap, limit in caps.items()
+    }
+    return {"picked": picked, "vetoed": np.sort(id_numbers(rejected_ids(run)))} | full
+
+
+def fates(run: Run, file: EmbeddingsFile, decided: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, pa.Table]:
+    """The `Fate`, the uint64 id and the scores of each image in one embeddings file of the pool."""
+    scores = storage.read_table(scores_file(run, file))
+    ids = ids_of(scores)
+    capped = np.zeros(len(scores), bool)
+    conditional = run.selected.failed_condition is not None
+    constraints = _constraints(run, file) if conditional or run.settings.select.max_per else {}
+    for cap in decided.keys() & constraints.keys():
+        capped |= np.isin(constraints[cap], decided[cap])
+    tests = [
+        among(ids, decided["picked"]),
+        scores["filtered"].to_numpy(),
+        among(ids, decided["vetoed"]),
+        ~constraints.get("allowed", np.ones(len(ids), bool)) & conditional,
+        ~scores["on_target"].to_numpy(),
+        capped,
+        scores["rarity"].to_numpy() < RARE,
+    ]
+    return np.select(tests, list(Fate)[:-1], Fate.OUTRANKED), ids, scores
+
+
+def _constraints(run: Run, file: EmbeddingsFile) -> dict[str, np.ndarray]:
+    location = run.path(paths.CONSTRAINTS, run.stages["select"].key, f"{file.name}.safetensors")
+    return read_arrays(location) if storage.exists(location) else {}

@@ -1,0 +1,1 @@
+"""The run folder: its record, its paths, and the files that several stages read."""

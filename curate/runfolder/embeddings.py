@@ -1,0 +1,115 @@
+"""The embeddings files of a run: one Parquet file for each work unit, and the list of them."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .. import storage
+from ..data.samples import Ref
+from ..hashing import id_numbers
+from ..progress import progress
+from ..scoring.neighbours.search import unit
+from ..workers import R, Workers
+from . import paths
+from .record import Run
+
+ROLES = {"seed": "seed set", "pool": "pool", "exclude": "excluded set", "avoid": "set to avoid"}
+"""The sets of images that a user gives, each with its name in messages."""
+REF_COLUMNS = ["id", "source", "member", "locator"]
+NAMED_COLUMNS = [*REF_COLUMNS, "metadata"]
+
+
+@dataclass(frozen=True)
+class EmbeddingsFile:
+    """One embeddings file. It may have no rows."""
+
+    name: str
+    """Unique in the run, and a good stem for files derived from this one."""
+    location: str
+    rows: int
+    content: str
+    """A hash of the rows' ids and of how they were embedded; it does not change when the pool moves."""
+    number: int
+    """Its place among the files of its role."""
+
+    @property
+    def width(self) -> int:
+        with storage.open_read(self.location, read_ahead=1 << 16) as stream:
+            return pq.read_schema(stream).field("embedding").type.list_size
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return storage.read_table(self.location, columns)
+
+
+def schema(width: int) -> pa.Schema:
+    """The columns after `embedding` are null for embeddings that the user brought, except perhaps `metadata`."""
+    return pa.schema(
+        {
+            **dict.fromkeys(REF_COLUMNS, pa.string()),
+            "embedding": pa.list_(pa.float16(), width),  # unit rows
+            "signature": pa.binary(),
+            "digest": pa.string(),  # of the image's bytes, sixteen hexadecimal digits
+            "width": pa.int32(),  # of the upright original
+            "height": pa.int32(),
+            "size": pa.int64(),  # in bytes
+            "metadata": pa.string(),  # a JSON object of text values
+        }
+    )
+
+
+def embeddings_files(run: Run, role: str) -> list[EmbeddingsFile]:
+    """The files of "seed", "pool", "exclude" or "avoid" that hold any rows, in a stable order."""
+    listed = storage.read_json(run.path(paths.EMBEDDINGS_LIST)).get(role, [])
+    return [
+        EmbeddingsFile(name, run.path(paths.EMBEDDINGS, role, f"{name}.parquet"), rows, content, number)
+        for number, (name, rows, content) in enumerate(entry for entry in listed if entry[1])
+    ]
+
+
+def map_bundles(
+    what: str, workers: Workers, function: Callable[[list[EmbeddingsFile]], R], files: Sequence[EmbeddingsFile]
+) -> Iterator[R]:
+    """`workers.map` over bundles of embeddings files, with progress. Each bundle sends back one result."""
+    bundles = workers.bundles(files, [file.rows for file in files])
+    with progress(what, sum(file.rows for file in files)) as advance:
+        for bundle, result in zip(bundles, workers.map(function, bundles), strict=True):
+            advance(sum(file.rows for file in bundle))
+            yield result
+
+
+def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
+    """All rows of a role that fits in memory, so never the pool, sorted by id. "Seed row" means a row of this."""
+    tables = [file.read(list(dict.fromkeys(["id", *columns]))) for file in embeddings_files(run, role)]
+    return (pa.concat_tables(tables) if tables else schema(1).empty_table()).sort_by("id").select(list(columns))
+
+
+def ids_of(table: pa.Table) -> np.ndarray:
+    return id_numbers(table["id"].to_pylist())
+
+
+def vectors_of(table: pa.Table) -> np.ndarray:
+    """The `embedding` column as (N, D) float32, made unit again after its rounding to float16."""
+    column = table["embedding"].combine_chunks()
+    x = column.flatten().cast(pa.float32()).to_numpy().reshape(len(column), column.type.list_size)
+    return unit(x)
+
+
+def refs_of(table: pa.Table) -> list[Ref]:
+    return [Ref(*row) for row in zip(*(table[column].to_pylist() for column in REF_COLUMNS), strict=True)]
+
+
+def named(table: pa.Table) -> list[tuple[Ref, dict[str, str]]]:
+    """Each row's image with its metadata, from `NAMED_COLUMNS`."""
+    cells = table["metadata"].to_pylist()
+    return [(ref, json.loads(cell) if cell else {}) for ref, cell in zip(refs_of(table), cells, strict=True)]
+
+
+def named_images(run: Run, *roles: str) -> Iterator[tuple[Ref, dict[str, str]]]:
+    """Every image of these roles with its metadata, read one file at a time."""
+    for role in roles:
+        for file in embeddings_files(run, role):
+            yield from named(file.read(NAMED_COLUMNS))

@@ -1,0 +1,82 @@
+"""What each finished stage tells later ones. These are typed views of the stage's `counts` in `run.json`."""
+
+from pydantic import BaseModel
+
+STORED = "stored"
+"""Stands for the encoder of embeddings that the user brought."""
+
+
+class Embedded(BaseModel):
+    """The first five are images, by role. `earlier` are those that earlier rounds picked or vetoed."""
+
+    seed: int
+    pool: int
+    exclude: int
+    avoid: int
+    earlier: int
+    skipped: int
+    """Inputs that could not be read."""
+    request: str
+    """A hash of the settings and locations that were asked for."""
+    encoder: str
+    """A hash of all that shaped the embeddings, or `STORED`."""
+    stored: bool
+    """Whether the seed set or the pool came as embeddings."""
+    box_rows_unmatched: int = 0
+
+    @property
+    def has_images(self) -> bool:
+        """Whether both the seed set and the pool came as images, which ECLE and training need."""
+        return not self.stored
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether any input came as images, so that the run has an encoder to measure."""
+        return self.encoder != STORED
+
+
+class Scored(BaseModel):
+    filtered: dict[str, int]
+    """Pool images that were dropped, by reason."""
+    eligible: int
+    """Pool images that were not."""
+    on_target: int
+    """Eligible images that look related to the seed set."""
+
+
+class Selected(BaseModel):
+    picks: int
+    budget: int
+    strategy: str
+    """A strategy's name, or `module:function` for a user's own."""
+    vetoed: int
+    failed_condition: int | None = None
+    """Pool images that fail `--where`. None without a condition."""
+    metadata_rows_unmatched: int = 0
+
+
+class Exported(BaseModel):
+    images: int
+    shards: int
+
+
+class Retrained(BaseModel):
+    method: str
+    images: int
+    steps: int
+    epochs: int
+    first_loss: float
+    last_loss: float
+    blend: float | None
+    """The trained weights' share in the saved model. None when training began from random weights."""
+
+
+class Evaluated(BaseModel):
+    classes: int
+    train: int
+    test: int
+
+
+class Compared(BaseModel):
+    contenders: int
+    repeats: int

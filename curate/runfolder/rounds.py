@@ -1,0 +1,42 @@
+"""What a run takes over from others: embeddings to reuse, and the picks and vetoes of earlier rounds."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .. import storage
+from ..errors import InputError
+from ..hashing import key_of
+from . import paths
+from .embeddings import embeddings_files, schema
+from .record import Run
+
+
+def earlier_runs(run: Run) -> list[Run]:
+    """The runs named by `--after` and `--reuse`. They are only read."""
+    found = []
+    for root in dict.fromkeys([*run.inputs.after, *filter(None, [run.inputs.reuse])]):
+        if root == run.root:
+            raise InputError(f"A run cannot follow or reuse itself. Give another --out than {root}.")
+        found.append(Run.read(root))
+        found[-1].result("select" if root in run.inputs.after else "embed")
+    return found
+
+
+def carry_over(run: Run, lenders: list[Run]) -> list[tuple[str, int, str]]:
+    """Copy what earlier rounds settled into this run, as the embeddings of the role "earlier"."""
+    tables = [storage.read_table(other.path(paths.SETTLED)) for other in lenders if other.root in run.inputs.after]
+    tables = [table for table in tables if len(table)]
+    if not tables:
+        return []
+    table = pa.concat_tables(tables).sort_by([("id", "ascending"), ("owned", "ascending")])
+    table = table.take(pc.index_in(pc.unique(table["id"]), table["id"]))
+    name = key_of(table["id"].to_pylist(), table["owned"].to_pylist(), lenders[0].embedded.encoder)
+    storage.write_table(run.path(paths.EMBEDDINGS, "earlier", f"{name}.parquet"), table)
+    return [(name, len(table), name)]
+
+
+def settled_before(run: Run, width: int) -> pa.Table:
+    layout = schema(width).append(pa.field("owned", pa.bool_()))
+    return pa.concat_tables(
+        [layout.empty_table(), *(file.read(layout.names) for file in embeddings_files(run, "earlier"))]
+    )

@@ -1,0 +1,115 @@
+"""Opening a run folder for one command: whose it is, its lock, and the workers."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .. import storage
+from ..data.sources.listing import root_of
+from ..errors import InputError
+from ..settings import Settings
+from ..storage.lease import FOLDER as LEASES
+from ..storage.lock import locked
+from ..storage.retry import briefly
+from ..workers import Workers
+from ..workers.dask_worker import Admission
+from . import paths
+from .record import Inputs, Run
+
+
+@contextmanager
+def opened(root: str) -> Iterator[Run]:
+    """An existing run, locked."""
+    Run.read(root)  # so that no lock is put in a folder that is not ours
+    with locked(root):
+        _sweep(root)
+        yield Run.read(root)
+
+
+@contextmanager
+def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False) -> Iterator[Run]:
+    """A new or existing run with these inputs and settings, locked. Refused before any work, it leaves nothing.
+
+    `shared` is for the parts of a job array, which hold the lock together.
+    """
+    local = not storage.is_remote(root)
+    record = storage.join(root, paths.RECORD)
+    if local and os.path.lexists(root) and not os.path.isdir(root):
+        raise InputError(f"--out {root} is a file. Give a new or empty folder.")
+    names = [name for name in storage.list_names(root) if not name.startswith(paths.OWN_PREFIX)]
+    if storage.exists(record):
+        Run.read(root)  # so that no lock is put in a folder that is not ours
+    elif foreign := [name for name in names if not name.endswith(storage.PARTIAL) and name != ".DS_Store"]:
+        raise InputError(f"--out {root} holds files that are not curate's, such as {foreign[0]}. Give a new folder.")
+    made = [folder for folder in (Path(root), *Path(root).parents) if local and not folder.exists()]
+    held = False
+    try:
+        with locked(root, shared):
+            held = True
+            if not shared:
+                _sweep(root)
+            run = Run.read(root) if storage.exists(record) else Run(root, inputs, settings)
+            run.inputs = inputs
+            run.settings = settings
+            yield run
+    finally:
+        if held:
+            briefly(lambda: _remove_if_unused(root, made))
+
+
+@contextmanager
+def workers_for(run: Run, count: int | None, scheduler: str | None) -> Iterator[Workers]:
+    """This process, or `count` new local workers, or those of a Dask `scheduler`."""
+    if count is not None and scheduler is not None:
+        raise InputError("Give --workers or --scheduler, not both.")
+    if count is not None and count < 1:
+        raise InputError(f"--workers must be at least 1, not {count}.")
+    if scheduler is not None and not scheduler.strip():
+        raise InputError("--scheduler is empty. Give the address that `dask scheduler` prints.")
+    if count is None and scheduler is None:
+        yield Workers()
+        return
+    from ..workers.dask_client import cluster
+
+    with admission_for(run) as admission, cluster(admission, count, scheduler) as workers:
+        yield workers
+
+
+@contextmanager
+def admission_for(run: Run) -> Iterator[Admission]:
+    """What each worker must be able to reach. The probe file is there until the block ends."""
+    roots = dict.fromkeys(map(root_of, [*run.inputs.seed_set, *run.inputs.pools, *run.inputs.exclude]))
+    probe = run.path(paths.PROBE_PREFIX + uuid.uuid4().hex)
+    storage.write_bytes(probe, b"")
+    try:
+        wants_gpu = run.settings.run.device in ("auto", "cuda")
+        yield Admission(run.root, probe, tuple(filter(storage.exists, roots)), wants_gpu)
+    finally:
+        briefly(lambda: storage.remove(probe))
+
+
+def _remove_if_unused(root: str, made: list[Path]) -> None:
+    """Take back a folder that never became a run, unless another command is starting in it."""
+    record = storage.join(root, paths.RECORD)
+    if storage.exists(record):
+        return
+    with locked(root):
+        if storage.exists(record):
+            return
+        for name in storage.list_names(root):
+            if name.startswith(paths.OWN_PREFIX) and name != LEASES:
+                storage.remove(storage.join(root, name))
+        for folder in made:
+            folder.rmdir()
+
+
+def _sweep(root: str) -> None:
+    """Delete what a killed command was in the middle of writing."""
+    for name in storage.list_names(root):
+        if name.startswith(paths.PROBE_PREFIX):
+            storage.remove(storage.join(root, name))
+    if not storage.is_remote(root):
+        for partial in Path(root).rglob(f".{'[0-9a-f]' * 32}{storage.PARTIAL}"):
+            partial.unlink(missing_ok=True)

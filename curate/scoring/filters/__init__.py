@@ -1,0 +1,1 @@
+"""Finding copies and junk, as functions of arrays."""

@@ -1,0 +1,1 @@
+"""Nearest-neighbour search, and the clusters and graphs that are built on it."""

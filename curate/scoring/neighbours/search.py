@@ -1,0 +1,141 @@
+"""Nearest neighbours by inner product: the one search that everything else uses."""
+
+import importlib.util
+import sys
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+BASE_ROWS = 8192
+TABLE_SIZE = 1 << 21
+"""Products held at once."""
+GPU_PAIRS = 1 << 26
+"""Smaller searches are not worth the copy to a GPU, nor the import of FAISS."""
+GPU_MAX_K = 2048
+
+
+class IvfIndex(NamedTuple):
+    """An inverted file over a base: a query is compared only with the rows listed under its nearest centre."""
+
+    centres: np.ndarray  # (K, D); none means an exact search
+    starts: np.ndarray  # (K + 1,) where each centre's list begins in `rows`
+    rows: np.ndarray
+
+
+EXACT = IvfIndex(np.empty((0, 0), np.float32), np.zeros(1, np.int64), np.empty(0, np.int32))
+
+
+class Search(Protocol):
+    """`nearest`, or something that shares its work out and gives the same answers for quantised rows."""
+
+    def __call__(
+        self, queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+def unit(x: np.ndarray) -> np.ndarray:
+    """Rows scaled to length one, as float32. A row of zeros stays as it is."""
+    x = np.asarray(x, np.float32)
+    return x / np.sqrt(np.einsum("nd,nd->n", x, x)).clip(1e-12)[:, None]
+
+
+def quantise(x: np.ndarray) -> np.ndarray:
+    """Unit rows rounded to multiples of 2**-11, which moves a cosine by about 0.0002.
+
+    Every partial sum in the product of two such rows is a multiple of 2**-22 below 4, so float32 holds it exactly.
+    The product is then the same whatever the block size, thread count or processor.
+    """
+    quantised = np.multiply(x, 2048, dtype=np.float32)
+    np.rint(quantised, out=quantised)
+    quantised /= 2048
+    return quantised
+
+
+def nearest(queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` rows of `base` (B, D) with the largest product with each of `queries` (Q, D).
+
+    Returns the products and the rows, each (Q, min(k, B)), best first. Ties go to the lower row.
+    With the base's `cells` the search is approximate; a query's answer still does not depend on the other queries.
+    """
+    k = min(k, len(base))
+    similarity = np.empty((len(queries), k), np.float32)
+    rows = np.empty((len(queries), k), np.int64)
+    if not similarity.size:
+        return similarity, rows
+    if len(cells.centres):
+        for cell, asking in groups(nearest(queries, cells.centres, 1)[1][:, 0]):
+            listed = cells.rows[cells.starts[cell] : cells.starts[cell + 1]]
+            listed = listed if len(listed) >= k else np.arange(len(base))
+            similarity[asking], found = nearest(queries[asking], base[listed], k)
+            rows[asking] = listed[found]
+        return similarity, rows
+    if len(queries) * len(base) >= GPU_PAIRS and k < min(len(base), GPU_MAX_K) and (gpu := _gpu()) is not None:
+        return _on_gpu(gpu, queries, base, k)
+    return _on_cpu(queries, base, k)
+
+
+def groups(codes: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each value in `codes` (N,) with the rows that hold it, both in rising order."""
+    order = np.argsort(codes, kind="stable")
+    values, starts = np.unique(codes[order], return_index=True)
+    return list(zip(values.tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def _on_cpu(queries: np.ndarray, base: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    similarity = np.empty((len(queries), k), np.float32)
+    rows = np.empty((len(queries), k), np.int64)
+    height = TABLE_SIZE // min(len(base), BASE_ROWS)
+    for start in range(0, len(queries), height):
+        part = slice(start, start + height)
+        values, found = _largest(queries[part] @ base[:BASE_ROWS].T, k)
+        for offset in range(BASE_ROWS, len(base), BASE_ROWS):
+            more, columns = _largest(queries[part] @ base[offset : offset + BASE_ROWS].T, k)
+            values, found = _best_first(np.hstack([values, more]), np.hstack([found, columns + offset]), k)
+        similarity[part] = values
+        rows[part] = found
+    return similarity, rows
+
+
+@cache
+def _gpu() -> Any:
+    """FAISS's resources on the GPU, where there is one. On macOS, which has none, FAISS and torch crash together."""
+    if sys.platform == "darwin" or importlib.util.find_spec("faiss") is None:
+        return None
+    import faiss
+
+    return faiss.StandardGpuResources() if faiss.get_num_gpus() > 0 else None
+
+
+def _on_gpu(resources: Any, queries: np.ndarray, base: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    import faiss
+
+    queries = np.ascontiguousarray(queries, np.float32)
+    base = np.ascontiguousarray(base, np.float32)
+    values, found = faiss.knn_gpu(resources, queries, base, k + 1, metric=faiss.METRIC_INNER_PRODUCT)
+    similarity, rows = _best_first(values, found, k)
+    tied = values[:, k] == values[:, k - 1]  # FAISS cuts through a tie anywhere
+    similarity[tied], rows[tied] = _on_cpu(queries[tied], base, k)
+    return similarity, rows
+
+
+def _best_first(values: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    order = np.lexsort((rows, -values))[:, :k]
+    return np.take_along_axis(values, order, 1), np.take_along_axis(rows, order, 1)
+
+
+def _largest(table: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` largest values in each row and their columns."""
+    height, width = table.shape
+    if k == 1:
+        columns = table.argmax(1)[:, None]
+        return np.take_along_axis(table, columns, 1), columns
+    k = min(k, width)
+    # The k-th largest of the maxima of some groups of columns is a floor that few other values reach.
+    count = min(width, max(256, 8 * k))
+    maxima = table[:, : width - width % count].reshape(height, -1, count).max(1)
+    floor = np.partition(maxima, count - k, axis=1)[:, count - k]
+    rows, columns = np.divmod(np.flatnonzero(~(table < floor[:, None])), width)
+    values = table[rows, columns]
+    best = np.lexsort((-values, rows))[np.searchsorted(rows, np.arange(height))[:, None] + np.arange(k)]
+    return values[best], columns[best]

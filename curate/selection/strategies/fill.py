@@ -1,0 +1,43 @@
+"""The default: shortlist the pool, then pick greedily by worth and diversity."""
+
+from functools import partial
+
+import numpy as np
+
+from ..fill import HARDNESS, candidate_count, fill, shortlist
+from ..pool import Choice, take
+from ..strategy import Request, Strategy
+
+ECLE_CANDIDATES = 3
+"""`fill` computes ECLE for this many times the budget."""
+
+
+def by_fill(request: Request) -> Choice:
+    """Picks a few times the budget without ECLE, then picks again among those with it."""
+    pool = request.pool
+    fitted = request.fitted
+    budget = request.budget
+    hardness = HARDNESS if request.hardness is None else request.hardness
+    pick = partial(
+        fill,
+        fitted,
+        owned=request.owned,
+        stop_early=request.stop_early,
+        hardness=hardness,
+        each=request.each,
+        search=request.search,
+    )
+    images = pool.scan(shortlist(fitted, candidate_count(budget)))
+    placed = pool.placed(images)
+    ecle = None
+    if hardness and pool.ecle(take(images, slice(0))) is not None:
+        rows = np.sort(pick(placed, images["id"], ECLE_CANDIDATES * budget).rows)
+        images = take(images, rows)
+        placed = placed.of(rows)
+        if (ecle := pool.ecle(images)) is not None:
+            images["ecle"] = ecle
+    picks = pick(placed, images["id"], budget, ecle=ecle)
+    return Choice(take(images, picks.rows) | {"gain": picks.gain, "diversity": picks.diversity}, picks.stop_reason)
+
+
+STRATEGY = Strategy(by_fill, ecle="bank", views=4, stops_early=True)

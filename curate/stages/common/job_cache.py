@@ -1,0 +1,83 @@
+"""Heavy steps of the numeric core as jobs for the workers, whose results are kept until the stage is done."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from ... import storage
+from ...progress import progress
+from ...scoring.neighbours.search import EXACT, IvfIndex, nearest
+from ...selection.partitioned import Arrays
+from ...storage.arrays import read_arrays, shared_arrays, write_arrays
+from ...workers import Workers
+
+T = TypeVar("T")
+
+QUERIES = 65_536
+"""In one job of a search. A search of no more is made on the spot."""
+
+
+@dataclass(frozen=True)
+class JobCache:
+    """Results lie in `folder` under a hash of their job, so a stopped stage repeats only what was unfinished."""
+
+    workers: Workers
+    folder: str
+
+    def map(self, function: Callable[[T], Arrays], jobs: Iterable[T]) -> Iterator[Arrays]:
+        """A job must name all that its result depends on."""
+        return self.workers.map(partial(_once, self.folder, function), jobs)
+
+    def nearest(
+        self, queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A `Search`. The rows must be quantised, which makes them exact in float16."""
+        if len(queries) <= QUERIES:
+            return nearest(queries, base, k, cells)
+        index = self.hand_over({"base": base.astype(np.float16), **cells._asdict()})
+        blocks = (queries[start : start + QUERIES].astype(np.float16) for start in range(0, len(queries), QUERIES))
+        found = []
+        with progress("search", len(queries)) as advance:
+            for result in self.map(_search, ((self.hand_over({"rows": block}), index, k) for block in blocks)):
+                found.append(result)
+                advance(len(result[0]))
+        similarity, rows = map(np.concatenate, zip(*found, strict=True))
+        return similarity, rows
+
+    def discard(self) -> None:
+        storage.remove(self.folder)
+
+    def hand_over(self, arrays: Mapping[str, np.ndarray]) -> str:
+        """The location from which workers can read `arrays`."""
+        if not storage.exists(location := _location(self.folder, arrays)):
+            write_arrays(location, arrays)
+        return location
+
+
+def ivf_in(arrays: Mapping[str, np.ndarray]) -> IvfIndex:
+    return IvfIndex(*(arrays[name] for name in IvfIndex._fields))
+
+
+def _location(folder: str, content: object) -> str:
+    return storage.join(folder, f"{hashlib.sha256(pickle.dumps(content)).hexdigest()}.safetensors")
+
+
+def _once(folder: str, function: Callable[[T], Arrays], job: T) -> Arrays:
+    if storage.exists(location := _location(folder, (function, job))):
+        kept = read_arrays(location)
+        return tuple(kept[str(place)] for place in range(len(kept)))
+    result = function(job)
+    write_arrays(location, {str(place): array for place, array in enumerate(result)})
+    return result
+
+
+def _search(job: tuple[str, str, int]) -> Arrays:
+    queries = read_arrays(job[0])["rows"]
+    index = shared_arrays(job[1])
+    k = job[2]
+    return nearest(queries.astype(np.float32), index["base"].astype(np.float32), k, ivf_in(index))

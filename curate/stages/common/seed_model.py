@@ -1,0 +1,123 @@
+"""The scoring model: a method trained on the seed set alone, kept in the run folder and open to other runs."""
+
+import hashlib
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ... import storage
+from ...data.samples import Ref, Sample, Skipped
+from ...data.sources import find_units
+from ...errors import CurateError, InputError
+from ...hashing import key_of
+from ...models.weights import weights_hash
+from ...runfolder import paths
+from ...runfolder.record import Run
+from ...settings import EncoderSettings, Scorer
+from ...settings.keys import hashed
+from ...storage import file_hash
+from .images import readable, training_set
+
+if TYPE_CHECKING:
+    from ...training.method import Method
+
+CURRENT = "current.json"
+RECORD = "scorer.json"
+WEIGHTS = "method.safetensors"
+
+
+def train_seed_model(run: Run) -> str:
+    """The location of the run's scoring model, trained or borrowed if need be. Its last part is a hash of it."""
+    settings = run.settings
+    if settings.scorer.reuse:
+        seed = []
+        key = key_of(settings.scorer.reuse, hashed(settings.encoder))
+    else:
+        seed = _seed_refs(run)
+        given = hashed(settings.scorer, without={"loaders"})
+        boxes = run.inputs.boxes and file_hash(run.inputs.boxes)
+        start = hashed(settings.encoder), weights_hash(settings.encoder)
+        key = key_of([ref.id for ref in seed], boxes, given, start, settings.run.random_seed)
+    done = run.path(paths.SEED_MODELS, f"{key}.json")
+    if not storage.exists(done):
+        checkpoint = run.path(paths.SEED_MODELS, f"{key}.pt")
+        name = _borrow(run, settings.scorer.reuse) if settings.scorer.reuse else _train(run, seed, checkpoint)
+        storage.write_json(done, name)
+        storage.remove(checkpoint)
+    storage.write_json(run.path(paths.SEED_MODELS, CURRENT), name := storage.read_json(done))
+    return run.path(paths.SEED_MODELS, name)
+
+
+def load_seed_model(location: str) -> "Method":
+    """On the CPU and in eval mode. It downloads nothing."""
+    import safetensors.torch
+
+    from ...models.encoder import load_encoder
+    from ...training.catalogue import load_method
+    from ...training.method import Setup
+
+    record = storage.read_json(storage.join(location, RECORD))
+    kind, options = load_method(Scorer(**record["scorer"]))
+    method = kind(load_encoder(location, EncoderSettings(**record["encoder"])), Setup(**record["setup"]), options)
+    method.load_state_dict(safetensors.torch.load(storage.read_bytes(storage.join(location, WEIGHTS))))
+    return method.eval()
+
+
+def _seed_refs(run: Run) -> list[Ref]:
+    """Read from the inputs, since an encoder without pretrained weights is trained before anything is embedded."""
+
+    refs = {}
+    sets = {"seed": run.inputs.seed_set, "pool": run.inputs.pools}  # a pool may lie inside the seed set's folder
+    for unit in find_units(sets, ignore=[run.root], cache=run.path(paths.TAR_INDEXES))["seed"]:
+        for item in unit.read():
+            if isinstance(item, Sample):
+                refs[item.ref.id] = item.ref
+            elif not isinstance(item, Skipped):
+                raise InputError("A scoring model needs images, and the seed set was given as stored embeddings.")
+            elif item.retry:
+                raise CurateError(f"The seed image {item.source} {item.member} is out of reach: {item.reason}")
+    return [refs[image] for image in sorted(refs)]
+
+
+def _train(run: Run, seed: list[Ref], checkpoint: str) -> str:
+    import safetensors.torch
+
+    from ...models.device import resolve_device
+    from ...models.encoder import save_encoder
+    from ...training.catalogue import check_method
+    from ...training.regimes import train
+
+    settings = run.settings
+    check_method(settings.scorer, settings.encoder, has_labels=False)
+    device = resolve_device(settings.run.device)
+    rng_seed = settings.run.random_seed
+    with training_set(settings.encoder.image_size, readable(run, seed)) as data:
+        trained = train(settings.scorer, settings.encoder, data, device, rng_seed=rng_seed, checkpoint=checkpoint)
+    state = {name: value.cpu().contiguous().clone() for name, value in trained.method.state_dict().items()}
+    weights = safetensors.torch.save(state)
+    name = hashlib.blake2b(weights, digest_size=8).hexdigest()
+    save_encoder(trained.method.encoder, run.path(paths.SEED_MODELS, name), settings.encoder.crop)
+    storage.write_bytes(run.path(paths.SEED_MODELS, name, WEIGHTS), weights)
+    record = {"scorer": settings.scorer.model_dump(), "encoder": settings.encoder.model_dump()}
+    storage.write_json(run.path(paths.SEED_MODELS, name, RECORD), record | {"setup": asdict(trained.method.setup)})
+    return name
+
+
+def _borrow(run: Run, lender: str) -> str:
+    """Copy another run's scoring model, so that this run no longer needs that one."""
+    from ...models.encoder import SAVED_FILES
+
+    other = Run.read(lender)
+    if not storage.exists(other.path(paths.SEED_MODELS, CURRENT)):
+        raise InputError(f"{lender} has no seed-trained scoring model. The paper recipe or scorer.method makes one.")
+    name = storage.read_json(other.path(paths.SEED_MODELS, CURRENT))
+    if not (isinstance(name, str) and name.isalnum()):
+        raise InputError(f"{other.path(paths.SEED_MODELS, CURRENT)} was edited. Run `curate select` there again.")
+    theirs = storage.read_json(other.path(paths.SEED_MODELS, name, RECORD))["encoder"]
+    for setting in ("model", "pretrained", "image_size", "small_stem"):
+        if theirs[setting] != getattr(run.settings.encoder, setting):
+            raise InputError(f"The scoring model of {lender} needs --set encoder.{setting}={theirs[setting]}.")
+    for file in (*SAVED_FILES, WEIGHTS, RECORD):
+        storage.write_bytes(
+            run.path(paths.SEED_MODELS, name, file), storage.read_bytes(other.path(paths.SEED_MODELS, name, file))
+        )
+    return name

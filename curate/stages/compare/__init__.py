@@ -1,0 +1,1 @@
+"""The compare stage: set strategies against each other."""

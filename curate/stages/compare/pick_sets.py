@@ -1,0 +1,97 @@
+"""What `compare` compares: the picks of each arm, and what their labels would be worth."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ... import storage
+from ...data.annotations.labels import own_labels, table_labels
+from ...data.annotations.matching import listed_ids
+from ...errors import InputError
+from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images, read_all, vectors_of
+from ...runfolder.record import Run
+from ...runfolder.seed_labels import seed_label_names
+from ...training.probes import Features, linear_probe
+from ...workers import Workers
+from ..evaluate.probe_sets import Probing
+from ..select.stage import budget_of, picks_for
+
+START = "start"
+SEED_ONLY = "seed only"
+RANDOM = "random"
+SECOND_DRAW = "random again"
+
+
+def arms_of(run: Run, workers: Workers, lists: Sequence[str], rng_seeds: Sequence[int]) -> dict[str, list[pa.Table]]:
+    """Each arm's picks for each random seed, as rows of the embeddings files."""
+    strategies: dict[str, tuple[str, int]] = {RANDOM: (RANDOM, 0)}
+    for strategy in run.settings.compare.strategies:
+        strategies |= {SECOND_DRAW: (RANDOM, 2**31)} if strategy == RANDOM else {strategy: (strategy, 0)}
+    brought: dict[str, list[list[str]]] = {}
+    for given in lists:
+        name, location = _name_and_location(given)
+        if name in {START, SEED_ONLY, *strategies, *brought}:
+            raise InputError(f"Two contenders are called {name!r}. Rename the list, as in --picks mine={location}.")
+        brought[name] = [listed_ids(storage.absolute(location), named_images(run, "pool"))[: budget_of(run)]] * len(
+            rng_seeds
+        )
+    ids: dict[str, list[list[str]]] = {SEED_ONLY: [[]] * len(rng_seeds)}
+    for name, (rule, offset) in strategies.items():
+        ids[name] = [[ref.id for ref in picks_for(run, workers, rule, each + offset)] for each in rng_seeds]
+    ids |= brought
+    wanted = [image for repeats in ids.values() for picks in repeats for image in picks]
+    rows = pa.concat_tables(
+        _among(file.read([*NAMED_COLUMNS, "embedding"]), wanted) for file in embeddings_files(run, "pool")
+    )
+    return {name: [_among(rows, picks).sort_by("id") for picks in repeats] for name, repeats in ids.items()}
+
+
+class Rehearsal:
+    """The quick measure: a linear probe on the starting encoder, trained on the seed set and the labelled picks."""
+
+    def __init__(self, run: Run, probing: Probing, location: str) -> None:
+        self.probing = probing
+        location = storage.absolute(location)
+        seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
+        if location in run.inputs.pools:
+            self.labels = own_labels(list(named_images(run, "pool")))
+        else:
+            self.labels = table_labels(location, chain(named(seed), named_images(run, "pool")))
+        ids = seed["id"].to_pylist()
+        own = own_labels(named(seed))
+        self.seed_labels = seed_label_names(run) or [self.labels.get(image) or own.get(image) for image in ids]
+        self.numbers = {name: number for number, name in enumerate(probing.sets.classes)}
+        pool_labels = [self.labels[image] for image in self.labels.keys() - set(ids)]
+        for which, found, option in (("seed", self.seed_labels, "--seed-labels"), ("pool", pool_labels, location)):
+            if self.numbers.keys().isdisjoint(found):
+                raise InputError(
+                    f"No {which} image is labelled with a test class, such as {probing.sets.classes[0]!r}. "
+                    f"Give such labels in {option}."
+                )
+        self.seed = self._on_target(seed, self.seed_labels)
+
+    def hits(self, picks: pa.Table) -> np.ndarray:
+        """Picks without a label, or of a class that the test does not know, cost budget and teach nothing."""
+        added = self._on_target(picks, [self.labels.get(image) for image in picks["id"].to_pylist()])
+        train = Features(np.concatenate([self.seed.x, added.x]), np.concatenate([self.seed.labels, added.labels]))
+        test = self.probing.start[1]
+        return (linear_probe(train, test.x) == test.labels).astype(float)
+
+    def _on_target(self, rows: pa.Table, names: Sequence[str | None]) -> Features:
+        labels = np.array([self.numbers.get(name or "", -1) for name in names], int)
+        return Features(vectors_of(rows)[labels >= 0], labels[labels >= 0])
+
+
+def _name_and_location(given: str) -> tuple[str, str]:
+    if (parted := re.fullmatch(r"([\w .-]+)=(.+)", given)) and not storage.exists(storage.absolute(given)):
+        return parted[1], parted[2]
+    return PurePath(given).stem, given
+
+
+def _among(rows: pa.Table, ids: list[str]) -> pa.Table:
+    return rows.filter(pc.is_in(rows["id"], pa.array(ids, pa.string())))

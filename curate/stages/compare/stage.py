@@ -1,0 +1,191 @@
+"""The compare stage: strategies against the seed set alone and against random picks, in `comparison.json`."""
+
+import time
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from ... import storage
+from ...errors import InputError
+from ...hashing import key_of
+from ...progress import log
+from ...runfolder import paths
+from ...runfolder.record import Run, StageState
+from ...runfolder.results import Compared
+from ...runfolder.seed_labels import seed_label_names
+from ...settings.keys import hashed
+from ...storage.arrays import read_arrays, write_arrays
+from ...training.accuracy import accuracies, accuracy, paired_difference
+from ...workers import Workers
+from ..base import Command, Stage
+from ..common.images import Crop, crops_of, read_crops, seed_crops, training_set
+from ..evaluate.probe_sets import Probing
+from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
+from ..retrain import training_key, training_labels
+from ..select.stage import budget_of
+from .pick_sets import RANDOM, SEED_ONLY, START, Rehearsal, arms_of
+
+Hits = dict[str, np.ndarray]
+"""By measure, for each test image."""
+
+
+class Compare(Stage):
+    """Each *arm* is one set of picks for each random seed: a strategy's, a user's list, or none at all."""
+
+    name = "compare"
+    needs = ("select",)
+    outputs = (paths.COMPARISON,)
+    refuses_late = True
+    in_run = False
+    catches_up = ("embed", "score")
+
+    def __init__(self, run: Run, workers: Workers, command: Command) -> None:
+        super().__init__(run, workers, command)
+        self.settings = run.settings.compare
+        if not (self.settings.train or command.pool_labels):
+            raise InputError("With compare.train=false nothing is left to measure but --pool-labels. Give those.")
+        self.labels = training_labels(run) if self.settings.train else None
+        self.probing = Probing(run, workers, needs_train=self.settings.train)
+        self.rehearsal = Rehearsal(run, self.probing, command.pool_labels) if command.pool_labels else None
+        self.rng_seeds = [run.settings.run.random_seed + repeat for repeat in range(self.settings.repeats)]
+
+    @staticmethod
+    def check(run: Run) -> None:
+        budget_of(run)
+
+    def key(self) -> str:
+        settings = {name: values for name, table in self.run.settings if (values := hashed(table))}
+        command = self.command
+        return key_of(self.run.result("score"), self.probing.key, settings, command.pick_lists, command.pool_labels)
+
+    def is_intact(self) -> bool:
+        """Never, since the user's lists and labels may have changed. Finished trainings are kept all the same."""
+        return False
+
+    def work(self, state: StageState) -> None:
+        run = self.run
+        budget = budget_of(run)
+        arms = arms_of(run, self.workers, self.command.pick_lists, self.rng_seeds)
+        picked = [image for tables in arms.values() for table in tables for image in table["id"].to_pylist()]
+        self.probing.leave_out_copies_of(picked)
+        for note in self.probing.sets.notes:
+            state.note(note)
+        counts = {name: [len(table) for table in tables] for name, tables in arms.items()}
+        for name, sizes in counts.items():
+            if name != SEED_ONLY and min(sizes) < budget:
+                state.note(f"{name} has as few as {min(sizes):,} picks of the budget of {budget:,}.")
+        hits: dict[str, list[Hits]] = {
+            name: [{"labelled": self.rehearsal.hits(table)} if self.rehearsal else {} for table in tables]
+            for name, tables in arms.items()
+        }
+        record: dict[str, Any] = {"budget": budget, "random_seeds": self.rng_seeds, "picks": counts}
+        if self.settings.train:
+            self._add_trainings(arms, hits, state)
+            record["steps"] = int(hits[SEED_ONLY][0]["steps"])
+        record |= self._measured(hits)
+        storage.write_json(run.path(paths.COMPARISON), record | {"verdicts": _verdicts(record["measures"])})
+        state.count(Compared(contenders=len(arms), repeats=len(self.rng_seeds)))
+
+    def _add_trainings(self, arms: dict[str, list[pa.Table]], hits: dict[str, list[Hits]], state: StageState) -> None:
+        """Train once for each arm and random seed, and add the probes' results to `hits`."""
+        trials = [(name, repeat) for repeat in range(len(self.rng_seeds)) for name in arms]
+        most_picks = max(len(table) for tables in arms.values() for table in tables)
+        trainer = _Trials(self.run, self.probing, self.labels, most_picks)
+        for done, (name, repeat) in enumerate(trials):
+            log.info(f"Training {done + 1} of {len(trials)}: {name}.{trainer.time_for(len(trials) - done)}")
+            hits[name][repeat] |= trainer.hits(crops_of(arms[name][repeat]), self.rng_seeds[repeat])
+        for name, repeats in hits.items():
+            if held := sum(bool(each.get("held_back")) for each in repeats):
+                state.note(f"The guard lowered the trained weights' share in {held} of {name}'s trainings.")
+
+    def _measured(self, hits: dict[str, list[Hits]]) -> dict[str, Any]:
+        """Every arm's accuracies under every measure, and how the classes were grouped for them."""
+        seed_labels = self.rehearsal.seed_labels if self.rehearsal else seed_label_names(self.run)
+        groups, grouping = self.probing.groups(seed_labels)
+        test = self.probing.sets.test.labels
+        start = self.probing.hits() if self.settings.train else {}
+        measures = {}
+        for measure in (*(PROBES if self.settings.train else ()), *(["labelled"] if self.rehearsal else ())):
+            stacked = {START: start[measure][None]} if measure in start else {}
+            stacked |= {name: np.stack([each[measure] for each in repeats]) for name, repeats in hits.items()}
+            measures[measure] = {name: _figures(name, stacked, test, groups) for name in stacked}
+        return {"shots": self.run.settings.evaluate.shots, "groups": grouping, "measures": measures}
+
+
+def summary_lines(run: Run) -> list[str]:
+    record = storage.read_json(run.path(paths.COMPARISON))
+    steps = f", {record['steps']:,} training steps each" if "steps" in record else ""
+    heading = f"Budget {record['budget']:,}, means of {len(record['random_seeds'])} random seeds{steps}."
+    return [heading, *table_lines(record), groups_line(record), *record["verdicts"]]
+
+
+class _Trials:
+    """Trains on the seed set and some picks, always with the steps and batch that `most_picks` would get."""
+
+    def __init__(self, run: Run, probing: Probing, labels: np.ndarray | None, most_picks: int) -> None:
+        self.run = run
+        self.probing = probing
+        self.labels = labels
+        self.seed = seed_crops(run)
+        self.sized_for = len(self.seed) + most_picks
+        self.key = key_of(training_key(run, labels), probing.key, self.sized_for)
+        self.seconds: list[float] = []
+
+    def time_for(self, trials: int) -> str:
+        return f" About {tqdm.format_interval(np.mean(self.seconds) * trials)} to go." if self.seconds else ""
+
+    def hits(self, picks: list[Crop], rng_seed: int) -> Hits:
+        picks = sorted(picks, key=lambda shown: shown[0].id)
+        stem = self.run.path(paths.COMPARE_TRIALS, key_of(self.key, [(ref.id, box) for ref, box in picks], rng_seed))
+        if not storage.exists(result := f"{stem}.safetensors"):
+            began = time.monotonic()
+            write_arrays(result, self._train(picks, rng_seed, f"{stem}.pt"))
+            storage.remove(f"{stem}.pt")
+            self.seconds.append(time.monotonic() - began)
+        return read_arrays(result)
+
+    def _train(self, picks: list[Crop], rng_seed: int, checkpoint: str) -> Hits:
+        from ...models.device import resolve_device
+        from ...training.regimes import train
+
+        settings = self.run.settings
+        device = resolve_device(self.run.settings.run.device)
+        with training_set(settings.encoder.image_size, self.seed, read_crops(picks), len(picks), self.labels) as data:
+            trained = train(
+                settings.retrain,
+                settings.encoder,
+                data,
+                device,
+                rng_seed=rng_seed,
+                sized_for=self.sized_for,
+                checkpoint=checkpoint,
+            )
+        held_back = bool(trained.blend and trained.blend.weight < settings.retrain.blend)
+        facts = {"steps": np.array(trained.plan.steps), "held_back": np.array(held_back)}
+        return self.probing.hits(trained.method.encoder) | facts
+
+
+def _figures(name: str, hits: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+    figures = accuracies(hits[name].mean(axis=0), labels, groups)
+    if name == START:
+        return figures
+    baselines = takewhile(lambda other: other != name, (each for each in (START, SEED_ONLY, RANDOM) if each in hits))
+    return figures | {
+        "by_random_seed": [round(accuracy(each, labels), 2) for each in hits[name]],
+        "against": {other: paired_difference(hits[name], hits[other], labels).record() for other in baselines},
+    }
+
+
+def _verdicts(measures: dict[str, dict[str, dict[str, Any]]]) -> list[str]:
+    """From one figure for each question. Among dozens of intervals, some would exclude zero by luck."""
+    questions = {"linear": "After retraining", "labelled": "With the picks labelled"}
+    words = {"better": "is better than", "worse": "is worse than", "no measurable gain": "has no measurable gain over"}
+    return [
+        f"{question}, {name} {words[change['verdict']]} random picks: {difference_text(change)} points."
+        for measure, question in questions.items()
+        for name, figures in measures.get(measure, {}).items()
+        if (change := figures.get("against", {}).get(RANDOM))
+    ]

@@ -1,0 +1,1 @@
+"""The embed stage: every image once through the encoder."""

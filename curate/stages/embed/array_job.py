@@ -1,0 +1,101 @@
+"""One part of the embed stage, for job arrays: the parts run at the same time and know nothing of each other.
+
+The first to be ready publishes its terms, and the others must meet them. So all would write the same run.json,
+and each writes only the embeddings of its own units. The next ordinary command finds these, and ends the stage.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ... import storage
+from ...errors import CurateError, InputError
+from ...hashing import key_of
+from ...progress import progress
+from ...runfolder import paths
+from ...runfolder.record import Run
+from ...workers import Workers
+from .array_state import ArrayPart
+from .plan import EmbedPlan, is_embedded, jobs_of, plan_embed
+from .stream import embed_units
+
+PRECISION = "the precision that auto came to"
+
+
+def embed_part(run: Run, workers: Workers, share: ArrayPart, dependents: Sequence[str]) -> None:
+    """Embed every `share.count`-th unit. This puts `dependents` out of date. The run's lock is held, shared."""
+    if not run.settings.encoder.pretrained:
+        raise InputError("--part needs a pretrained encoder, since each part would train its own. Use --workers.")
+    location = run.path(paths.JOB_ARRAY, "terms.json")
+    agreed = None
+    with suppress(FileNotFoundError):
+        agreed = storage.read_json(location)
+    plan = _plan(run, workers, share, agreed)
+    if agreed is None:
+        if is_embedded(run, plan):
+            return
+        terms = _terms(run, share, plan)
+        agreed = json.loads(storage.write_first(location, json.dumps(terms, indent=1).encode()))
+        if agreed != terms:  # another part came first
+            plan = _plan(run, workers, share, agreed)
+    counts = {"parts": share.count, "terms": key_of(agreed)}
+    if "embed" not in run.stages or run.stages["embed"].counts != counts:
+        run.begin("embed", plan.key, dependents, counts)
+    _embed(run, workers, share, plan)
+
+
+def _terms(run: Run, share: ArrayPart, plan: EmbedPlan | None) -> dict[str, Any]:
+    """What all parts have in common, by the name that users know it by. Only the device may differ."""
+    tables = run.settings.model_dump(mode="json", exclude={"run": {"device"}})
+    terms: dict[str, Any] = {"the number of parts": share.count}
+    terms |= {f"the input {name}": value for name, value in run.inputs.model_dump(mode="json").items()}
+    terms |= {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
+    if plan:
+        terms[PRECISION] = run.resolved.get("embed.precision")
+        terms["the encoder's hash"] = plan.encoding and plan.encoding.key
+    return terms
+
+
+def _plan(run: Run, workers: Workers, share: ArrayPart, agreed: dict[str, Any] | None) -> EmbedPlan:
+    """The plan under the agreed terms, if there are any yet."""
+
+    def refuse_any_difference(plan: EmbedPlan | None) -> None:
+        for name, value in _terms(run, share, plan).items():
+            if agreed and agreed.get(name) != value:
+                raise InputError(
+                    f"The parts of {run.root} were started with {name} = {agreed.get(name)}, and this one with "
+                    f"{value}. Give all parts the same, or delete {run.path(paths.JOB_ARRAY)} to start anew."
+                )
+
+    refuse_any_difference(None)
+    if agreed and agreed[PRECISION]:
+        run.resolved["embed.precision"] = agreed[PRECISION]
+    plan = plan_embed(run, workers)
+    refuse_any_difference(plan)
+    return plan
+
+
+def _embed(run: Run, workers: Workers, share: ArrayPart, plan: EmbedPlan) -> None:
+    everything = [(role, unit) for role, units in plan.units.items() for unit in units.values()]
+    own = everything[share.number - 1 :: share.count]
+    jobs = islice(jobs_of(run, workers, plan), share.number - 1, None, share.count)
+    results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
+    passes = Counter[str]()
+    missed = []
+    with progress(f"embed, part {share.number}", sum(unit.size for _, unit in own), "B") as advance:
+        for (role, unit), summary in zip(own, results, strict=True):
+            passes[role] += summary.passes
+            missed += [item for item in summary.skipped if item.retry]
+            advance(unit.size)
+    if missed:
+        raise CurateError(
+            f"{len(missed):,} inputs of part {share.number} could not be read, such as {missed[0].source} "
+            f"{missed[0].member} ({missed[0].reason}). The same command tries them again."
+        )
+    with suppress(FileNotFoundError):
+        passes.update(storage.read_json(share.receipt(run)))
+    storage.write_json(share.receipt(run), passes)

@@ -1,0 +1,141 @@
+"""The embed stage: every image once through the encoder, and no image twice."""
+
+from functools import cached_property, partial
+
+import pyarrow as pa
+
+from ... import storage
+from ...data.samples import Skipped
+from ...errors import InputError
+from ...hashing import key_of
+from ...progress import progress
+from ...runfolder import paths
+from ...runfolder.embeddings import REF_COLUMNS, ROLES, embeddings_files, refs_of
+from ...runfolder.record import Run, StageState
+from ...runfolder.results import STORED, Embedded
+from ...runfolder.rounds import carry_over
+from ...settings.keys import hashed
+from ..base import Stage, mentioned
+from .array_state import absorb_parts
+from .plan import EmbedPlan, has_all_files, jobs_of, plan_embed
+from .stream import embed_units
+
+Listed = dict[str, list[tuple[str, int, str]]]
+"""By role: each embeddings file's name, rows and content."""
+
+
+class Embed(Stage):
+    name = "embed"
+
+    @staticmethod
+    def check(run: Run) -> None:
+        if not run.inputs.pools:
+            raise InputError("Give --pool, the images to pick from.")
+        if not run.settings.encoder.pretrained:  # it is trained on the seed set first
+            require_seed_set(run)
+
+    @cached_property
+    def plan(self) -> EmbedPlan:
+        return plan_embed(self.run, self.workers)
+
+    @cached_property
+    def trusts_last_listing(self) -> bool:
+        """Whether the inputs are taken to be as they were embedded. Listing a huge pool again can take minutes."""
+        last = self.run.stages.get(self.name)
+        if self.command.rescan or last is None or last.state != "done":  # an incomplete one is tried again
+            return False
+        return self.run.embedded.request == _request(self.run)
+
+    def key(self) -> str:
+        return self.run.stages[self.name].key if self.trusts_last_listing else self.plan.key
+
+    def is_intact(self) -> bool:
+        return self.trusts_last_listing or has_all_files(self.run, self.plan)
+
+    def skip(self) -> None:
+        self.run.stages[self.name].count(self.run.embedded.model_copy(update={"request": _request(self.run)}))
+
+    def work(self, state: StageState) -> None:
+        run = self.run
+        plan = self.plan
+        absorb_parts(run)
+        listed: Listed = {role: [] for role in ROLES}
+        skipped: list[tuple[str, Skipped]] = []
+        units = [(role, name, unit) for role, named in plan.units.items() for name, unit in named.items()]
+        jobs = jobs_of(run, self.workers, plan)
+        summaries = self.workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
+        width = 0
+        with progress("embed", sum(unit.size for *_, unit in units), "B") as advance:
+            for (role, name, unit), summary in zip(units, summaries, strict=True):
+                if summary.rows:
+                    width = width or summary.width
+                    if summary.width != width:
+                        raise InputError(
+                            f"Some embeddings are {width} wide and those of {unit.span[0]} in the {ROLES[role]} "
+                            f"{summary.width}. Embed everything with the same model."
+                        )
+                listed[role].append((name, summary.rows, summary.content))
+                skipped += [(role, item) for item in summary.skipped]
+                run.encoder_passes[role] += summary.passes
+                advance(unit.size)
+        listed["earlier"] = carry_over(run, plan.lenders)
+        _write_lists(run, listed, skipped)
+        state.result = key_of(listed)
+        state.count(_counts(run, plan, listed, len(skipped)))
+        if missed := [item for _, item in skipped if item.retry]:
+            state.state = "incomplete"
+            state.note(
+                f"{len(missed):,} inputs could not be read, such as {missed[0].source} {missed[0].member} "
+                f"({missed[0].reason}). The run is incomplete: the same command tries them again."
+            )
+
+    @staticmethod
+    def describe(run: Run) -> str:
+        counts = run.embedded
+        others: dict[str, int | None] = {
+            "excluded": counts.exclude,
+            "to avoid": counts.avoid,
+            "from earlier rounds": counts.earlier,
+            f"skipped (see {paths.SKIPPED})": counts.skipped,
+            "box rows match no image": counts.box_rows_unmatched,
+        }
+        return f"{counts.seed:,} seed and {counts.pool:,} pool images{mentioned(others)}"
+
+
+def require_seed_set(run: Run) -> None:
+    if not run.inputs.seed_set:
+        raise InputError("The run has no seed set. Give --seed-set; --reuse RUN takes the embeddings of a pool.")
+
+
+def _request(run: Run) -> str:
+    """A hash of the settings and locations that embedding depends on, which needs no look at the inputs."""
+    settings = run.settings
+    trained = None if settings.encoder.pretrained else (hashed(settings.scorer), settings.run.random_seed)
+    places = run.inputs.model_dump(include={"seed_set", "pools", "exclude", "avoid", "boxes", "after"})
+    return key_of(hashed(settings.encoder), hashed(settings.embed), trained, places)
+
+
+def _write_lists(run: Run, listed: Listed, skipped: list[tuple[str, Skipped]]) -> None:
+    """Record the embeddings files and the skipped inputs. Embeddings files of inputs that have gone are deleted."""
+    for role, files in listed.items():
+        storage.keep_only(run.path(paths.EMBEDDINGS, role), {f"{name}.parquet" for name, *_ in files})
+    storage.write_json(run.path(paths.EMBEDDINGS_LIST), listed)
+    columns = {name: [getattr(item, name) for _, item in skipped] for name in ("source", "member", "reason")}
+    columns["set"] = [role for role, _ in skipped]
+    storage.write_table(run.path(paths.SKIPPED), pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))))
+
+
+def _counts(run: Run, plan: EmbedPlan, listed: Listed, skipped: int) -> Embedded:
+    counts = Embedded(
+        **{role: sum(rows for _, rows, _ in files) for role, files in listed.items()},
+        skipped=skipped,
+        request=_request(run),
+        encoder=plan.encoding.key if plan.encoding else STORED,
+        stored=any(unit.stored for role in ("seed", "pool") for unit in plan.units[role].values()),
+    )
+    if plan.boxes:
+        refs = (
+            ref for role in ROLES for file in embeddings_files(run, role) for ref in refs_of(file.read(REF_COLUMNS))
+        )
+        counts.box_rows_unmatched = plan.boxes.table().check(refs)
+    return counts

@@ -1,0 +1,138 @@
+"""The embeddings file of one work unit: writing it, and reading what its footer says."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from ... import storage
+from ...data.decode import Box
+from ...data.samples import Ref, Skipped, Unit, Vectors
+from ...hashing import key_of
+from ...runfolder.boxes import box_of
+from ...runfolder.embeddings import REF_COLUMNS, schema
+from ...runfolder.results import STORED
+from ...scoring.neighbours.search import unit as unit_rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What an embeddings file says of itself in its footer."""
+
+    encoder: str
+    span: tuple[str, str]
+    rows: int
+    width: int
+    content: str
+    skipped: list[Skipped]
+    passes: int = 0
+    """Images that went through the encoder just now."""
+
+
+@dataclass(frozen=True)
+class UnitJob:
+    unit: Unit
+    location: str
+    donors: list[str]
+    """Older files by the same encoder that may hold some of the unit's images."""
+    twin: str | None = None
+    """A file of the same name in another run."""
+
+
+def read_summary(location: str) -> Summary | None:
+    """None if there is no such file, or it is damaged: either way it is made again."""
+    try:
+        with storage.open_read(location, read_ahead=1 << 16) as file:
+            record = json.loads(pq.read_metadata(file).metadata[b"curate"])
+    except (FileNotFoundError, pa.ArrowInvalid, KeyError, TypeError):
+        return None
+    return Summary(**record | {"span": tuple(record["span"]), "skipped": [Skipped(*s) for s in record["skipped"]]})
+
+
+@dataclass
+class Row:
+    ref: Ref
+    cells: dict[str, Any]
+    view: Image.Image | None
+    """What the encoder is to see, until it has."""
+    embedding: np.ndarray | None
+    new: bool
+    """Whether no older file held the embedding."""
+
+
+class Draft:
+    """A unit's file in the making, and what older files hold of it."""
+
+    def __init__(self, job: UnitJob) -> None:
+        self.job = job
+        donors = job.donors
+        self.finished: Summary | None = None
+        self.known: dict[tuple[str, Box | None], np.ndarray] = {}
+        for location in filter(None, (job.location, job.twin)):
+            if summary := read_summary(location):
+                if not any(skipped.retry for skipped in summary.skipped):
+                    if location != job.location:
+                        storage.write_bytes(job.location, storage.read_bytes(location))
+                    self.finished = summary
+                    return
+                donors = [*donors, location]
+        for donor in () if job.unit.stored else donors:
+            old = storage.read_table(donor, ["id", "metadata", "embedding"])
+            names = zip(old["id"].to_pylist(), map(box_of, old["metadata"].to_pylist()), strict=True)
+            self.known.update(zip(names, old["embedding"].to_numpy(), strict=True))
+
+    def images(self) -> Iterable[Any]:
+        """The samples that `finish` awaits the rows of, among what was skipped."""
+        return () if self.finished or self.job.unit.stored else self.job.unit.read()
+
+    def finish(self, encoder: str, rows: list[Row], skipped: list[Skipped]) -> Summary:
+        if self.finished:
+            return self.finished
+        table = schema(1).empty_table()
+        if rows:
+            columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
+            table = _table([row.ref for row in rows], np.array([row.embedding for row in rows], np.float32), columns)
+        summary = self._write(encoder, table, [box_of(row.cells["metadata"]) for row in rows], skipped)
+        return replace(summary, passes=sum(row.new for row in rows))
+
+    def finish_stored(self) -> Summary:
+        if self.finished:
+            return self.finished
+        items = list(self.job.unit.read())
+        tables = [_stored_table(item) for item in items if isinstance(item, Vectors) and item.refs]
+        table = pa.concat_tables(tables) if tables else schema(1).empty_table()
+        values = hashlib.sha256(table["embedding"].combine_chunks().flatten().to_numpy()).hexdigest()
+        return self._write(STORED, table, values, [item for item in items if isinstance(item, Skipped)])
+
+    def _write(self, encoder: str, table: pa.Table, shaped_by: object, skipped: list[Skipped]) -> Summary:
+        content = key_of(encoder, table["id"].to_pylist(), shaped_by)
+        width = table["embedding"].type.list_size
+        summary = Summary(encoder, self.job.unit.span, len(table), width, content, skipped)
+        footer = json.dumps(vars(summary) | {"skipped": [astuple(item) for item in skipped]})
+        storage.write_table(
+            self.job.location,
+            table.replace_schema_metadata({"curate": footer}),
+            use_dictionary=["source"],
+            write_statistics=False,
+            compression={name: "none" if name == "embedding" else "zstd" for name in table.column_names},
+        )
+        return summary
+
+
+def _table(refs: list[Ref], embeddings: np.ndarray, columns: dict[str, list[Any]]) -> pa.Table:
+    layout = schema(embeddings.shape[1])
+    values = columns | {name: [getattr(ref, name) for ref in refs] for name in REF_COLUMNS}
+    flat = pa.array(embeddings.ravel()).cast(pa.float16())
+    values["embedding"] = pa.FixedSizeListArray.from_arrays(flat, embeddings.shape[1])
+    return pa.table([values.get(field.name, pa.nulls(len(refs), field.type)) for field in layout], schema=layout)
+
+
+def _stored_table(block: Vectors) -> pa.Table:
+    metadata = {"metadata": [json.dumps(row) for row in block.metadata]} if block.metadata else {}
+    return _table(block.refs, unit_rows(block.embeddings), metadata)

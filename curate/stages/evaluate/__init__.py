@@ -1,0 +1,1 @@
+"""The evaluate stage: measure an encoder on labelled images."""

@@ -1,0 +1,194 @@
+"""The labelled sets that encoders are measured on. Their labels reach nothing but `evaluate` and `compare`."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ... import storage
+from ...data.annotations.boxes import Region
+from ...data.annotations.labels import read_labelled, table_labels
+from ...data.files import Locator
+from ...data.samples import Ref
+from ...errors import InputError
+from ...hashing import key_of
+from ...progress import progress
+from ...runfolder import paths
+from ...runfolder.embeddings import read_all, vectors_of
+from ...runfolder.record import Run
+from ...settings.keys import hashed
+from ...storage.arrays import read_arrays, write_arrays
+from ...training.accuracy import class_groups
+from ...training.probes import Features, linear_probe, probe_hits
+from ...workers import Workers
+from ..common.encoder import embedded_with, load_embedder
+from ..common.images import Crop, CropBytes, read_crops, readable
+from .leaks import copies_of_picks
+
+if TYPE_CHECKING:
+    from ...models.encoder import Encoder
+    from ...models.inference import Embedder
+
+
+@dataclass(frozen=True)
+class Labelled:
+    shown: list[Crop]
+    labels: np.ndarray  # (N,) places in `LabelledSets.classes`
+
+
+@dataclass(frozen=True)
+class LabelledSets:
+    classes: list[str]
+    train: Labelled
+    test: Labelled
+    notes: list[str]
+
+
+def labelled_sets(run: Run, *, needs_train: bool = True) -> LabelledSets:
+    """Read and check `--eval-train` and `--eval-test`. It needs no stage, so it can refuse them before any work."""
+    inputs = run.inputs
+    notes: list[str] = []
+    if not inputs.eval_test or (needs_train and not inputs.eval_train):
+        raise InputError("Probes need two labelled sets. Pass --eval-train and --eval-test.")
+    locations = [inputs.eval_test, *filter(None, [inputs.eval_train])]
+    sets = [read_labelled(location, ignore=[run.root]) for location in locations]
+    if inputs.eval_labels:
+        given = table_labels(inputs.eval_labels, (ref for images in sets for ref, _ in images))
+        sets = [[(ref, given.get(ref.id)) for ref, _ in images] for images in sets]
+    usable = [_usable(run, location, images, notes) for location, images in zip(locations, sets, strict=True)]
+    test = usable[0]
+    train = usable[1] if inputs.eval_train else []
+
+    held_out = {Locator.of(ref).digest for (ref, _), _ in test}
+    kept = [(shown, label) for shown, label in train if Locator.of(shown[0]).digest not in held_out]
+    if train and not kept:
+        raise InputError(f"Every image of {inputs.eval_train} is in {inputs.eval_test} too. Give two separate sets.")
+    if len(kept) < len(train):
+        notes.append(f"{len(train) - len(kept):,} images of --eval-train are test images too, and were left out.")
+    classes = sorted({label for _, label in kept or test})
+    numbers = {name: number for number, name in enumerate(classes)}
+    known = [(shown, label) for shown, label in test if label in numbers]
+    if len(classes) < 2:
+        raise InputError(f"{locations[-1]} has the one class {classes[0]!r}. A probe needs two or more.")
+    if not known:
+        raise InputError(
+            f"The labels of --eval-train (such as {classes[0]!r}) and of --eval-test (such as {test[0][1]!r}) have "
+            "none in common. Label both sets alike."
+        )
+    if len(known) < len(test):
+        notes.append(f"{len(test) - len(known):,} test images were left out: --eval-train lacks their classes.")
+    first, second = (
+        Labelled([shown for shown, _ in images], np.array([numbers[label] for _, label in images], int))
+        for images in (kept, known)
+    )
+    return LabelledSets(classes, first, second, notes)
+
+
+def _usable(run: Run, location: str, images: list[tuple[Ref, str | None]], notes: list[str]) -> list[tuple[Crop, str]]:
+    if not all(ref.locator for ref, _ in images):
+        raise InputError(f"{location} holds stored embeddings, and probes need images.")
+    labels = {ref: label for ref, label in images if label}
+    shown = readable(run, sorted(labels, key=lambda ref: ref.id))
+    if not shown:
+        raise InputError(f"{location} has no labelled image. Use class folders, .cls fields or --eval-labels TABLE.")
+    if len(shown) < len(images):
+        notes.append(f"{len(images) - len(shown):,} images of {location} have no label or cannot be read.")
+    return [(one, labels[one[0]]) for one in shown]
+
+
+class Probing:
+    """Measures encoders on a run's labelled sets."""
+
+    def __init__(self, run: Run, workers: Workers, *, needs_train: bool = True) -> None:
+        run.result("embed")
+        if not run.embedded.has_encoder:
+            raise InputError("The run started from stored embeddings, so it has no encoder to measure.")
+        self.run = run
+        self.sets = labelled_sets(run, needs_train=needs_train)
+        self.encoding = embedded_with(run, workers)
+
+    @property
+    def key(self) -> str:
+        images = [([(ref.id, box) for ref, box in each.shown], each.labels.tolist()) for each in self._both]
+        return key_of(images, self.sets.classes, self.encoding.key, hashed(self.run.settings.evaluate))
+
+    def leave_out_copies_of(self, picks: Collection[str]) -> None:
+        """Before measuring: a model must not be tested on what it learnt from. An excluded test set has no copies."""
+        test = self.sets.test
+        if self.run.inputs.eval_test in self.run.inputs.exclude:
+            return
+        leaked = copies_of_picks(self.run, test.shown, picks)
+        if leaked.all():
+            raise InputError("Every test image is among the picks. Give the test set to `curate run` as --exclude.")
+        if leaked.any():
+            note = f"{leaked.sum():,} test images are picks or copies of picks, and were left out."
+            kept = Labelled(list(compress(test.shown, ~leaked)), test.labels[~leaked])
+            self.sets = replace(self.sets, test=kept, notes=[*self.sets.notes, note])
+
+    @cached_property
+    def start(self) -> tuple[Features, Features]:
+        """The training and test set under the encoder that the run embeds with."""
+        location = self.run.path(paths.PROBE_FEATURES, f"{self.key}.safetensors")
+        if not storage.exists(location):
+            train, test = self._features(load_embedder(self.encoding))
+            write_arrays(location, {"train": train.x, "test": test.x})
+            storage.keep_only(self.run.path(paths.PROBE_FEATURES), {f"{self.key}.safetensors"})
+        stored = read_arrays(location)
+        return Features(stored["train"], self.sets.train.labels), Features(stored["test"], self.sets.test.labels)
+
+    def hits(self, encoder: "Encoder | None" = None) -> dict[str, np.ndarray]:
+        """Each probe's hits on the test images, under an encoder, which is used up, or else the starting one."""
+        from ...models.device import resolve_device
+        from ...models.inference import Embedder
+
+        if encoder is None:
+            features = self.start
+        else:
+            features = self._features(Embedder(encoder, resolve_device(self.encoding.device), self.encoding.precision))
+        return probe_hits(*features, **self.run.settings.evaluate.model_dump())
+
+    def groups(self, seed_labels: Sequence[str | None] | None) -> tuple[np.ndarray, dict[str, object]]:
+        """Each class's group, and a record of where the groups came from."""
+        classes = self.sets.classes
+        counted = Counter(seed_labels or ())
+        source = "the seed labels"
+        counts = np.array([counted[name] for name in classes])
+        if not counts.any():
+            predicted = linear_probe(self.start[0], vectors_of(read_all(self.run, "seed", ["embedding"])))
+            counts = np.bincount(predicted, minlength=len(classes))
+            source = "the probe's predictions on the seed set"
+            source += " (no seed label names a test class)" if seed_labels else ""
+        groups, rule = class_groups(counts)
+        return groups, {"from": source, "rule": rule, "seed_images": dict(zip(classes, counts.tolist(), strict=True))}
+
+    @property
+    def _both(self) -> tuple[Labelled, Labelled]:
+        return self.sets.train, self.sets.test
+
+    def _features(self, embedder: "Embedder") -> tuple[Features, Features]:
+        from ...models.inference import batches, on_every_core
+
+        (train, test) = self._both
+        blocks = []
+        shown = train.shown + test.shown
+        with progress("probe images", len(shown)) as advance:
+            for block in on_every_core(partial(self._embed, embedder), batches(read_crops(shown), embedder.batch_size)):
+                blocks.append(block)
+                advance(len(block))
+        first, second = np.split(np.concatenate(blocks), [len(train.shown)])
+        return Features(first, train.labels), Features(second, test.labels)
+
+    def _embed(self, embedder: "Embedder", images: list[CropBytes]) -> np.ndarray:
+        from ...models.inference import pixels
+
+        encoding = self.encoding
+        views = []
+        for data, box in images:
+            region = box and Region(box, in_pixels=False)
+            decoded = region.decode(data, encoding.settings.image_size)[0] if region else encoding.decode(data)
+            views.append(encoding.clean_view(decoded.image, box))
+        return embedder(pixels(views))

@@ -1,0 +1,110 @@
+"""The images that the filters see: numbered across all roles, cut into batches, and read as records."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ...runfolder.embeddings import EmbeddingsFile, embeddings_files
+from ...runfolder.record import Run
+from ...scoring.filters.signature import SIGNATURE_BYTES
+
+TIERS = ("pool", "seed", "earlier", "exclude")
+"""A role's index is its tier: an image that copies references of several tiers is reported under the highest."""
+BATCH_ROWS = 1 << 17
+BATCH_FILES = 512
+SLICE_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive embeddings files of one role: the work of one task. Its rows run from `start` to before `end`."""
+
+    number: int
+    tier: int
+    start: int
+    end: int
+    files: tuple[EmbeddingsFile, ...]
+
+    def numbered(self) -> Iterator[tuple[int, EmbeddingsFile]]:
+        """Each file, after the number of its first row."""
+        start = self.start
+        for file in self.files:
+            yield start, file
+            start += file.rows
+
+    def own(self, rows: np.ndarray) -> slice:
+        """Where this batch's rows lie among sorted `rows`."""
+        return slice(*np.searchsorted(rows, [self.start, self.end]))
+
+    def take(self, rows: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[EmbeddingsFile, pa.Table]]:
+        """The table of these sorted rows, file by file. Files that hold none are not read."""
+        for start, file in self.numbered():
+            low, high = np.searchsorted(rows, [start, start + file.rows])
+            if high > low:
+                yield file, file.read(columns).take(rows[low:high] - start)
+
+    def slices(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """All rows in order, a few thousand at a time."""
+        for file in self.files:
+            table = file.read(columns)
+            for start in range(0, file.rows, SLICE_ROWS):
+                yield table.slice(start, SLICE_ROWS)
+
+
+def batches_of(run: Run, roles: Sequence[str]) -> list[Batch]:
+    """Batches in the order of `TIERS`, so that the pool's numbers depend on no other role."""
+    batches: list[Batch] = []
+    start = 0
+    for tier, role in enumerate(TIERS):
+        own_files = embeddings_files(run, role) if role in roles else []
+        first = rows = 0
+        for index, file in enumerate(own_files, 1):
+            rows += file.rows
+            if rows >= BATCH_ROWS or index - first == BATCH_FILES or index == len(own_files):
+                batches.append(Batch(len(batches), tier, start, start + rows, tuple(own_files[first:index])))
+                start = start + rows
+                first = index
+                rows = 0
+    return batches
+
+
+def batch_numbers(batches: Sequence[Batch], rows: np.ndarray) -> np.ndarray:
+    return np.searchsorted([batch.end for batch in batches], rows, side="right")
+
+
+def has_pixels(batch: Batch) -> bool:
+    return all(file.read(["width"])["width"].null_count == 0 for file in batch.files)
+
+
+def image_columns(pixels: bool) -> list[str]:
+    return ["signature", "width", "height"] if pixels else ["embedding"]
+
+
+def images_of(table: pa.Table) -> np.ndarray:
+    """Records as `curate.scoring.filters.copies` compares them, from a table with one set of `image_columns`."""
+    if "embedding" in table.column_names:
+        column = table["embedding"].combine_chunks()
+        images = np.empty(len(table), [("data", np.float16, (column.type.list_size,))])
+        images["data"] = column.flatten().to_numpy().reshape(images["data"].shape)
+        return images
+    images = np.empty(len(table), [("data", np.uint8, (SIGNATURE_BYTES,)), ("size", np.int32, (2,))])
+    images["data"] = np.frombuffer(b"".join(table["signature"].to_pylist()), np.uint8).reshape(-1, SIGNATURE_BYTES)
+    images["size"] = np.stack([table["width"].to_numpy(), table["height"].to_numpy()], axis=1)
+    return images
+
+
+def fingerprints_of(table: pa.Table, images: np.ndarray) -> np.ndarray:
+    """(N,) uint64, equal for exact copies. Two crops of one file share a digest, so the signature counts too."""
+    digests = table["digest"].to_pylist() if "digest" in table.column_names else [""] * len(table)
+    data = np.ascontiguousarray(images["data"])
+    hashes = (hashlib.sha256(row.tobytes() + d.encode()).digest()[:8] for row, d in zip(data, digests, strict=True))
+    return np.frombuffer(b"".join(hashes), np.uint64)
+
+
+def quality_of(table: pa.Table) -> np.ndarray:
+    """(N,) int64: higher for more pixels and then for more bytes, which is less compression."""
+    width, height, size = (table[name].to_numpy().astype(np.int64) for name in ("width", "height", "size"))
+    return np.minimum(width * height, 2**31 - 1) << 32 | np.minimum(size, 2**32 - 1)

@@ -1,0 +1,1 @@
+"""The select stage: spend the budget."""

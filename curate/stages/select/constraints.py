@@ -1,0 +1,89 @@
+"""What the user asks of the picks: a condition on metadata, caps, and vetoes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ... import storage
+from ...data.annotations.matching import listed_ids
+from ...data.annotations.metadata import MetadataTable
+from ...data.annotations.where import parse_condition
+from ...data.user_tables import column_name
+from ...errors import InputError, unknown_name
+from ...hashing import id_numbers, key_of
+from ...runfolder import paths
+from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images
+from ...runfolder.record import Run, StageState
+from ...storage import file_hash
+from ...storage.arrays import write_arrays
+
+
+@dataclass(frozen=True)
+class Constraints:
+    run: Run
+    limits: dict[str, int]
+    """The most picks for one value, by metadata column."""
+    key: str
+
+    @classmethod
+    def of(cls, run: Run) -> "Constraints":
+        """Refuses what is wrong with the condition or the caps, as far as that shows without the images."""
+        settings = run.settings.select
+        if settings.where:
+            parse_condition(settings.where)
+        limits = {column_name(name): limit for name, limit in settings.max_per.items()}
+        if any(limit < 1 for limit in limits.values()):
+            raise InputError("--max-per takes COLUMN=N with N at least 1, such as site=50.")
+        return cls(run, limits, key_of(settings.where, limits, run.inputs.metadata and file_hash(run.inputs.metadata)))
+
+    @property
+    def caps(self) -> dict[str, int]:
+        """`limits`, by the column of a scan."""
+        return {f"cap:{name}": limit for name, limit in self.limits.items()}
+
+    def apply(self, state: StageState) -> str | None:
+        """Write which images meet the condition and their groups under each cap. Returns the folder, if any."""
+        run = self.run
+        where = self.run.settings.select.where
+        if not (where or self.limits or run.inputs.metadata):
+            return None
+        table: dict[str, dict[str, str]] = {}
+        if run.inputs.metadata:
+            table, unmatched = MetadataTable(run.inputs.metadata).values(named_images(run, "seed", "pool"))
+            state.counts["metadata_rows_unmatched"] = unmatched
+        condition = parse_condition(where) if where else None
+        folder = run.path(paths.CONSTRAINTS, state.key)
+        seen = set[str]()
+        left_out = 0
+        storage.remove(folder)
+        for file in embeddings_files(run, "pool"):
+            rows = [{**own, **table.get(ref.id, {})} for ref, own in named(file.read(NAMED_COLUMNS))]
+            seen.update(*rows)
+            allowed = np.array([condition is None or condition(row) for row in rows], bool)
+            groups = {cap: _groups(rows, name) for cap, name in zip(self.caps, self.limits, strict=True)}
+            write_arrays(storage.join(folder, f"{file.name}.safetensors"), {"allowed": allowed} | groups)
+            left_out += int((~allowed).sum())
+        for name in sorted({*self.limits, *(condition.columns if condition else ())} - seen):
+            raise unknown_name("metadata column", name, seen)
+        if condition:
+            state.counts["failed_condition"] = left_out
+        return folder
+
+
+def rejected_ids(run: Run) -> list[str]:
+    location = run.path(paths.REJECTED)
+    return storage.read_table(location, ["id"])["id"].to_pylist() if storage.exists(location) else []
+
+
+def reject(run: Run, list_location: str) -> None:
+    """Add the pool images that a user's list names to the run's vetoes."""
+    ids = {*rejected_ids(run), *listed_ids(list_location, named_images(run, "pool"))}
+    storage.write_table(run.path(paths.REJECTED), pa.table({"id": pa.array(sorted(ids), pa.string())}))
+
+
+def _groups(rows: list[dict[str, str]], column: str) -> np.ndarray:
+    """A hash of each row's value, in any letter case; 0 where it has none."""
+    values = [row.get(column, "").strip().casefold() for row in rows]
+    codes = {value: key_of(value) if value else "0" * 16 for value in set(values)}
+    return id_numbers(codes[value] for value in values)

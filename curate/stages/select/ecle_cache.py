@@ -1,0 +1,199 @@
+"""ECLE for a run's images, computed on the workers and kept in the run folder by image id."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+
+from ... import storage
+from ...hashing import key_of, uniform_by_id
+from ...models.inference import batches, on_every_core
+from ...progress import progress
+from ...runfolder import paths
+from ...runfolder.embeddings import NAMED_COLUMNS, ids_of, read_all
+from ...selection.pool import Columns, everything
+from ...selection.strategies import STRATEGIES
+from ...selection.strategies.colt import density
+from ...selection.strategies.fill import ECLE_CANDIDATES
+from ...selection.strategy import Projection
+from ...settings import Settings
+from ...storage.arrays import read_arrays, shared_arrays, write_arrays
+from ...training.frozen_head import train_head
+from ..common.encoder import embedded_with
+from ..common.images import Crop, crops_of
+from .ecle_model import Arrays, EcleModel
+from .pool import StoredPool
+
+CHUNK = 256
+"""Images in a work unit."""
+SEED_VIEWS = 4
+HEAD_IMAGES = 2048
+"""The head is trained on at most this many seed images, so that its cost does not grow with the seed set."""
+BANK = 255
+"""Seed images that serve as every pool image's negatives in `fill`."""
+SHUFFLED_TOGETHER = 131_072
+"""`mak` draws an image's batches from a random share of the pool of about this size, which one process can hold."""
+
+
+class EcleCache:
+    def __init__(self, pool: StoredPool) -> None:
+        self.pool = pool
+        self.run = pool.run
+        self.workers = pool.workers
+        self.rng_seed = self.run.settings.run.random_seed
+
+    def against_seed_bank(self, views: int, images: Columns) -> np.ndarray:
+        """ECLE (N,) as `fill` uses it. Only images that have none yet go through the encoder."""
+        model = self._model_for(views)
+        folder = self._folder("bank", model)
+        bank = storage.join(folder, "bank.safetensors")
+        if not storage.exists(bank):
+            write_arrays(bank, self._bank(model))
+        shown = crops_of(self.pool.rows(images, NAMED_COLUMNS))
+        names = [name_of([one]) for one in shown]
+        known: dict[str, float] = {}
+        for file in storage.list_names(folder):
+            if file.endswith(".json"):
+                known |= storage.read_json(storage.join(folder, file))
+        missing = [one for one, name in zip(shown, names, strict=True) if name not in known]
+        for scores in self._map("pool", model, partial(_score_chunk, model, bank), folder, missing, ".json"):
+            known |= storage.read_json(scores)
+        return np.array([known[name] for name in names], np.float32)
+
+    def within_pool(self, views: int, images: Columns) -> np.ndarray:
+        """ECLE (N,) as MAK defines it, for which every unfiltered pool image goes through the encoder."""
+        model = self._model_for(views)
+        folder = self._folder("pool", model)
+        result = storage.join(folder, f"all-{self.run.result('score')}.safetensors")
+        if not storage.exists(result):
+            whole = replace(self.pool, constraints=None).scan(everything)
+            shown = crops_of(self.pool.rows(whole, NAMED_COLUMNS))
+            # Ids are hashes, so a run of them in sorted order is a random share of the pool.
+            files = list(self._map("pool", model, partial(_encode_chunk, model), folder, shown, ".safetensors"))
+            shares = np.array_split(files, math.ceil(len(shown) / SHUFFLED_TOGETHER))
+            jobs = [(number, share.tolist()) for number, share in enumerate(shares)]
+            scores = np.concatenate(list(self.workers.map(partial(_score_share, model), jobs)))
+            write_arrays(result, {"id": whole["id"], "ecle": scores})
+            storage.keep_only(folder, {result.rsplit("/", 1)[-1]})
+        stored = read_arrays(result)
+        return stored["ecle"][np.searchsorted(stored["id"], images["id"])]
+
+    def contrast(self) -> tuple[np.ndarray, Projection]:
+        """COLT's density of each seed image under the seed-trained head, and that head."""
+        seed = read_all(self.run, "seed", NAMED_COLUMNS)
+        views = self._headed.project(self._seed_views(self._plain, self._head_order(seed))["h"])
+        densities = np.empty(len(seed))
+        rng = np.random.default_rng(self.rng_seed)
+        densities[self._order(seed)] = density(views, self._plain.temperature, rng)
+        return densities, self._headed.project
+
+    @cached_property
+    def _plain(self) -> EcleModel:
+        encoding = embedded_with(self.run, self.workers)
+        return EcleModel(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature)
+
+    @cached_property
+    def _headed(self) -> EcleModel:
+        shown = self._head_order(read_all(self.run, "seed", NAMED_COLUMNS))[:HEAD_IMAGES]
+        head = storage.join(self._folder("head", self._plain), f"{name_of(shown)}.safetensors")
+        if not storage.exists(head):
+            train = partial(train_head, temperature=self._plain.temperature, rng_seed=self.rng_seed)
+            (weights,) = on_every_core(train, [self._seed_views(self._plain, shown)["h"]])  # one thread: one result
+            write_arrays(head, weights)
+        return replace(self._plain, head=head)
+
+    def _model_for(self, views: int) -> EcleModel:
+        if uses_head(self.run.settings):
+            return replace(self._headed, views=views)
+        from ..common.seed_model import train_seed_model
+
+        return replace(self._plain, views=views, method=train_seed_model(self.run))
+
+    def _order(self, seed: pa.Table) -> np.ndarray:
+        return np.argsort(uniform_by_id(ids_of(seed), self.rng_seed, "head"), kind="stable")
+
+    def _head_order(self, seed: pa.Table) -> list[Crop]:
+        return crops_of(seed.take(self._order(seed)))
+
+    def _bank(self, model: EcleModel) -> Arrays:
+        shown = self._head_order(read_all(self.run, "seed", NAMED_COLUMNS))
+        if model.head and model.views == SEED_VIEWS:  # the head was trained on these very views
+            return {"z": model.project(self._seed_views(self._plain, shown[:CHUNK])["h"][:, :BANK])}
+        return self._seed_views(model, shown[:BANK])
+
+    def _seed_views(self, model: EcleModel, shown: list[Crop]) -> Arrays:
+        work = partial(_encode_chunk, model)
+        return _joined(self._map("seed", model, work, self._folder("seed", model), shown, ".safetensors"))
+
+    def _folder(self, kind: str, model: EcleModel) -> str:
+        weights = (model.method or model.head or "").rsplit("/", 1)[-1]
+        key = key_of(model.encoding.key, model.views, model.rng_seed, model.temperature, weights)
+        return self.run.path(paths.ECLE_CACHE, f"{kind}-{key}")
+
+    def _map(
+        self,
+        role: str,
+        model: EcleModel,
+        work: Callable[[tuple[str, list[Crop]]], int],
+        folder: str,
+        shown: list[Crop],
+        ending: str,
+    ) -> Iterator[str]:
+        """Has `work` write a file for each chunk of images, and yields their locations."""
+        jobs = [(storage.join(folder, name_of(chunk) + ending), chunk) for chunk in batches(shown, CHUNK)]
+        with progress(f"views of the {role}", len(shown)) as advance:
+            for (location, chunk), encoded in zip(jobs, self.workers.map(work, jobs), strict=True):
+                self.run.encoder_passes[role] += encoded * model.views
+                advance(len(chunk))
+                yield location
+
+
+def uses_head(settings: Settings) -> bool:
+    """Whether ECLE comes from a head on the frozen encoder, rather than from a whole model trained on the seed set."""
+    return settings.encoder.pretrained and not (settings.scorer.method or settings.scorer.reuse)
+
+
+def views_needed(settings: Settings, seed: int, pool: int, picks: int) -> tuple[int, int]:
+    """The views that `EcleCache` encodes for a selection of these sizes, and the seed images its head is trained on."""
+    strategy = STRATEGIES[settings.select.strategy]
+    if strategy.uses_contrast:
+        return SEED_VIEWS * seed, min(seed, HEAD_IMAGES)
+    views = settings.score.views or strategy.views
+    head_images = min(seed, HEAD_IMAGES) if uses_head(settings) else 0
+    if strategy.ecle == "pool":
+        return SEED_VIEWS * head_images + views * pool, head_images
+    bank = 0 if head_images and views == SEED_VIEWS else min(seed, BANK)
+    return SEED_VIEWS * head_images + views * (bank + min(pool, ECLE_CANDIDATES * picks)), head_images
+
+
+def name_of(shown: list[Crop]) -> str:
+    """A hash of which images these are, and of what the encoder sees of them."""
+    return key_of([(ref.id, box) for ref, box in shown])
+
+
+def _joined(files: Iterable[str]) -> Arrays:
+    chunks = [read_arrays(file) for file in files]
+    return {name: np.concatenate([chunk[name] for chunk in chunks], axis=1) for name in chunks[0]}
+
+
+def _encode_chunk(model: EcleModel, job: tuple[str, list[Crop]]) -> int:
+    """Returns the number of images encoded."""
+    location, shown = job
+    if storage.exists(location):
+        return 0
+    write_arrays(location, model.encode(shown))
+    return len(shown)
+
+
+def _score_chunk(model: EcleModel, bank: str, job: tuple[str, list[Crop]]) -> int:
+    location, shown = job
+    scores = model.against_bank(model.encode(shown), shared_arrays(bank))
+    storage.write_json(location, {name_of([one]): score for one, score in zip(shown, scores.tolist(), strict=True)})
+    return len(shown)
+
+
+def _score_share(model: EcleModel, job: tuple[int, list[str]]) -> np.ndarray:
+    return model.in_batches(_joined(job[1]), np.random.default_rng([model.rng_seed, job[0]]))

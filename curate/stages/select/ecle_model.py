@@ -1,0 +1,102 @@
+"""The model that judges how hard an image is, and what it makes of an image's views. This runs on the workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from ...data.decode import Box
+from ...data.samples import Sample
+from ...data.sources import fetch
+from ...models.device import autocast, resolve_device, thread_safe
+from ...models.inference import batches, on_every_core
+from ...scoring.ecle import Encoded, ecle_against_bank, ecle_in_batches, nt_xent_against_bank
+from ...scoring.neighbours.search import unit
+from ...storage.arrays import read_arrays
+from ...training.augment import make_views
+from ...training.frozen_head import load_head, project
+from ...training.losses import nt_xent
+from ..common.encoder import Encoding, load_embedder
+from ..common.images import Crop, picture
+
+if TYPE_CHECKING:
+    from ...training.method import Method
+
+Arrays = dict[str, np.ndarray]
+
+RECIPE = "mak"
+
+
+@dataclass(frozen=True)
+class EcleModel:
+    """The run's frozen encoder under a seed-trained `head`, or a whole `method` trained on the seed set.
+
+    With neither, it gives the encoder's features, to train the head on.
+    """
+
+    encoding: Encoding
+    views: int
+    rng_seed: int
+    temperature: float
+    head: str | None = None
+    method: str | None = None
+
+    def encode(self, images: Sequence[Crop]) -> Arrays:
+        """Arrays (V, N, ...). An image's views are drawn from the random seed and its id alone."""
+        samples = zip(fetch([ref for ref, _ in images], fields=False), (box for _, box in images), strict=True)
+        size = load_embedder(self.encoding).batch_size
+        if self.method:
+            _method(self.method, self.encoding.device)  # once, before the threads want it
+        done = list(on_every_core(self._encode_batch, batches(samples, size)))
+        return {name: np.concatenate([batch[name] for batch in done], axis=1) for name in done[0]}
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        """The run's embeddings (..., F) through the head."""
+        return project(_head(self.head), features).numpy()
+
+    def against_bank(self, views: Arrays, bank: Arrays) -> np.ndarray:
+        if not self.method:
+            return nt_xent_against_bank(torch.tensor(views["z"]), torch.tensor(bank["z"]), self.temperature)
+        method = _method(self.method, self.encoding.device)
+        if not method.scores_against_batch:
+            return self.in_batches(views, np.random.default_rng(0))
+        return ecle_against_bank(self._on_device(views), self._on_device(bank), method.score_pair)
+
+    def in_batches(self, views: Arrays, rng: np.random.Generator) -> np.ndarray:
+        if not self.method:
+            return ecle_in_batches(self._on_device(views), lambda a, b: nt_xent(a["z"], b["z"], self.temperature), rng)
+        method = _method(self.method, self.encoding.device)
+        in_batches = partial(ecle_in_batches, self._on_device(views), method.score_pair, rng)
+        return in_batches() if method.scores_against_batch else in_batches(shuffles=1)
+
+    def _on_device(self, arrays: Arrays) -> Encoded:
+        device = resolve_device(self.encoding.device)
+        return {name: torch.tensor(values, device=device) for name, values in arrays.items()}
+
+    def _encode_batch(self, samples: list[tuple[Sample, Box | None]]) -> Arrays:
+        embedder = load_embedder(self.encoding)
+        rngs = [np.random.default_rng([self.rng_seed, int(sample.ref.id, 16)]) for sample, _ in samples]
+        pictures = [picture(sample.image, box, self.encoding.settings.image_size) for sample, box in samples]
+        views = make_views(pictures, rngs, RECIPE, self.encoding.settings.image_size, self.views, embedder.device)
+        if self.method:
+            with thread_safe(embedder.device):
+                with torch.inference_mode(), autocast(embedder.device, self.encoding.precision):
+                    each = [_method(self.method, self.encoding.device).encode(view) for view in views]
+                return {name: torch.stack([view[name] for view in each]).float().cpu().numpy() for name in each[0]}
+        features = np.stack([unit(embedder(view)) for view in views])
+        return {"z": self.project(features)} if self.head else {"h": features}
+
+
+@lru_cache(maxsize=1)
+def _head(location: str) -> torch.nn.Module:
+    return load_head(read_arrays(location))
+
+
+@lru_cache(maxsize=1)
+def _method(location: str, device: str) -> "Method":
+    from ..common.seed_model import load_seed_model
+
+    return load_seed_model(location).to(resolve_device(device)).eval()

@@ -1,0 +1,49 @@
+"""Where a run stands, from its `run.json` alone: what every command ends with, and `curate status`."""
+
+from typing import Any
+
+from . import storage
+from .runfolder.record import Run
+from .stages.embed.array_state import as_ranges, missing_parts
+from .stages.order import STAGES
+
+STATES = {"started": "started, not finished", "outdated": "out of date"}
+
+
+def summarise(run: Run) -> dict[str, Any]:
+    """Plain values, as `--json` prints them."""
+    pool = run.embedded.pool if run.is_done("embed") else 0
+    return {
+        "run": run.root,
+        "complete": all(state.state not in ("started", "incomplete") for state in run.stages.values()),
+        "stages": {name: state.model_dump(exclude={"key", "result"}) for name, state in run.stages.items()},
+        "missing_parts": missing_parts(run),
+        "encoder_passes_per_pool_image": round(run.encoder_passes["pool"] / pool, 3) if pool else None,
+        "results": {name: run.path(name) for name in _results(run)},
+    }
+
+
+def summary_lines(run: Run) -> list[str]:
+    lines = []
+    for name, stage in STAGES.items():
+        if (state := run.stages.get(name)) is None:
+            continue
+        if name == "embed" and (missing := missing_parts(run)) is not None:
+            left = f"missing parts: {as_ranges(missing)}" if missing else f"go on with: curate score {run.root}"
+            parts = state.counts["parts"]
+            lines.append(f"{name:9} {parts - len(missing)} of {parts} parts done; {left}")
+        elif state.state in STATES:
+            lines.append(f"{name:9} {STATES[state.state]}")
+        else:
+            lines.append(f"{name:9} {state.seconds:7.1f} s  {stage.describe(run)}".rstrip())
+            lines += [f"{'':21}{note}" for note in state.notes]
+    if results := _results(run):
+        lines += ["", f"Results in {run.root}: {', '.join(results)}"]
+    return lines
+
+
+def _results(run: Run) -> list[str]:
+    """The outputs of the finished stages that are there."""
+    present = set(storage.list_names(run.root))
+    finished = (stage for name, stage in STAGES.items() if run.is_done(name))
+    return [name for stage in finished for name in stage.outputs if name in present]

@@ -1,0 +1,272 @@
+"""Files on a disk or an fsspec store. Names are never patterns, and a file appears whole or not at all.
+
+A location is a plain string: an absolute path or a URL such as `s3://bucket/key`.
+"""
+
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import InputError
+from .retry import outlast
+
+T = TypeVar("T")
+
+PARTIAL = ".partial"
+"""The ending of a local file that is still being written."""
+OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"})
+"""These have no folders, and show an object only once it is whole."""
+
+write_guards: dict[str, Callable[[str], None]] = {}
+"""By folder: a function that is told each location there before it is written or deleted, and may raise."""
+
+# A password (which may hold slashes) or a token before the host, or a query such as a signed URL has.
+_SECRET = re.compile(r"[^/]*//[^/]*:(?!\d+/).*@|https?://[^/]*@|https?://.*\?|.*\?[\w-]+=")
+
+
+def is_remote(location: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.:-]*://", location) is not None
+
+
+def _is_object(location: str) -> bool:
+    return location.partition("://")[0] in OBJECT_STORES
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """A location as typed by a user, in the form that is recorded and compared."""
+    text = os.fspath(location).removeprefix("file://")
+    if not text.strip():
+        raise InputError("A path is empty.")
+    if text.startswith("pipe:"):
+        raise InputError("pipe: URLs run shell commands and are not supported. Give a path or a URL such as s3://.")
+    if not is_remote(text):
+        return os.path.abspath(os.path.expanduser(text))
+    if _SECRET.match(text):
+        raise InputError("A URL holds a password or token, which would be recorded. Pass it through the environment.")
+    return text.rstrip("/")
+
+
+def join(location: str, *names: str) -> str:
+    return "/".join([location.rstrip("/"), *names])
+
+
+def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The store that holds a location, and the path within it."""
+    if not is_remote(location):
+        return fsspec.filesystem("file"), location
+    protocol = location.split("://")[0]
+    try:
+        kind = fsspec.get_filesystem_class(protocol)
+    except ImportError as error:
+        raise InputError(f"Cannot open {protocol}:// locations: {error}") from error
+    except ValueError as error:
+        raise InputError(f"Unknown kind of location: {protocol}://") from error
+    options = {"use_listings_cache": False, **kind._get_kwargs_from_urls(location)}
+    if "s3" in kind.protocol:
+        options["max_concurrency"] = 1  # or else every read first asks for the object's size
+    store = patiently(location, lambda: kind(**options))
+    return store, store._strip_protocol(location)
+
+
+def patiently(location: str, action: Callable[[], T]) -> T:
+    """Do `action`, again and again while the remote store of `location` is out of reach."""
+    return outlast(location, action) if is_remote(location) else action()
+
+
+def check_write_guards(location: str) -> None:
+    for folder, check in list(write_guards.items()):
+        if location.startswith(folder + "/"):
+            check(location)
+
+
+def exists(location: str) -> bool:
+    store, path = filesystem(location)
+    return patiently(location, lambda: store.exists(path))
+
+
+def list_names(location: str) -> list[str]:
+    """The sorted names directly inside a folder; none if there is no such folder."""
+    store, path = filesystem(location)
+    try:
+        entries = patiently(location, lambda: store.ls(path, detail=False))
+    except FileNotFoundError:
+        return []
+    return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries if entry.rstrip("/") != path.rstrip("/"))
+
+
+def remove(location: str) -> None:
+    """Delete a file, or a folder with all that it holds. Nothing there is no error."""
+    check_write_guards(location)
+    store, path = filesystem(location)
+    with suppress(FileNotFoundError):
+        if _is_object(location):  # `rm` would take the name for a pattern, and delete other objects
+            with ThreadPoolExecutor(16) as threads:
+                names = patiently(location, lambda: store.find(path))
+                list(threads.map(lambda name: patiently(location, lambda: store.rm_file(name)), names))
+        elif is_remote(location):
+            if patiently(location, lambda: store.isdir(path)):
+                keep_only(location, set())
+                patiently(location, lambda: store.rmdir(path))
+            else:
+                patiently(location, lambda: store.rm_file(path))
+        elif os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
+
+
+def keep_only(folder: str, names: set[str]) -> None:
+    """Delete everything else that lies directly inside a folder."""
+    for name in list_names(folder):
+        if name not in names:
+            remove(join(folder, name))
+
+
+def read_bytes(location: str, start: int | None = None, end: int | None = None) -> bytes:
+    store, path = filesystem(location)
+    return patiently(location, lambda: store.cat_file(path, start=start, end=end))
+
+
+class _RemoteFile(io.RawIOBase):
+    """Ranged reads that each outlast an outage."""
+
+    def __init__(self, location: str) -> None:
+        store, path = filesystem(location)
+        self.location = location
+        self.position = 0
+        self.size = patiently(location, lambda: store.size(path))
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self.position + len(buffer), self.size)
+        data = read_bytes(self.location, self.position, end) if end > self.position else b""
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        """In one request, where the inherited method would make one for every few kilobytes."""
+        return self.read(max(self.size - self.position, 0)) or b""
+
+
+def open_read(location: str, *, read_ahead: int = 8 << 20) -> IO[bytes]:
+    """A seekable binary file. `read_ahead` is the least that one request to a remote store fetches."""
+    if is_remote(location):
+        return io.BufferedReader(_RemoteFile(location), read_ahead)
+    return open(location, "rb")
+
+
+@contextmanager
+def writing(location: str) -> Iterator[IO[bytes]]:
+    """A binary file that takes its name only if the block ends without an error."""
+    if is_remote(location):
+        with tempfile.TemporaryDirectory() as folder:
+            local = os.path.join(folder, "upload")
+            with open(local, "wb") as file:
+                yield file
+            check_write_guards(location)
+            patiently(location, lambda: _upload(local, location))
+        return
+    partial = Path(_partial_beside(location))
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(location)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _partial_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}{PARTIAL}")
+
+
+def _upload(local: str, location: str) -> None:
+    store, path = filesystem(location)
+    if _is_object(location):
+        store.put_file(local, path)
+    else:
+        store.makedirs(os.path.dirname(path), exist_ok=True)
+        store.put_file(local, partial := _partial_beside(path))
+        store.mv(partial, path)
+
+
+def write_first(location: str, data: bytes) -> bytes:
+    """Write a file unless there is one. Of several processes that try at once, all get the winner's bytes."""
+    store, path = filesystem(location)
+
+    def create() -> None:
+        if not _is_object(location):
+            store.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            store.pipe_file(path, data, mode="create")
+        except OSError:  # not every store's refusal arrives as a FileExistsError
+            if not store.exists(path):
+                raise
+
+    if is_remote(location):
+        patiently(location, create)
+    else:
+        write_bytes(partial := _partial_beside(path), data)
+        with suppress(FileExistsError):
+            os.link(partial, path)
+        os.unlink(partial)
+    return read_bytes(location)
+
+
+def write_bytes(location: str, data: bytes) -> None:
+    with writing(location) as file:
+        file.write(data)
+
+
+def read_json(location: str) -> Any:
+    return json.loads(read_bytes(location))
+
+
+def write_json(location: str, value: object) -> None:
+    write_bytes(location, json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_table(location: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """One of curate's own Parquet files."""
+    with open_read(location, read_ahead=1 << 16) as file:
+        return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
+
+
+def write_table(location: str, table: pa.Table, **options: Any) -> None:
+    with writing(location) as file:
+        pq.write_table(table, file, **options)
+
+
+def file_hash(location: str) -> str:
+    """A hash of a file's content."""
+    try:
+        with open_read(location) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise InputError(f"There is no file {location}.") from None

@@ -1,0 +1,62 @@
+"""One command at a time on a run folder, or else any number of the parts of a job array."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+import filelock
+
+from .. import storage
+from ..errors import InputError
+from .lease import leased
+
+LOCK = ".curate-lock"
+SHARED_WAIT_SECONDS = 2
+
+
+def locked(root: str, shared: bool = False) -> AbstractContextManager[None]:
+    """Hold the run's lock. On a disk the system releases it when its process dies, however that happens."""
+    if storage.is_remote(root):
+        return leased(root, shared)
+    return _shared(root) if shared else _alone(root)
+
+
+def _in_use(root: str) -> InputError:
+    return InputError(f"Another curate command is working in {root}. Wait for it, or stop it.")
+
+
+@contextmanager
+def _alone(root: str) -> Iterator[None]:
+    lock = filelock.FileLock(storage.join(root, LOCK), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise _in_use(root) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _shared(root: str) -> Iterator[None]:
+    """`filelock` takes the same `flock`, but only exclusively."""
+    import fcntl  # which Windows lacks
+
+    path = storage.join(root, LOCK)
+    deadline = time.monotonic() + SHARED_WAIT_SECONDS
+    # A part that was refused holds the lock alone for a moment, and deletes the new folder.
+    while time.monotonic() < deadline:
+        with ExitStack() as stack:
+            held = False
+            with suppress(BlockingIOError, FileNotFoundError):
+                os.makedirs(root, exist_ok=True)
+                file = stack.enter_context(open(path, "a+b"))
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                held = os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+            if held:
+                yield
+                return
+        time.sleep(0.05)
+    raise _in_use(root)

@@ -1,0 +1,117 @@
+"""What a cluster's worker does around each task: prove that it sees the run, take its share of the machine, work."""
+
+import ctypes
+import itertools
+import os
+import pickle
+import platform
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import cloudpickle
+import filelock
+import psutil
+import threadpoolctl
+
+from .. import storage
+from ..errors import InputError
+from ..hashing import key_of
+from . import R, T
+
+_turn = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Admission:
+    """What one command asks of every worker."""
+
+    root: str
+    probe: str
+    """A file that the command has just written in the run folder."""
+    inputs: tuple[str, ...]
+    """The input locations that the command itself can see."""
+    wants_gpu: bool
+
+
+def perform(worker: str, cores: int, admission: bytes, function: bytes, item: bytes) -> bytes:
+    """One task at a time on all the worker's cores, exactly as without a cluster, however many threads Dask has."""
+    with _turn:
+        _admit(worker, admission)
+        _use_cores(threading.get_ident(), cores)
+        return cloudpickle.dumps(_function(function)(pickle.loads(item)))
+
+
+def one_item(function: Callable[[Iterable[T]], Iterator[R]], item: T) -> R:
+    (result,) = function([item])
+    return result
+
+
+@lru_cache(maxsize=2)
+def _function(pickled: bytes) -> Callable:
+    return pickle.loads(pickled)
+
+
+@lru_cache(maxsize=16)
+def _admit(worker: str, pickled: bytes) -> None:
+    admission: Admission = pickle.loads(pickled)
+    needs = "Every worker needs the same files at the same paths, or the same endpoint and keys for a store."
+    what = f"see the run folder {admission.root}"
+    try:
+        storage.read_bytes(admission.probe)
+        what = f"write to the run folder {admission.root}"
+        storage.write_bytes(answer := f"{admission.probe}-{uuid.uuid4().hex}", b"")
+        storage.remove(answer)
+        for location in admission.inputs:
+            what = f"see the input {location}"
+            if not storage.exists(location):
+                raise FileNotFoundError
+    except (OSError, InputError) as error:
+        cause = "it is not there" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
+        raise InputError(f"The worker {worker} cannot {what}: {str(cause).rstrip('.')}. {needs}") from None
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    _keep_freed_memory()
+    if admission.wants_gpu:
+        take_one_gpu()
+
+
+def _keep_freed_memory() -> None:
+    """Dask has glibc hand every freed tensor back to the system, which can nearly double an encoder's time."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold = -1
+        mmap_threshold = -3  # set to the most that glibc raises them to by itself
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+@cache
+def _use_cores(thread: int, cores: int) -> None:
+    """Once for each of Dask's threads, since OpenMP keeps a count for each. Dask has set them all to one."""
+    import torch
+
+    torch.set_num_threads(cores)
+    threadpoolctl.threadpool_limits(cores)
+
+
+@cache
+def take_one_gpu() -> filelock.BaseFileLock | None:
+    """Hide all GPUs but one. The processes on a machine take the lowest free number, and keep it while they live."""
+    import torch
+
+    count = torch.cuda.device_count()  # which does not start CUDA
+    if count < 2 or torch.cuda.is_initialized():
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else list(map(str, range(count)))
+    for number in itertools.count():
+        path = os.path.join(tempfile.gettempdir(), f"curate-gpu-{key_of(psutil.Process().username(), names)}-{number}")
+        lock = filelock.FileLock(path, blocking=False, thread_local=False)
+        with suppress(filelock.Timeout):
+            lock.acquire()
+            break
+    os.environ["CUDA_VISIBLE_DEVICES"] = names[number % count].strip()
+    return lock
