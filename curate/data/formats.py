@@ -14,7 +14,6 @@ IMAGES = frozenset(
 )
 UNSUPPORTED_IMAGES = frozenset("cr2 cr3 nef arw dng orf raf rw2 pef srw jxl dcm exr psd".split())
 """Reported rather than ignored. Most RAW files pass for TIFF, and would be read as their thumbnail."""
-CONTAINERS = frozenset({"tar", "parquet", "npy"})
 SIDECARS = frozenset("txt json cls caption xml xmp".split())
 """The files beside a loose image that travel with it."""
 NEVER_IMAGES = SIDECARS | frozenset(

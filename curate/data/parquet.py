@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .. import storage
-from .files import File
+from .files import File, out_of_reach, skipped
+from .samples import Skipped
 
 Batches = Iterator[tuple[int, pa.RecordBatch]]
 """Each with the number of its first row."""
@@ -27,6 +28,13 @@ def open_parquet(location: str) -> Iterator[pq.ParquetFile]:
 def is_damage(error: Exception) -> bool:
     """pyarrow tells of bad bytes with an OSError too, but one without an error number."""
     return isinstance(error, pa.ArrowException) or (type(error) is OSError and error.errno is None)
+
+
+def failed_rows(file: File, start: int, stop: int, error: Exception) -> Skipped:
+    rows = f"{start}-{stop - 1}"
+    if isinstance(error, OSError) and not is_damage(error):
+        return out_of_reach(file.location, rows, error)
+    return skipped(file.location, rows, f"the Parquet file is damaged: {str(error).partition(chr(10))[0]}")
 
 
 def group_starts(metadata: pq.FileMetaData) -> list[int]:

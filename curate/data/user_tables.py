@@ -1,20 +1,11 @@
-"""The one reader of users' tables and lists. Every cell is text."""
+"""A user's table or list once it is read. Every cell is text."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import islice
 
-import pyarrow as pa
-
-from .. import storage
 from ..errors import InputError
-from .fields import as_text
-from .formats import CONTAINERS, IMAGES, suffix
-from .parquet import open_parquet
+from .formats import suffix
 
 PATH_COLUMNS = (
     *("path", "file_path", "filepath", "image_path", "img_path", "relative_path", "full_path", "paths", "member"),
@@ -24,8 +15,6 @@ PATH_COLUMNS = (
 """Headers of a column that names files, the likeliest first."""
 SPREADSHEET_READS = re.compile(r"'*(?:\s*[=+@-]|[\t\r\n]|[\d.,:/ -]+(?:[eE][+-]?\d+)?$)")
 """Text that a spreadsheet would run or turn into a number or date, unless an apostrophe stands before it."""
-_SEPARATORS = ",\t;|"
-_HEAD_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -42,14 +31,6 @@ class Table:
     def find(self, names: Collection[str]) -> int | None:
         """The position of the first of these columns that the table has."""
         return next((self.columns.index(name) for name in names if name in self.columns), None)
-
-    def file_column(self) -> int | None:
-        """The column that names files, by its content or else its header."""
-        head = self.rows[:_HEAD_ROWS]
-        like_files = [i for i in range(len(self.columns)) if 2 * sum(names_file(row[i]) for row in head) > len(head)]
-        named = [self.columns.index(name) for name in PATH_COLUMNS if name in self.columns]
-        lone = [0] if len(self.columns) == 1 or not self.has_header else []
-        return next(iter([i for i in named if i in like_files] or like_files or named or lone), None)
 
     def refuse_grouped_digits(self, columns: Iterable[int]) -> None:
         """Stop at `1.200` beside a plain `800`: what writes three decimals writes them always, so that is 1200."""
@@ -72,151 +53,3 @@ class Table:
 def column_name(text: str) -> str:
     """A header in the one form that is compared: `File Name` and `file-name` are `file_name`."""
     return re.sub(r"[\s-]+", "_", text.strip().lstrip("#").strip().lower())
-
-
-def names_file(cell: str) -> bool:
-    return suffix(cell.strip()) in IMAGES or suffix(cell.strip()) in CONTAINERS
-
-
-def read_user_table(location: str, known: Collection[str] = PATH_COLUMNS) -> Table:
-    """Read a .csv, .tsv, .txt or .parquet file. The `known` column names help to tell a header from a title or data."""
-    try:
-        if suffix(location) == "parquet":
-            return _read_parquet(location)
-        data = storage.read_bytes(location)
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise InputError(f"{location} is a workbook or an archive. Save the table as CSV UTF-8.")
-        return _parse(location, data.decode("utf-8-sig"), {*known, *PATH_COLUMNS})
-    except FileNotFoundError as error:
-        raise InputError(f"There is no file {location}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{location} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
-    except (OSError, csv.Error, pa.ArrowException) as error:
-        raise InputError(f"Cannot read {location} as a table: {error}") from error
-
-
-def _read_parquet(location: str) -> Table:
-    with open_parquet(location) as parquet:
-        names = [field.name for field in parquet.schema_arrow if "binary" not in str(field.type)]
-        table = parquet.read(names, use_threads=False)
-    rows = [
-        list(row) for row in zip(*([as_text(v).strip() for v in c.to_pylist()] for c in table.columns), strict=True)
-    ]
-    return Table(location, _header(location, names), rows, list(range(1, len(rows) + 1)))
-
-
-def _header(location: str, cells: list[str]) -> list[str]:
-    names = [column_name(cell) or f"column_{i + 1}" for i, cell in enumerate(cells)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{location} has two columns named {twice[0]!r}. Rename one.")
-    return names
-
-
-def _split(text: str, separator: str | None) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold anything, each with its line number. With no separator, a line is one cell."""
-    lines = io.StringIO(text, newline=None)
-    if separator is None:
-        for number, line in enumerate(lines, 1):
-            cell = line.strip()
-            if len(cell) > 1 and cell[0] == cell[-1] == '"':
-                cell = cell[1:-1].replace('""', '"').strip()
-            if cell.strip(_SEPARATORS):
-                yield number, [cell]
-    elif separator == " ":
-        for number, line in enumerate(lines, 1):
-            if cells := line.strip().rsplit(None, 1):
-                yield number, cells
-    else:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-
-
-def _separator(text: str, known: set[str], is_txt: bool) -> str | None:
-    """The one under which most cells are known headers or file names; failing that, the one that gives even rows."""
-
-    def merit(separator: str | None) -> tuple[int, bool, int]:
-        rows = [cells for _, cells in islice(_split(text[: 1 << 17], separator), _HEAD_ROWS)]
-        headers = max((sum(column_name(cell) in known for cell in cells) for cells in rows), default=0)
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
-        has_files = sum(any(map(names_file, cells)) for cells in rows) * 2 > len(rows)
-        if separator is None:
-            # `a.jpg,b.jpg` is two cells, but `Smith, J.jpg` is one name.
-            return (
-                headers,
-                has_files and not any(re.search(r"\.\w{3,4}\"?\s*[,;\t|]|\t", c[0]) for c in rows),
-                len(rows) // 2,
-            )
-        if width == 1 or (separator == " " and not all(names_file(cells[0]) for cells in rows[len(rows) // 2 :])):
-            return -1, False, 0
-        whole_names = not headers and all(names_file(cells[-1]) and not names_file(cells[0]) for cells in rows)
-        if whole_names and (count < len(rows) or (is_txt and separator != "\t")):
-            return -1, False, 0
-        return headers, has_files, count
-
-    return max([None, *_SEPARATORS, " "], key=merit)
-
-
-def _parse(location: str, text: str, known: set[str]) -> Table:
-    if "\0" in text:
-        raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.")
-    if hint := re.match(r"sep=(.)\s*?[\r\n]", text):  # Excel's
-        separator = hint[1]
-        text = text[hint.end() - 1 :]
-    else:
-        separator = _separator(text, known, suffix(location) == "txt")
-    *rows, (_, last) = _split(text + "\n\0", separator)  # an open quote swallows this last line too
-    if last != ["\0"]:
-        raise InputError(f"{location}, after line {rows[-1][0] if rows else 0}: a quote is never closed.")
-    rows = [row for row in rows if not _is_comment(row[1], known)]
-    header, first = _find_header([cells for _, cells in rows[:_HEAD_ROWS]], known)
-    body = rows[first:]
-    if header is None:
-        columns = [f"column_{i + 1}" for i in range(max((len(_trimmed(cells)) for _, cells in body), default=1))]
-    else:
-        columns = _header(location, _trimmed(header))
-        body = [row for row in body if row[1] != header]  # files joined end to end repeat it
-    for line, cells in body:
-        if any(cells[len(columns) :]):
-            raise InputError(
-                f"{location}, line {line}: {len(_trimmed(cells))} cells under {len(columns)} headers. "
-                f"Put quotes around a cell that holds {separator!r}."
-            )
-    padded = [[*map(_unguarded, cells), *[""] * len(columns)][: len(columns)] for _, cells in body]
-    return Table(location, columns, padded, [line for line, _ in body], header is not None)
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and SPREADSHEET_READS.match(cell) else cell
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    return cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
-
-
-def _is_comment(cells: list[str], known: set[str]) -> bool:
-    if cells[0].startswith("```"):
-        return True
-    if not cells[0].startswith("#") or column_name(cells[0]) in known:
-        return False
-    return (len(_trimmed(cells)) == 1 and cells[0].startswith("# ")) or not (len(cells) > 1 or names_file(cells[0]))
-
-
-def _find_header(rows: list[list[str]], known: set[str]) -> tuple[list[str] | None, int]:
-    """The header, if there is one, and the position of the first row of data."""
-    data = next((i for i, cells in enumerate(rows) if any(map(names_file, cells))), None)
-    # In a bare list of folders, one further down may be called `images`.
-    above = rows[:1] if data is None and all(len(cells) == 1 for cells in rows) else rows[:data]
-    hits = [sum(column_name(cell) in known for cell in cells) for cells in above]
-    if any(hits):
-        # A title such as `Name: survey` can hold a known word too, but is narrower than the table.
-        best = max(range(len(above)), key=lambda i: (hits[i] > 0, len(_trimmed(above[i])), hits[i]))
-        return above[best], best + 1
-    width = Counter(len(_trimmed(cells)) for cells in rows[data or 0 :]).most_common(1)[0][0] if rows else 1
-    wide = next((i for i, cells in enumerate(rows) if len(_trimmed(cells)) >= width), 0)
-    if width > 1:
-        is_header = not any(re.search(r"^\d+$|/|^[0-9a-f]{16}$", cell) for cell in rows[wide])
-        first = wide if data is None else min(wide, data)
-        return (rows[wide], wide + 1) if is_header and first != data else (None, first)
-    return None, 0

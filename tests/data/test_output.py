@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import webdataset
 
-from curate.data.user_tables import read_user_table
+from curate.data.sources.table_reader import read_user_table
 from curate.data.writers.loose_files import csv_file, file_name, pick_files
 from curate.data.writers.webdataset import write_shard
 from tests.data.inputs import MADE, picture, put, read, tar_bytes

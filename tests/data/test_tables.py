@@ -11,7 +11,7 @@ from curate.data.annotations.labels import read_labelled
 from curate.data.annotations.matching import listed_ids
 from curate.data.annotations.metadata import MetadataTable, sample_metadata
 from curate.data.decode import BadImage, decode
-from curate.data.user_tables import read_user_table
+from curate.data.sources.table_reader import read_user_table
 from curate.errors import InputError
 from tests.data.inputs import MADE, encoded, put, read, refs_of, tar_bytes
 

@@ -9,7 +9,8 @@ from ...errors import InputError
 from ..decode import BadImage, Box, Decoded, decode, short_side
 from ..fields import as_number
 from ..samples import Ref
-from ..user_tables import Table, read_user_table
+from ..sources.table_reader import read_user_table
+from ..user_tables import Table
 from .matching import NAME_COLUMNS, Index
 
 _ORIGINS = [("x", "y"), ("left", "top"), ("xmin", "ymin"), ("x0", "y0"), ("x1", "y1")]

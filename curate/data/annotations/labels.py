@@ -8,7 +8,7 @@ from ...progress import log
 from ..fields import LABEL_COLUMNS
 from ..samples import Ref, Sample, Skipped
 from ..sources import find_units
-from ..user_tables import read_user_table
+from ..sources.table_reader import read_user_table
 from .matching import NAME_COLUMNS, Index, Named
 from .metadata import field_metadata
 

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from ...errors import InputError
 from ...progress import log
 from ..files import Locator
-from ..formats import CONTAINERS, stem, suffix
+from ..formats import stem, suffix
+from ..locations import split
 from ..samples import Ref
-from ..sources.listing import split
+from ..sources.kinds import CONTAINERS
 from ..sources.path_lists import resolve
-from ..user_tables import PATH_COLUMNS, Table, read_user_table
+from ..sources.table_reader import file_column, read_user_table
+from ..user_tables import PATH_COLUMNS, Table
 
 KEY_COLUMNS = ("key", "__key__", "image_id", "id", "row")
 NAME_COLUMNS = (*PATH_COLUMNS, *KEY_COLUMNS, "source")
@@ -38,7 +40,7 @@ class Index:
     def __init__(self, table: Table) -> None:
         self.table = table
         ids = table.find(["id"])
-        column = table.file_column()
+        column = file_column(table)
         if ids is not None and not all(re.fullmatch("[0-9a-f]{16}|", row[ids]) for row in table.rows):
             ids = None
         column = table.find(KEY_COLUMNS) if column is None else column
@@ -137,7 +139,8 @@ def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
     yield _EXACT, ref.id
     place = _normal(_place(ref))
     member = _normal(ref.member)
-    if member.isdecimal() and suffix(ref.source) in CONTAINERS - {"tar"}:
+    container = CONTAINERS.get(suffix(ref.source))
+    if member.isdecimal() and container and container.has_rows:
         yield from ((_ENDING if "/" in ending else _ROW, ending) for ending in _endings(place))
         own = [metadata[name] for name in NAME_COLUMNS if metadata.get(name)]
         own += Locator.of(ref).place[1:] if ref.locator else []

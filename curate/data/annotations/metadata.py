@@ -8,7 +8,8 @@ from ...errors import InputError
 from ..decode import Decoded
 from ..fields import as_text, json_object
 from ..samples import Sample
-from ..user_tables import column_name, read_user_table
+from ..sources.table_reader import read_user_table
+from ..user_tables import column_name
 from .matching import NAME_COLUMNS, Index, Named
 
 

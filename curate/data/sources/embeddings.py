@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
 
@@ -15,13 +15,13 @@ from ... import storage
 from ...errors import InputError
 from ...hashing import key_of
 from ..fields import as_text
-from ..files import File, printable, skipped
+from ..files import File, out_of_reach, printable, skipped
 from ..formats import stem
-from ..parquet import cut_rows, open_parquet, read_rows
-from ..samples import Ref, Skipped, Vectors
+from ..locations import look_up, split
+from ..parquet import cut_rows, failed_rows, open_parquet, read_rows
+from ..samples import Ref, Skipped, Unit, Vectors
 from ..user_tables import column_name
-from .listing import look_up, split
-from .parquet import failed_rows
+from .base import Kind, Scan
 
 UNIT_ROWS = 32_768
 _EMBEDDING_COLUMNS = ("embedding", "embeddings", "image_embedding", "img_emb", "emb", "vector", "features", "feature")
@@ -163,6 +163,43 @@ def column_units(file: File, parquet: pq.ParquetFile, column: str) -> list[Vecto
     return [VectorsUnit(file, column, width, file, columns, *piece) for piece in pieces]
 
 
+def check_comparable(units: Sequence[Unit]) -> None:
+    """Refuse a set that mixes embeddings with images, or embeddings of different widths."""
+    stored = [unit for unit in units if isinstance(unit, VectorsUnit)]
+    if not stored:
+        return
+    first = stored[0]
+    if len(stored) < len(units):
+        raise InputError(
+            f"{printable(first.file.location)} holds embeddings, but other inputs of its set are images. "
+            "Give images alone or embeddings alone."
+        )
+    for unit in stored:
+        if unit.width != first.width:
+            raise InputError(
+                f"The embeddings in {printable(first.file.location)} are {first.width} wide and those in "
+                f"{printable(unit.file.location)} {unit.width}. Give only files from one model."
+            )
+
+
+def npy_units(files: Sequence[File], scan: Scan) -> Iterator[Unit | Skipped]:
+    """A file that is no matrix is an error if the user named it, and is skipped if it was found in a folder."""
+    for file in files:
+        named_by_user = file.location == scan.location
+        if not named_by_user and re.fullmatch(r"text_emb_\d+\.npy", split(file.location)[1]):
+            continue  # clip-retrieval's embeddings of captions
+        try:
+            layout = npy_layout(file)
+        except OSError as error:
+            yield out_of_reach(file.location, "", error)
+        except ValueError as error:
+            if named_by_user:
+                raise InputError(f"Cannot take {printable(file.location)} as embeddings: {error}.") from error
+            yield skipped(file.location, "", f"not embeddings: {error}")
+        else:
+            yield from _matrix_units(file, layout)
+
+
 def npy_layout(file: File) -> NpyLayout:
     """Raises ValueError, with the reason, unless the file is a whole matrix of numbers."""
     with storage.open_read(file.location, read_ahead=1 << 12) as stream:
@@ -177,7 +214,7 @@ def npy_layout(file: File) -> NpyLayout:
     return NpyLayout(offset, shape[0], shape[1], dtype.str, by_column)
 
 
-def npy_units(file: File, layout: NpyLayout) -> list[VectorsUnit]:
+def _matrix_units(file: File, layout: NpyLayout) -> list[VectorsUnit]:
     table = _table_beside(file)
     columns = ()
     if table:
@@ -202,3 +239,6 @@ def _table_beside(file: File) -> File | None:
     location = re.sub(r"/img_emb/img_emb_(\d+)$", r"/metadata/metadata_\1", stem(file.location)) + ".parquet"
     entry = look_up(location)
     return File(*split(location), entry.size, entry.stamp) if entry and not entry.is_folder else None
+
+
+NPY_FILES = Kind(name="embeddings", extensions=("npy",), units=npy_units, has_rows=True, only_embeddings=True)

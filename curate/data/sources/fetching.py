@@ -1,5 +1,6 @@
 """Reading chosen images again, without scanning their sources."""
 
+import os
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -7,59 +8,68 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO
 
-import pyarrow as pa
-
 from ... import storage
 from ...errors import CurateError
 from ..files import Locator, digest
 from ..samples import Ref, Sample
-from .folder import fetch_file
-from .parquet import fetch_rows
-from .tar import fetch_member, fetch_members
-from .tar_index import GZIP_ERRORS
-
-REQUESTS = 16
-"""Ranged reads in flight to a remote store."""
-_ONE_BY_ONE = {"file": fetch_file, "tar": fetch_member}
-_IN_ONE_PASS = {"tgz": fetch_members, "row": fetch_rows}
+from .base import REQUESTS, Content
+from .kinds import BY_LOCATOR
 
 
 def fetch(refs: Sequence[Ref], *, fields: bool = True) -> Iterator[Sample]:
     """The samples, in the order given. Raises CurateError for one that has changed or is out of reach."""
-    if bare := next((ref for ref in refs if not ref.locator), None):
-        raise CurateError(f"{bare.source} holds embeddings, not images.")
+    for ref in refs:
+        if not ref.locator:
+            raise CurateError(f"{ref.source} holds embeddings, not images.")
     locators = [Locator.of(ref) for ref in refs]
-    passes = defaultdict(list)
+    # Both hold positions in `refs`.
+    read_together: dict[str, list[int]] = defaultdict(list)
+    to_prefetch: deque[int] = deque()
     for i, locator in enumerate(locators):
-        if locator.kind in _IN_ONE_PASS:
-            passes[locator.source].append(i)
-    remote = deque(i for i, each in enumerate(locators) if each.kind in _ONE_BY_ONE and storage.is_remote(each.source))
+        if not _is_direct(locator):
+            read_together[locator.source].append(i)
+        elif storage.is_remote(locator.source):
+            to_prefetch.append(i)
 
     def read_one(i: int) -> Sample:
-        with _naming(refs[i], locators[i]):
-            return _checked(refs[i], locators[i], *_ONE_BY_ONE[locators[i].kind](locators[i], fields))
+        locator = locators[i]
+        fetch_one = BY_LOCATOR[locator.kind].fetch_one[locator.kind]
+        with _explaining_errors(refs[i], locator):
+            return _checked(refs[i], locator, fetch_one(locator, fields))
+
+    def read_many(positions: list[int], spool: _Spool) -> None:
+        name = locators[positions[0]].kind
+        positions = sorted(positions, key=lambda i: locators[i].place[0])
+        contents = BY_LOCATOR[name].fetch_many[name]([locators[i] for i in positions], fields)
+        for i in positions:
+            with _explaining_errors(refs[i], locators[i]):
+                sample = _checked(refs[i], locators[i], next(contents))
+            spool.put(i, sample)
 
     with tempfile.SpooledTemporaryFile(64 << 20) as file, ThreadPoolExecutor(REQUESTS) as threads:
         spool = _Spool(file)
         requested: dict[int, Future[Sample]] = {}
         for i, locator in enumerate(locators):
-            while remote and len(requested) < REQUESTS:
-                requested[remote[0]] = threads.submit(read_one, remote[0])
-                remote.popleft()
-            if locator.kind in _ONE_BY_ONE:
-                yield requested.pop(i).result() if i in requested else read_one(i)
-                continue
-            if waiting := sorted(passes.pop(locator.source, ()), key=lambda j: locators[j].place[0]):
-                contents = _IN_ONE_PASS[locator.kind]([locators[j] for j in waiting], fields)
-                for j in waiting:
-                    with _naming(refs[j], locators[j]):
-                        sample = _checked(refs[j], locators[j], *next(contents))
-                    spool.put(j, sample)
-            yield spool.take(i, refs[i])
+            while to_prefetch and len(requested) < REQUESTS:
+                ahead = to_prefetch.popleft()
+                requested[ahead] = threads.submit(read_one, ahead)
+            if i in requested:
+                yield requested.pop(i).result()
+            elif _is_direct(locator):
+                yield read_one(i)
+            else:
+                if locator.source in read_together:
+                    read_many(read_together.pop(locator.source), spool)
+                yield spool.take(i, refs[i])
+
+
+def _is_direct(locator: Locator) -> bool:
+    """Whether an image is read by itself, and not in one pass with the others of its file."""
+    return locator.kind in BY_LOCATOR[locator.kind].fetch_one
 
 
 class _Spool:
-    """Samples that were read before their turn."""
+    """Keeps samples that were read before their turn in a temporary file, so that memory stays bounded."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
@@ -67,7 +77,8 @@ class _Spool:
 
     def put(self, turn: int, sample: Sample) -> None:
         sizes = {name: len(value) for name, value in sample.fields.items()}
-        self.places[turn] = self.file.seek(0, 2), len(sample.image), sizes
+        offset = self.file.seek(0, os.SEEK_END)
+        self.places[turn] = offset, len(sample.image), sizes
         for value in (sample.image, *sample.fields.values()):
             self.file.write(value)
 
@@ -77,18 +88,21 @@ class _Spool:
         return Sample(ref, self.file.read(image_size), {name: self.file.read(size) for name, size in sizes.items()})
 
 
-def _checked(ref: Ref, locator: Locator, image: bytes, fields: dict[str, bytes]) -> Sample:
+def _checked(ref: Ref, locator: Locator, content: Content) -> Sample:
+    image, fields = content
     if digest(image) != locator.digest:
         raise ValueError("its bytes differ")
     return Sample(ref, image, fields)
 
 
 @contextmanager
-def _naming(ref: Ref, locator: Locator) -> Iterator[None]:
+def _explaining_errors(ref: Ref, locator: Locator) -> Iterator[None]:
+    """Turn a failed read into a CurateError that names the image and the way out."""
     name = storage.join(ref.source, ref.member) if locator.kind == "file" else f"{ref.member} in {ref.source}"
+    changed: tuple[type[Exception], ...] = (ValueError, *BY_LOCATOR[locator.kind].damage_errors)
     try:
         yield
-    except (ValueError, pa.ArrowException, *GZIP_ERRORS) as error:
+    except changed as error:
         raise CurateError(f"{name} has changed since it was embedded. Run `curate run` again to catch up.") from error
     except FileNotFoundError as error:
         raise CurateError(

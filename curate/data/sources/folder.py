@@ -15,6 +15,7 @@ from ..fields import row_fields
 from ..files import File, Locator, make_ref, out_of_reach, skipped
 from ..formats import HEAD_BYTES, IMAGES, UNSUPPORTED_IMAGES, refusal, sniff, stem, suffix
 from ..samples import Sample, Skipped
+from .base import Content, Kind, Scan
 
 CUT_RADIUS = 350
 """Units hold at least this many files, and twice as many on average."""
@@ -73,18 +74,38 @@ def _fields(location: str, place: list) -> dict[str, bytes]:
     return fields
 
 
-def fetch_file(locator: Locator, fields: bool) -> tuple[bytes, dict[str, bytes]]:
+def fetch_file(locator: Locator, fields: bool) -> Content:
     location = storage.join(locator.source, locator.member)
     return storage.read_bytes(location), _fields(location, locator.place) if fields else {}
 
 
-def file_units(files: Sequence[File]) -> list[FilesUnit]:
-    """Cut before each name whose hash is the least for CUT_RADIUS names around, so a new file moves no far cut."""
+def _may_be_image(file: File) -> bool:
+    try:
+        return is_image(file)
+    except OSError:
+        return True  # its unit will report that it is out of reach
+
+
+def file_units(files: Sequence[File], scan: Scan) -> list[FilesUnit]:
+    """Runs of files in order of name; none if no file is an image."""
+    if not any(map(_may_be_image, files)):
+        return []
     files = sorted(files, key=lambda file: (file.name, file.base))
-    cuts = []
-    if len(files) > 2 * CUT_RADIUS:
-        digests = (hashlib.blake2b(file.name.encode(errors="surrogateescape"), digest_size=4) for file in files)
-        hashes = np.frombuffer(b"".join(each.digest() for each in digests), "<u4")
-        least = np.lib.stride_tricks.sliding_window_view(hashes, 2 * CUT_RADIUS + 1).min(axis=1)
-        cuts = (np.flatnonzero(least == hashes[CUT_RADIUS:-CUT_RADIUS]) + CUT_RADIUS).tolist()
-    return [FilesUnit(tuple(files[start:stop])) for start, stop in pairwise([0, *cuts, len(files)]) if stop > start]
+    bounds = [0, *_cuts(files), len(files)]
+    return [FilesUnit(tuple(files[start:stop])) for start, stop in pairwise(bounds) if stop > start]
+
+
+def _cuts(files: Sequence[File]) -> list[int]:
+    """Content-defined chunking: a unit starts at each name whose hash is the least within CUT_RADIUS names.
+
+    With a fixed number of files a unit, one new file would shift every later unit and outdate its embeddings.
+    """
+    if len(files) <= 2 * CUT_RADIUS:
+        return []
+    digests = (hashlib.blake2b(file.name.encode(errors="surrogateescape"), digest_size=4) for file in files)
+    hashes = np.frombuffer(b"".join(each.digest() for each in digests), "<u4")
+    least = np.lib.stride_tricks.sliding_window_view(hashes, 2 * CUT_RADIUS + 1).min(axis=1)
+    return (np.flatnonzero(least == hashes[CUT_RADIUS:-CUT_RADIUS]) + CUT_RADIUS).tolist()
+
+
+LOOSE_IMAGES = Kind(name="images", extensions=(), units=file_units, fetch_one={"file": fetch_file})

@@ -2,15 +2,13 @@
 
 import errno
 import fnmatch
-import os
 import re
-import stat
 import unicodedata
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from braceexpand import braceexpand
 from fsspec.utils import glob_translate
@@ -18,18 +16,13 @@ from fsspec.utils import glob_translate
 from ... import storage
 from ...errors import InputError
 from ..files import File, out_of_reach, printable
-from ..formats import CONTAINERS, IMAGES, NEVER_IMAGES, SIDECARS, stem, suffix
+from ..formats import IMAGES, NEVER_IMAGES, SIDECARS, stem, suffix
+from ..locations import Listing, Stat, is_inside, list_folder, look_up, real_location, root_of, split
 from ..samples import Skipped
+from .kinds import CONTAINERS
 
 MAX_BRACE_NAMES = 1_000_000
 _HOUSEKEEPING = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
-
-
-class Entry(NamedTuple):
-    is_folder: bool
-    size: int = 0
-    stamp: str = ""
-    is_link: bool = False
 
 
 class Found(NamedTuple):
@@ -38,79 +31,7 @@ class Found(NamedTuple):
     """The same for every route to the file."""
 
 
-Listing = dict[str, Entry | OSError]
-
-
-def real_location(location: str) -> str:
-    if not storage.is_remote(location):
-        return os.path.realpath(location)
-    store, path = storage.filesystem(location)
-    return store.unstrip_protocol(path)
-
-
-def is_inside(location: str, folder: str) -> bool:
-    return location.startswith(folder.rstrip("/") + "/")
-
-
-def split(location: str) -> tuple[str, str]:
-    folder, _, name = location.rpartition("/")
-    return folder or "/", name
-
-
-def look_up(location: str) -> Entry | None:
-    """What is at a location, if anything."""
-    try:
-        if not storage.is_remote(location):
-            return _local_entry(os.stat(location))
-        store, path = storage.filesystem(location)
-        return _remote_entry(storage.patiently(location, lambda: store.info(path)))
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) or error.errno in (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
-            return None
-        raise
-
-
-def root_of(location: str) -> str:
-    """The location itself if it exists, and otherwise the last folder before its pattern."""
-    while re.search(r"[*?\[{]", location) and not look_up(location):
-        location = split(location)[0]
-    return location
-
-
-def _local_entry(status: os.stat_result, is_link: bool = False) -> Entry | None:
-    if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
-        return None  # reading a pipe or a device may never end
-    # The change time shows an edit that kept the size and restored the modification time, as `cp -p` can.
-    return Entry(stat.S_ISDIR(status.st_mode), status.st_size, f"{status.st_mtime_ns}/{status.st_ctime_ns}", is_link)
-
-
-def _remote_entry(info: dict[str, Any]) -> Entry:
-    marks = ("ETag", "etag", "md5Hash", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
-    stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
-    return Entry(info["type"] == "directory", info.get("size") or 0, stamp)
-
-
-def list_folder(folder: str) -> Listing:
-    if storage.is_remote(folder):
-        store, path = storage.filesystem(folder)
-        infos = storage.patiently(folder, lambda: store.ls(path, detail=True))
-        return {
-            split(info["name"].rstrip("/"))[1]: _remote_entry(info)
-            for info in infos
-            if info["name"].strip("/") != path.strip("/")
-        }
-    listing: Listing = {}
-    with os.scandir(folder) as items:
-        for item in items:
-            try:
-                if entry := _local_entry(item.stat(), item.is_symlink()):
-                    listing[item.name] = entry
-            except OSError as error:
-                listing[item.name] = error
-    return listing
-
-
-def file_in(listing: Listing, base: str, name: str, entry: Entry) -> File:
+def file_in(listing: Listing, base: str, name: str, entry: Stat) -> File:
     """A file, with those of its neighbours in `listing` that describe it."""
     own = split(name)[1]
     sidecars = []
@@ -118,7 +39,7 @@ def file_in(listing: Listing, base: str, name: str, entry: Entry) -> File:
         own_stem = stem(own)
         for kind in sorted(SIDECARS):
             for candidate in (f"{own}.{kind}", f"{own_stem}.{kind}", f"{own_stem}.{kind.upper()}"):
-                if isinstance(sidecar := listing.get(candidate), Entry) and not sidecar.is_folder:
+                if isinstance(sidecar := listing.get(candidate), Stat) and not sidecar.is_folder:
                     sidecars.append((candidate[len(own_stem) :], sidecar.size, sidecar.stamp))
                     break
     return File(base, name, entry.size, entry.stamp, sidecars=tuple(sidecars))
@@ -126,7 +47,7 @@ def file_in(listing: Listing, base: str, name: str, entry: Entry) -> File:
 
 def _is_run_folder(folder: str, listing: Listing) -> bool:
     entry = listing.get("run.json")
-    if isinstance(entry, Entry) and not entry.is_folder:
+    if isinstance(entry, Stat) and not entry.is_folder:
         with suppress(OSError, ValueError, TypeError):
             return "curate_format" in storage.read_json(storage.join(folder, "run.json"))
     return False
@@ -172,7 +93,7 @@ class Lister:
         location = storage.join(base, name)
         try:
             listed = listing.get(own)
-            entry = listed if isinstance(listed, Entry) else look_up(location)
+            entry = listed if isinstance(listed, Stat) else look_up(location)
             if entry is None:
                 raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Images in Parquet files, as Hugging Face datasets and img2dataset write them."""
+"""Parquet files: of images, as Hugging Face datasets and img2dataset write them, or else of embeddings."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 from ...hashing import key_of
 from ..fields import json_object, row_fields
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
-from ..formats import IMAGES, refusal, sniff
-from ..parquet import cut_rows, group_batches, group_starts, is_damage, open_parquet, read_rows
-from ..samples import Sample, Skipped
+from ..formats import IMAGES, refusal, sniff, stem, suffix
+from ..parquet import cut_rows, failed_rows, group_batches, group_starts, is_damage, open_parquet, read_rows
+from ..samples import Sample, Skipped, Unit
+from .base import Content, Kind, Scan
+from .embeddings import column_units, embedding_column
 
 _IMAGE_COLUMNS = ("image", "img", *sorted(IMAGES), "image_bytes", "bytes", "photo", "content")
 
@@ -114,20 +116,42 @@ class RowsUnit:
         )
 
 
-def failed_rows(file: File, start: int, stop: int, error: Exception) -> Skipped:
-    rows = f"{start}-{stop - 1}"
-    if isinstance(error, OSError) and not is_damage(error):
-        return out_of_reach(file.location, rows, error)
-    return skipped(file.location, rows, f"the Parquet file is damaged: {str(error).partition(chr(10))[0]}")
+def parquet_units(files: Sequence[File], scan: Scan) -> list[Unit | Skipped]:
+    # `0.parquet` beside `0.tar` or `0.npy` only describes that file's samples.
+    described = {stem(file.location) for file in scan.containers if suffix(file.name) != "parquet"}
+    return scan.map(_file_units, [file for file in files if stem(file.location) not in described])
 
 
-def row_units(file: File, parquet: pq.ParquetFile, column: str) -> list[RowsUnit]:
+def _file_units(file: File) -> Sequence[Unit | Skipped]:
+    try:
+        with open_parquet(file.location) as parquet:
+            if column := image_column(parquet.schema_arrow):
+                return _row_units(file, parquet, column)
+            if column := embedding_column(parquet.schema_arrow):
+                return column_units(file, parquet, column)
+            return []
+    except (OSError, pa.ArrowException) as error:
+        if isinstance(error, OSError) and not is_damage(error):
+            return [out_of_reach(file.location, "", error)]
+        return [skipped(file.location, "", "the Parquet file is cut short or damaged")]
+
+
+def is_plain_table(location: str) -> bool:
+    """Whether a Parquet file holds neither images nor embeddings."""
+    try:
+        with open_parquet(location) as parquet:
+            return not image_column(parquet.schema_arrow) and not embedding_column(parquet.schema_arrow)
+    except (OSError, pa.ArrowException):
+        return False  # taken as an input, it is reported like any other damaged file
+
+
+def _row_units(file: File, parquet: pq.ParquetFile, column: str) -> list[RowsUnit]:
     class_names = _class_names(parquet.schema_arrow)
     pieces = cut_rows(parquet.metadata, UNIT_IMAGES, UNIT_BYTES)
     return [RowsUnit(file, column, class_names, *piece) for piece in pieces]
 
 
-def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[tuple[bytes, dict[str, bytes]]]:
+def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
     """Rows of one file, sorted by number, in one pass over each row group that holds any."""
     with open_parquet(locators[0].source) as parquet:
         column = image_column(parquet.schema_arrow)
@@ -144,3 +168,13 @@ def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[tuple[byte
                     first, batch = next(batches)
                 (row,) = batch.slice(number - first, 1).to_pylist()
                 yield _image(row[column]) or b"", _fields(row, column, class_names) if fields else {}
+
+
+PARQUET_FILES = Kind(
+    name="image Parquet files",
+    extensions=("parquet",),
+    units=parquet_units,
+    fetch_many={"row": fetch_rows},
+    damage_errors=(pa.ArrowException,),
+    has_rows=True,
+)

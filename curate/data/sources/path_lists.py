@@ -7,17 +7,28 @@ from collections.abc import Iterator
 
 from ... import storage
 from ...errors import InputError
+from ..formats import suffix
+from ..locations import is_inside, look_up, split
 from ..samples import Skipped
-from ..user_tables import names_file, read_user_table
-from .listing import Found, Lister, is_inside, split
+from .listing import Found, Lister
+from .parquet import is_plain_table
+from .table_reader import file_column, names_file, read_user_table
 
 LISTS = frozenset({"txt", "csv", "tsv", "lst", "parquet"})
+
+
+def is_path_list(location: str) -> bool:
+    """Whether a location is a file that names inputs, rather than an input itself."""
+    entry = look_up(location)
+    if entry is None or entry.is_folder or suffix(location) not in LISTS:
+        return False
+    return suffix(location) != "parquet" or is_plain_table(location)
 
 
 def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
     """The files in a list, whose relative paths start from its own folder. Other columns travel with each image."""
     table = read_user_table(location)
-    column = table.file_column()
+    column = file_column(table)
     folder = split(location)[0]
     if column is None:
         raise InputError(

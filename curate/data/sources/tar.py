@@ -17,8 +17,11 @@ from ...hashing import key_of
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
 from ..formats import refusal
 from ..samples import Sample, Skipped
+from .base import Content, Kind, Scan
 from .tar_index import GZIP_ERRORS, Damage, TarIndex, TarSample, build_index, members
 
+MANY_SHARDS = 100
+"""With this many remote tars every worker has work, so a tar of up to a gigabyte stays a single unit."""
 MAX_GZIP_PARTS = 16
 """Each part of a gzip tar has to inflate all that comes before it."""
 _DRIFT_BYTES = 1 << 29
@@ -96,9 +99,16 @@ class TarUnit:
             yield Sample(ref, image, dict(zip(sample.fields, values, strict=True)))
 
 
-def tar_units(file: File, cache: str | None, *, whole: bool = False) -> list[TarUnit]:
-    parts = 1 if whole or file.size == 0 else _count_parts(file)  # S3 refuses any range of an empty object
-    return [TarUnit(file, part, parts, cache) for part in range(parts)]
+def tar_units(files: Sequence[File], scan: Scan) -> list[TarUnit]:
+    many_remote = len(files) >= MANY_SHARDS and storage.is_remote(files[0].base)
+
+    def units_of(file: File) -> list[TarUnit]:
+        # An empty file is not looked into, because S3 refuses any byte range of an empty object.
+        stays_whole = file.size == 0 or (many_remote and file.size <= 1 << 30)
+        parts = 1 if stays_whole else _count_parts(file)
+        return [TarUnit(file, part, parts, scan.cache) for part in range(parts)]
+
+    return scan.map(units_of, files)
 
 
 def _count_parts(file: File) -> int:
@@ -168,7 +178,7 @@ def _ranges(locator: Locator, fields: bool) -> list[Range]:
     return [(offset, size), *((offset + at, length) for at, length in (rest[0].values() if rest and fields else ()))]
 
 
-def _assemble(locator: Locator, values: list[bytes]) -> tuple[bytes, dict[str, bytes]]:
+def _assemble(locator: Locator, values: list[bytes]) -> Content:
     image, *rest = values
     if not rest:
         return image, {}
@@ -177,7 +187,7 @@ def _assemble(locator: Locator, values: list[bytes]) -> tuple[bytes, dict[str, b
     return image, dict(zip(locator.place[2], rest, strict=True))
 
 
-def fetch_member(locator: Locator, fields: bool) -> tuple[bytes, dict[str, bytes]]:
+def fetch_member(locator: Locator, fields: bool) -> Content:
     """One sample of a plain tar, by ranged reads."""
     ranges = _ranges(locator, fields)
     start = min(offset for offset, _ in ranges)
@@ -190,8 +200,18 @@ def fetch_member(locator: Locator, fields: bool) -> tuple[bytes, dict[str, bytes
     )
 
 
-def fetch_members(locators: Sequence[Locator], fields: bool) -> Iterator[tuple[bytes, dict[str, bytes]]]:
+def fetch_members(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
     """Samples of one gzip tar, sorted by offset, in one pass."""
     with _open(locators[0].source) as (_, stream):
         groups = _read_forward(stream, [_ranges(locator, fields) for locator in locators])
         yield from map(_assemble, locators, groups)
+
+
+TARS = Kind(
+    name="tars",
+    extensions=("tar",),
+    units=tar_units,
+    fetch_one={"tar": fetch_member},
+    fetch_many={"tgz": fetch_members},
+    damage_errors=GZIP_ERRORS,
+)

@@ -11,6 +11,7 @@ from ..fields import as_text
 from ..files import Locator
 from ..formats import SIDECARS, stem
 from ..samples import Sample
+from ..sources.kinds import BY_LOCATOR
 from ..user_tables import SPREADSHEET_READS
 
 _STEM_BYTES = 100
@@ -19,7 +20,7 @@ _STEM_BYTES = 100
 def file_name(rank: int, sample: Sample) -> str:
     """A name such as `000012_heron.jpg`: unique by its rank, and safe on any file system."""
     locator = Locator.of(sample.ref)
-    own = locator.place[-1] if locator.kind == "row" else sample.ref.member
+    own = locator.place[-1] if BY_LOCATOR[locator.kind].has_rows else sample.ref.member
     words = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", stem(str(own).rpartition("/")[2])))
     words = words.encode()[:_STEM_BYTES].decode(errors="ignore").strip("_") or sample.ref.id
     return f"{rank:06d}_{words}.{extension(sample.image)}"

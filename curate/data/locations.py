@@ -1,0 +1,88 @@
+"""What lies at a location, on a disk or a store: its real path, its size and change stamp, a folder's files."""
+
+import errno
+import os
+import re
+import stat
+from typing import Any, NamedTuple
+
+from .. import storage
+
+
+class Stat(NamedTuple):
+    is_folder: bool
+    size: int = 0
+    stamp: str = ""
+    is_link: bool = False
+
+
+Listing = dict[str, Stat | OSError]
+
+
+def real_location(location: str) -> str:
+    if not storage.is_remote(location):
+        return os.path.realpath(location)
+    store, path = storage.filesystem(location)
+    return store.unstrip_protocol(path)
+
+
+def is_inside(location: str, folder: str) -> bool:
+    return location.startswith(folder.rstrip("/") + "/")
+
+
+def split(location: str) -> tuple[str, str]:
+    folder, _, name = location.rpartition("/")
+    return folder or "/", name
+
+
+def look_up(location: str) -> Stat | None:
+    """What is at a location, if anything."""
+    try:
+        if not storage.is_remote(location):
+            return _local_stat(os.stat(location))
+        store, path = storage.filesystem(location)
+        return _remote_stat(storage.patiently(location, lambda: store.info(path)))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or error.errno in (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+            return None
+        raise
+
+
+def root_of(location: str) -> str:
+    """The location itself if it exists, and otherwise the last folder before its pattern."""
+    while re.search(r"[*?\[{]", location) and not look_up(location):
+        location = split(location)[0]
+    return location
+
+
+def _local_stat(status: os.stat_result, is_link: bool = False) -> Stat | None:
+    if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
+        return None  # reading a pipe or a device may never end
+    # The change time shows an edit that kept the size and restored the modification time, as `cp -p` can.
+    return Stat(stat.S_ISDIR(status.st_mode), status.st_size, f"{status.st_mtime_ns}/{status.st_ctime_ns}", is_link)
+
+
+def _remote_stat(info: dict[str, Any]) -> Stat:
+    marks = ("ETag", "etag", "md5Hash", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
+    stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
+    return Stat(info["type"] == "directory", info.get("size") or 0, stamp)
+
+
+def list_folder(folder: str) -> Listing:
+    if storage.is_remote(folder):
+        store, path = storage.filesystem(folder)
+        infos = storage.patiently(folder, lambda: store.ls(path, detail=True))
+        return {
+            split(info["name"].rstrip("/"))[1]: _remote_stat(info)
+            for info in infos
+            if info["name"].strip("/") != path.strip("/")
+        }
+    listing: Listing = {}
+    with os.scandir(folder) as items:
+        for item in items:
+            try:
+                if entry := _local_stat(item.stat(), item.is_symlink()):
+                    listing[item.name] = entry
+            except OSError as error:
+                listing[item.name] = error
+    return listing

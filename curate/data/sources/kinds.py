@@ -1,0 +1,20 @@
+"""The one list of the kinds of input. A location's work units follow this order, and so do the rows of a run."""
+
+from pkgutil import resolve_name
+
+from .base import Kind
+
+_RECORDS = (
+    "folder:LOOSE_IMAGES",
+    "tar:TARS",
+    "parquet:PARQUET_FILES",
+    "embeddings:NPY_FILES",
+)
+
+KINDS: tuple[Kind, ...] = tuple(resolve_name(f"{__package__}.{target}") for target in _RECORDS)
+
+CONTAINERS = {extension: kind for kind in KINDS for extension in kind.extensions}
+"""By extension: the kinds whose files hold many samples each."""
+
+BY_LOCATOR = {name: kind for kind in KINDS for name in (*kind.fetch_one, *kind.fetch_many)}
+"""By `Locator.kind`: the kind that can read such an image again."""
