@@ -46,7 +46,7 @@ class Decoded:
     image: Image.Image
     """Upright, 8-bit RGB, and perhaps smaller than the original."""
     width: int
-    """Of the upright original, like `height`."""
+    """The width of the upright original, as `height` is its height."""
     height: int
     taken: str | None = None
     """The EXIF time, as in `2024-01-05T10:15:30`."""
@@ -92,7 +92,7 @@ def square(image: Image.Image, side: int, box: Box | None = None) -> Image.Image
 
 
 def short_side(data: bytes) -> int:
-    """From the header alone."""
+    """The length of an image's shorter side, read from its header alone."""
     with _opened(data) as image:
         return min(image.size)
 
@@ -155,7 +155,11 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 
 def _eight_bits(values: np.ndarray) -> np.ndarray:
-    """Integers span the least of 8, 10, 12, 14 or 16 bits that holds them, floats 0 to 1; others are stretched."""
+    """Scale deep gray values to 0-255.
+
+    Integers count as 8, 10, 12, 14 or 16 bits deep, whichever is the least that holds them, and floats as 0 to 1.
+    Values outside those ranges are stretched from their minimum to their maximum.
+    """
     tops = [1] if values.dtype.kind == "f" else [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
     scaled = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
     low = float(scaled.min())

@@ -40,7 +40,7 @@ def plain(value: Any) -> Any:
 
 def as_text(value: Any) -> str:
     """A cell or a JSON scalar as text; empty if it is missing."""
-    if value is None or value != value:
+    if value is None or value != value:  # NaN
         return ""
     if isinstance(value, bool):
         return str(value).lower()

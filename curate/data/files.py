@@ -12,18 +12,21 @@ from .samples import Ref, Skipped
 
 UNIT_BYTES = 64 << 20
 UNIT_IMAGES = 2000
+"""A container, such as a tar, is cut into work units of at most about this many images and UNIT_BYTES."""
 
 
 class File(NamedTuple):
+    """An input file as it was listed. Unit keys hash these values in this order."""
+
     base: str
-    """The folder that stands for its pool."""
+    """The folder that the user gave, or the one that holds what they gave. Ids leave it out, so a pool can move."""
     name: str
     """Its exact path below `base`."""
     size: int
     stamp: str
     """Modification times or an ETag."""
     namesakes: int = 0
-    """How many earlier files of its set it could be confused with."""
+    """How many earlier files of its set have the same `name` under another `base`. It keeps their ids apart."""
     sidecars: tuple[tuple[str, int, str], ...] = ()
     """For a loose image: what follows its stem in each sidecar's name, with that file's size and stamp."""
     row: dict[str, str] | None = None
@@ -38,12 +41,13 @@ class Locator(NamedTuple):
     """A `Ref.locator`, unpacked."""
 
     kind: str
-    """`file`, `tar`, `tgz` or `row`."""
+    """Chooses the function that reads the image again: `file`, `tar`, `tgz`, `row` and so on."""
     digest: str
+    """A hash of the image's bytes."""
     place: Any
-    """The source's own note."""
+    """What that function needs to find the image and its fields, such as byte offsets. Any JSON value."""
     source: str
-    """Exact, like `member`, even where the name is not UTF-8."""
+    """As in the ref, like `member`; but a name that is not UTF-8 is exact here and escaped there."""
     member: str
 
     @classmethod
@@ -53,6 +57,7 @@ class Locator(NamedTuple):
 
 
 def digest(data: bytes) -> str:
+    """The hash of an image's bytes that ids and locators hold."""
     return hashlib.sha256(data).hexdigest()[:16]
 
 
@@ -62,7 +67,10 @@ def printable(name: str) -> str:
 
 
 def make_ref(kind: str, file: File, member: str, image: bytes, place: object, repeat: int = 0) -> Ref:
-    """Name an image. `repeat` counts the earlier members of the same name in its tar."""
+    """The id and locator of the image `member` of `file`. `kind` and `place` come back in its `Locator`.
+
+    `repeat` counts the earlier members of the same name in that file, so that each gets an id of its own.
+    """
     source = file.base if kind == "file" else file.location
     image_digest = digest(image)
     shown = printable(source), printable(member)
@@ -84,7 +92,7 @@ def out_of_reach(source: str, member: str, error: OSError) -> Skipped:
 
 @dataclass(frozen=True)
 class ProblemUnit:
-    """Inputs that were found wanting while they were listed."""
+    """A unit that only reports the inputs that could not be listed or opened."""
 
     problems: tuple[Skipped, ...]
     stored: bool

@@ -10,16 +10,21 @@ from .. import storage
 
 
 class Stat(NamedTuple):
+    """What a disk or a store says about a file or folder."""
+
     is_folder: bool
     size: int = 0
     stamp: str = ""
+    """Modification times or an ETag: text that changes when the file does."""
     is_link: bool = False
 
 
 Listing = dict[str, Stat | OSError]
+"""The contents of a folder by name, with the error for each that could not be examined."""
 
 
 def real_location(location: str) -> str:
+    """One spelling for every route to a file: links are resolved, and a URL gets its store's main protocol."""
     if not storage.is_remote(location):
         return os.path.realpath(location)
     store, path = storage.filesystem(location)
@@ -31,6 +36,7 @@ def is_inside(location: str, folder: str) -> bool:
 
 
 def split(location: str) -> tuple[str, str]:
+    """The folder and the last name."""
     folder, _, name = location.rpartition("/")
     return folder or "/", name
 

@@ -13,10 +13,11 @@ from .files import File, out_of_reach, skipped
 from .samples import Skipped
 
 Batches = Iterator[tuple[int, pa.RecordBatch]]
-"""Each with the number of its first row."""
+"""Batches of rows, each with the number of its first row."""
 
 _paused: dict[tuple, tuple[int, pa.RecordBatch, Batches]] = {}
-"""Readers that stopped inside a row group, which can only be read from its start. The next unit goes on from there."""
+"""The last two readers, each with its last batch. A row group can only be read from its start, so a unit that begins
+inside one takes over the reader of the unit before it."""
 
 
 @contextmanager
@@ -26,15 +27,22 @@ def open_parquet(location: str) -> Iterator[pq.ParquetFile]:
 
 
 def is_damage(error: Exception) -> bool:
-    """pyarrow tells of bad bytes with an OSError too, but one without an error number."""
+    """Whether an error means bad bytes, not a failed read. pyarrow raises OSError for both, but then without errno."""
     return isinstance(error, pa.ArrowException) or (type(error) is OSError and error.errno is None)
 
 
+def row_span(file: File, start: int, stop: int) -> tuple[str, str]:
+    """The first and last of a file's rows `start` up to `stop`, as text that sorts."""
+    return f"{file.name}/{start:012d}", f"{file.name}/{stop - 1:012d}"
+
+
 def failed_rows(file: File, start: int, stop: int, error: Exception) -> Skipped:
+    """The record of rows that could not be read."""
     rows = f"{start}-{stop - 1}"
     if isinstance(error, OSError) and not is_damage(error):
         return out_of_reach(file.location, rows, error)
-    return skipped(file.location, rows, f"the Parquet file is damaged: {str(error).partition(chr(10))[0]}")
+    first_line = str(error).partition("\n")[0]
+    return skipped(file.location, rows, f"the Parquet file is damaged: {first_line}")
 
 
 def group_starts(metadata: pq.FileMetaData) -> list[int]:
@@ -48,12 +56,14 @@ def cut_rows(metadata: pq.FileMetaData, max_rows: int, max_bytes: float = math.i
     for i, start in enumerate(group_starts(metadata)[:-1]):
         rows = metadata.row_group(i).num_rows
         size = metadata.row_group(i).total_byte_size
-        if pieces and start + rows - pieces[-1][0] <= max_rows and pieces[-1][2] + size <= max_bytes:
-            pieces[-1] = (pieces[-1][0], start + rows, pieces[-1][2] + size)
-        elif parts := min(rows, max(math.ceil(rows / max_rows), math.ceil(size / max_bytes))):
-            pieces += [
-                (start + rows * k // parts, start + rows * (k + 1) // parts, size // parts) for k in range(parts)
-            ]
+        if pieces:
+            last_start, _, last_size = pieces[-1]
+            if start + rows - last_start <= max_rows and last_size + size <= max_bytes:
+                pieces[-1] = (last_start, start + rows, last_size + size)
+                continue
+        count = min(rows, max(math.ceil(rows / max_rows), math.ceil(size / max_bytes)))
+        for k in range(count):
+            pieces.append((start + rows * k // count, start + rows * (k + 1) // count, size // count))
     return pieces
 
 
@@ -86,7 +96,8 @@ def read_rows(file: File, start: int, stop: int, columns: tuple[str, ...] | None
     while batch is not None:
         end = first + len(batch)
         if end > start:
-            yield max(first, start), batch.slice(max(start - first, 0), min(end, stop) - max(first, start))
+            begin = max(first, start)
+            yield begin, batch.slice(begin - first, min(end, stop) - begin)
         if end >= stop:
             for old in list(_paused)[:-1]:
                 _paused.pop(old, None)

@@ -18,7 +18,7 @@ class Ref:
     member: str
     """The path inside the folder, the name inside the tar, or the row number."""
     locator: str
-    """The source's own note of where the image and its fields lie, with their hash. Empty if there is no image."""
+    """JSON that says where the image and its fields lie, and holds its hash. Empty for a stored embedding."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ class Unit(Protocol):
 
     @property
     def span(self) -> tuple[str, str]:
-        """The first and last place that it covers, relative to its pool. Units that share an image overlap."""
+        """The first and last name or position that it covers, as text that sorts.
+
+        After an input has changed, only the old units whose spans overlap a new one are searched for its images.
+        """
 
     @property
     def size(self) -> int:

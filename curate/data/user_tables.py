@@ -33,7 +33,10 @@ class Table:
         return next((self.columns.index(name) for name in names if name in self.columns), None)
 
     def refuse_grouped_digits(self, columns: Iterable[int]) -> None:
-        """Stop at `1.200` beside a plain `800`: what writes three decimals writes them always, so that is 1200."""
+        """Refuse a column in which a point may group thousands, as in `1.200` beside `800`.
+
+        A program that writes three decimals would have written `800.000`, so that cell probably means 1200.
+        """
         for column in columns:
             cells = [row[column] for row in self.rows]
             dotted = [i for i, cell in enumerate(cells) if "." in cell]

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from .retry import outlast
+from .retry import with_retries
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss
 """These have no folders, and show an object only once it is whole."""
 
 write_guards: dict[str, Callable[[str], None]] = {}
-"""By folder: a function that is told each location there before it is written or deleted, and may raise."""
+"""By folder: a function that is called before each deletion or remote write there, and raises to forbid it."""
 
 # A password (which may hold slashes) or a token before the host, or a query such as a signed URL has.
 _SECRET = re.compile(r"[^/]*//[^/]*:(?!\d+/).*@|https?://[^/]*@|https?://.*\?|.*\?[\w-]+=")
@@ -65,26 +65,30 @@ def join(location: str, *names: str) -> str:
 
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The store that holds a location, and the path within it."""
+    """The store that holds a location, and the path within it.
+
+    This calls two underscored methods of fsspec, because its public `url_to_fs` takes `::` for a chain of stores:
+    it turns `s3://bucket/a::b.jpg` into the object `a`.
+    """
     if not is_remote(location):
         return fsspec.filesystem("file"), location
     protocol = location.split("://")[0]
     try:
-        kind = fsspec.get_filesystem_class(protocol)
+        store_class = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
         raise InputError(f"Cannot open {protocol}:// locations: {error}") from error
     except ValueError as error:
         raise InputError(f"Unknown kind of location: {protocol}://") from error
-    options = {"use_listings_cache": False, **kind._get_kwargs_from_urls(location)}
-    if "s3" in kind.protocol:
+    options = {"use_listings_cache": False, **store_class._get_kwargs_from_urls(location)}
+    if "s3" in store_class.protocol:
         options["max_concurrency"] = 1  # or else every read first asks for the object's size
-    store = patiently(location, lambda: kind(**options))
+    store = patiently(location, lambda: store_class(**options))
     return store, store._strip_protocol(location)
 
 
 def patiently(location: str, action: Callable[[], T]) -> T:
     """Do `action`, again and again while the remote store of `location` is out of reach."""
-    return outlast(location, action) if is_remote(location) else action()
+    return with_retries(location, action) if is_remote(location) else action()
 
 
 def check_write_guards(location: str) -> None:
@@ -142,7 +146,7 @@ def read_bytes(location: str, start: int | None = None, end: int | None = None) 
 
 
 class _RemoteFile(io.RawIOBase):
-    """Ranged reads that each outlast an outage."""
+    """A remote file that is read by byte ranges. Each request is retried during an outage."""
 
     def __init__(self, location: str) -> None:
         store, path = filesystem(location)
@@ -157,7 +161,8 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self.size}
+        self.position = origins[whence] + offset
         return self.position
 
     def readinto(self, buffer: Any) -> int:
@@ -168,7 +173,7 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        """In one request, where the inherited method would make one for every few kilobytes."""
+        """Read the rest in one request. The inherited method would make one for every few kilobytes."""
         return self.read(max(self.size - self.position, 0)) or b""
 
 
@@ -212,7 +217,8 @@ def _upload(local: str, location: str) -> None:
         store.put_file(local, path)
     else:
         store.makedirs(os.path.dirname(path), exist_ok=True)
-        store.put_file(local, partial := _partial_beside(path))
+        partial = _partial_beside(path)
+        store.put_file(local, partial)
         store.mv(partial, path)
 
 
@@ -232,7 +238,9 @@ def write_first(location: str, data: bytes) -> bytes:
     if is_remote(location):
         patiently(location, create)
     else:
-        write_bytes(partial := _partial_beside(path), data)
+        # Unlike a rename, a hard link fails if the name is taken.
+        partial = _partial_beside(path)
+        write_bytes(partial, data)
         with suppress(FileExistsError):
             os.link(partial, path)
         os.unlink(partial)
@@ -264,7 +272,7 @@ def write_table(location: str, table: pa.Table, **options: Any) -> None:
 
 
 def file_hash(location: str) -> str:
-    """A hash of a file's content."""
+    """The SHA-256 of a file's content, in hexadecimal."""
     try:
         with open_read(location) as file:
             return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

@@ -20,5 +20,5 @@ def read_arrays(location: str) -> dict[str, np.ndarray]:
 
 @lru_cache(maxsize=2)
 def shared_arrays(location: str) -> dict[str, np.ndarray]:
-    """`read_arrays`, once a process, for a file whose location holds the hash of its content. Do not change them."""
+    """`read_arrays` with a cache, for files that never change under one name. Callers must not edit the arrays."""
     return read_arrays(location)

@@ -44,7 +44,7 @@ def leased(root: str, shared: bool) -> Iterator[None]:
         storage.write_guards.pop(root, None)
         lease.ended.set()
         if briefly(lease.release):
-            _forget(lease.name)
+            _remove_sign_of_life(lease.name)
 
 
 class _Lease:
@@ -55,13 +55,14 @@ class _Lease:
         self.name = (SHARED if shared else "") + uuid.uuid4().hex
         self.location = storage.join(self.folder, self.name)
         self.ended = threading.Event()
-        self.turn = threading.Lock()
-        self.confirmed = 0.0
+        self.mutex = threading.Lock()
+        self.confirmed = 0.0  # when the store last showed that this lease is held
         self.lost = False
 
     def take(self) -> None:
+        """Write the lease once no rival is left. Commands that collide withdraw, and retry after a random pause."""
         while True:
-            self._outwait(self._rivals())
+            self._wait_out(self._rivals())
             try:
                 self._write()
             except FileNotFoundError as error:
@@ -74,17 +75,21 @@ class _Lease:
 
     def keep_renewing(self) -> None:
         while not self.ended.wait(RENEW_SECONDS):
-            with self.turn, suppress(OSError):  # after an outage the lease holds still, unless someone has taken over
+            # A failed renewal is tried again: the lease outlasts an outage unless someone has taken over.
+            with self.mutex, suppress(OSError):
                 if self.ended.is_set() or not self._is_held():
                     return
                 self._write()
 
     def release(self) -> None:
-        with self.turn:
+        with self.mutex:
             self._delete(self.name)
 
     def check(self, location: str) -> None:
-        """The store is asked before each write of run.json, and after a pause in which the lease may have expired."""
+        """The write guard: raise if the lease is lost.
+
+        To save requests, the store is asked only for run.json, and after a pause in which the lease may have expired.
+        """
         if location.startswith(self.folder):
             return
         in_doubt = location.endswith("/run.json") or time.time() - self.confirmed > 2 * RENEW_SECONDS
@@ -107,6 +112,7 @@ class _Lease:
             self.lost = True
 
     def _rivals(self) -> list[str]:
+        """The names of the other leases that cannot be held together with this one."""
         names = [name for name in storage.list_names(self.folder) if name != self.name and name[0] != "."]
         return [name for name in names if not (self.shared and name.startswith(SHARED))]
 
@@ -116,12 +122,13 @@ class _Lease:
         return None
 
     def _delete(self, name: str) -> None:
-        store, path = storage.filesystem(location := storage.join(self.folder, name))
+        location = storage.join(self.folder, name)
+        store, path = storage.filesystem(location)
         with suppress(FileNotFoundError):
             storage.patiently(location, lambda: store.rm_file(path))
 
-    def _outwait(self, names: list[str]) -> None:
-        """Watch other leases until each is gone or has expired. One that is renewed refuses this command."""
+    def _wait_out(self, names: list[str]) -> None:
+        """Watch other leases until each is gone or has expired. Raises InputError if a holder proves to be alive."""
         watched = {name: record for name in names if (record := self._read(name))}
         start = time.monotonic()
         now = time.time()
@@ -140,7 +147,7 @@ class _Lease:
                     )
                 if latest is None or alive is False or expired:
                     self._delete(name)
-                    _forget(name)
+                    _remove_sign_of_life(name)
                     del watched[name]
                 elif not told:
                     told = True
@@ -150,12 +157,12 @@ class _Lease:
 
 
 def _sign_of_life(name: str) -> str:
-    """A local file that a lease's holder keeps locked, so that nobody on its machine has to wait for an answer."""
+    """A local file that a lease's holder keeps locked. Commands on its machine see at once whether it has died."""
     return os.path.join(tempfile.gettempdir(), f"curate-lease-{name}")
 
 
 def _is_alive_here(name: str) -> bool | None:
-    """None for a holder on another machine."""
+    """Whether a lease's holder is running; None if that cannot be told, as for one on another machine."""
     try:
         if os.path.exists(_sign_of_life(name)):
             with filelock.FileLock(_sign_of_life(name), blocking=False):
@@ -167,6 +174,6 @@ def _is_alive_here(name: str) -> bool | None:
     return None
 
 
-def _forget(name: str) -> None:
+def _remove_sign_of_life(name: str) -> None:
     with suppress(OSError):
         os.unlink(_sign_of_life(name))

@@ -1,4 +1,4 @@
-"""One command at a time on a run folder, or else any number of the parts of a job array."""
+"""One command at a time on a run folder, or else any number of the tasks of a job array."""
 
 import os
 import time
@@ -41,12 +41,13 @@ def _alone(root: str) -> Iterator[None]:
 
 @contextmanager
 def _shared(root: str) -> Iterator[None]:
-    """`filelock` takes the same `flock`, but only exclusively."""
+    """A shared `flock` on the lock file. `filelock`, which `_alone` uses, offers only an exclusive one."""
     import fcntl  # which Windows lacks
 
     path = storage.join(root, LOCK)
     deadline = time.monotonic() + SHARED_WAIT_SECONDS
-    # A part that was refused holds the lock alone for a moment, and deletes the new folder.
+    # An array task whose input was refused locks the new folder for a moment to delete it. So try for a while, and
+    # check that the locked file is still the one at `path`.
     while time.monotonic() < deadline:
         with ExitStack() as stack:
             held = False

@@ -1,4 +1,4 @@
-"""Looking into a run's Parquet files that grow with the pool or the budget, without holding them."""
+"""Reading a run's large Parquet files in bounded memory."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +18,7 @@ def pieces_of(location: str, columns: Sequence[str] | None = None) -> Iterator[p
 
 
 def rows_at(location: str, columns: Sequence[str], rows: np.ndarray) -> pa.Table:
-    """Some sorted rows, at least one."""
+    """The rows with these numbers, which must be sorted and not empty."""
     found = []
     start = 0
     for table in pieces_of(location, columns):

@@ -1,4 +1,4 @@
-"""Outlasting a remote store that is down, and telling that from a store that says no."""
+"""Retrying requests while a remote store is down, but not when it refuses them."""
 
 import errno
 import re
@@ -19,8 +19,8 @@ OUTAGE_SECONDS = 120
 """How long a store may stay out of reach before its error is raised."""
 
 
-def outlast(location: str, action: Callable[[], T]) -> T:
-    """Do `action` until it gets an answer. The store's own errors end as an OSError or InputError."""
+def with_retries(location: str, action: Callable[[], T]) -> T:
+    """Do `action`, retrying for up to OUTAGE_SECONDS. A store's own errors become OSError or InputError."""
 
     def warn_once(state: tenacity.RetryCallState) -> None:
         if state.attempt_number == 1 and state.outcome and _may_warn(int(time.monotonic() // OUTAGE_SECONDS)):
@@ -28,7 +28,7 @@ def outlast(location: str, action: Callable[[], T]) -> T:
 
     try:
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_exponential(0.25, max=5),
             stop=tenacity.stop_after_delay(OUTAGE_SECONDS),
             before_sleep=warn_once,
@@ -39,7 +39,7 @@ def outlast(location: str, action: Callable[[], T]) -> T:
             raise PermissionError(errno.EACCES, _cause(error), location) from error
         if _is_misnamed(error):
             raise InputError(f"{location} is not a valid location: {_cause(error)}") from error
-        if _may_pass(error):
+        if _is_transient(error):
             raise OSError(f"{location} stayed out of reach for {OUTAGE_SECONDS} s ({_cause(error)})") from error
         raise
 
@@ -52,8 +52,8 @@ def _is_misnamed(error: BaseException) -> bool:
     return type(error).__name__ == "ParamValidationError"
 
 
-def _may_pass(error: BaseException) -> bool:
-    """Each store's library has errors of its own, so all count as an outage except those that are answers."""
+def _is_transient(error: BaseException) -> bool:
+    """Whether a retry may help. Each store's library has its own errors, so all count except known refusals."""
     answers = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, NotImplementedError)
     malformed = getattr(error, "errno", None) in (errno.EINVAL, errno.ENAMETOOLONG, errno.ENOSYS)
     refused = malformed or _is_denial(error) or _is_misnamed(error)
@@ -69,14 +69,14 @@ _warned: set[int] = set()
 
 
 def _may_warn(period: int) -> bool:
-    """Many requests meet the same outage."""
+    """True once for each period, since many requests meet the same outage and one warning is enough."""
     is_first = period not in _warned
     _warned.add(period)
     return is_first
 
 
 def briefly(action: Callable[[], object], seconds: float = 5) -> bool:
-    """Tidy up if that is quick: a store that is down must not hold up the exit. Returns whether it was done."""
+    """Give a clean-up `action` a few seconds, so that an outage cannot hold up the exit. True if it finished."""
     done = threading.Event()
 
     def attempt() -> None:

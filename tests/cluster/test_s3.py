@@ -27,12 +27,11 @@ def expected(s3, job):
 
 
 def test_the_picks_are_those_of_the_same_files_on_a_disk(job, expected):
-    ours = storage.read_table("s3://bucket/run [0]/selection.parquet")
-    assert ours.drop_columns([name for name in ours.column_names if "source" in name]).equals(
-        (theirs := storage.read_table(f"{job.root}/reference/selection.parquet")).drop_columns(
-            [name for name in theirs.column_names if "source" in name]
-        )
-    )
+    def picks(run):
+        table = storage.read_table(f"{run}/selection.parquet")
+        return table.drop_columns([name for name in table.column_names if "source" in name])
+
+    assert picks("s3://bucket/run [0]").equals(picks(f"{job.root}/reference"))
 
 
 def test_a_whole_run_on_workers_outlasts_an_outage_and_records_no_key(

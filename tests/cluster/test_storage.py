@@ -38,6 +38,13 @@ def test_names_are_not_patterns(folder):
     assert [name for name in names if storage.exists(f"{folder}/{name}")] == ["img1.jpg", "set1/x"]
 
 
+def test_two_colons_in_a_name_chain_no_stores(folder):
+    names = ["a", "a::b.jpg"]
+    for name in names:
+        storage.write_bytes(f"{folder}/{name}", name.encode())
+    assert [storage.read_bytes(f"{folder}/{name}").decode() for name in names] == names
+
+
 def test_ranged_reads(folder, monkeypatch):
     data = bytes(range(256)) * 400
     storage.write_bytes(f"{folder}/data", data)

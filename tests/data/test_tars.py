@@ -117,6 +117,13 @@ def test_damaged_headers_never_raise(tmp_path):
         assert skipped or "1.png" in [sample.ref.member for sample in samples]
 
 
+def test_a_damaged_long_name_is_reported_and_renames_no_image(tmp_path):
+    data = bytearray(tar_bytes({"é" * 80 + ".png": 1}))
+    data[512] = ord("Z")  # the first digit of the PAX record's length
+    samples, skipped = read(put(tmp_path, {"0.tar": bytes(data)}))
+    assert (samples, len(skipped)) == ([], 1)
+
+
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 def test_a_large_tar_is_several_units_with_the_same_samples(tmp_path, monkeypatch, mode):
     members = {f"{i}.png": i for i in range(100)} | {f"{i}.cls": b"%d" % i for i in range(100)}

@@ -27,16 +27,18 @@ _LAYOUTS = [
 ]
 _CONFIDENCE_COLUMNS = ("confidence", "conf", "score", "probability")
 _MAX_FRACTION = 1.5
-"""Detectors overshoot the edge a little, and no box in pixels ends this near the corner."""
+"""A box with no coordinate above this is in fractions of the image, not pixels. Detectors overshoot 1 a little."""
 
 
 @dataclass(frozen=True)
 class Region:
+    """A crop box as a table gives it, in pixels or in fractions of the image."""
+
     corners: Box
     in_pixels: bool
 
     def decode(self, data: bytes, side: int) -> tuple[Decoded, Box]:
-        """The image, large enough for the box to keep `side` pixels, and the box as `square` takes it."""
+        """The image, large enough for the box to keep `side` pixels, and the box in fractions, clipped to it."""
         left, top, right, bottom = self.corners
         extent = min(right - left, bottom - top) / (short_side(data) if self.in_pixels else 1)
         decoded = decode(data, math.ceil(side / extent))
@@ -48,7 +50,7 @@ class Region:
 
 
 class BoxTable:
-    """Of an image's boxes, the most confident one counts; on a tie or with no confidence, the largest."""
+    """A table of boxes. An image gets its most confident one; on a tie or with no confidence, its largest."""
 
     def __init__(self, location: str) -> None:
         known = {name for _, names in _LAYOUTS for name in names}
@@ -57,22 +59,24 @@ class BoxTable:
         layout, columns = _layout(table)
         table.refuse_grouped_digits(columns)
         confidence = table.find(_CONFIDENCE_COLUMNS)
+        # By row: confidence, area and corners, so that the greatest is the one to use.
         self._boxes: dict[int, tuple[float, float, Box]] = {}
         for row in range(len(table.rows)):
             if box := _corners(table, row, layout, columns):
-                trust = None if confidence is None else _number(table, row, confidence)
-                self._boxes[row] = trust or 0, (box[2] - box[0]) * (box[3] - box[1]), box
-        in_pixels = {max(box) > _MAX_FRACTION: row for row, (_, _, box) in self._boxes.items()}
-        if len(in_pixels) > 1:
+                score = None if confidence is None else _number(table, row, confidence)
+                area = (box[2] - box[0]) * (box[3] - box[1])
+                self._boxes[row] = score or 0, area, box
+        pixel_rows = [row for row, (_, _, box) in self._boxes.items() if max(box) > _MAX_FRACTION]
+        fraction_rows = [row for row, (_, _, box) in self._boxes.items() if max(box) <= _MAX_FRACTION]
+        if pixel_rows and fraction_rows:
+            other = table.rows[pixel_rows[-1]][self.index.column]
             raise table.error(
-                in_pixels[False],
-                f"this box is in fractions, but that of {table.rows[in_pixels[True]][self.index.column]!r} is in "
-                "pixels. Use one unit.",
+                fraction_rows[-1], f"this box is in fractions, but that of {other!r} is in pixels. Use one unit."
             )
-        self._in_pixels = True in in_pixels
+        self._in_pixels = bool(pixel_rows)
 
     def lookup(self, ref: Ref) -> Region | None:
-        """An image's box. Once all images are known, `check` must confirm that none took another's."""
+        """An image's box. A row may fit several images, so call `check` once all images are known."""
         boxes = [self._boxes[row] for row in self.index.lookup(ref) if row in self._boxes]
         return Region(max(boxes)[2], self._in_pixels) if boxes else None
 
@@ -104,7 +108,8 @@ def _number(table: Table, row: int, column: int) -> float | None:
 
 
 def _corners(table: Table, row: int, layout: str, columns: list[int]) -> Box | None:
-    numbers = [number for column in columns if (number := _number(table, row, column)) is not None]
+    cells = [_number(table, row, column) for column in columns]
+    numbers = [number for number in cells if number is not None]
     if not numbers:
         return None  # nothing was detected
     if len(numbers) < 4 or not all(map(math.isfinite, numbers)):

@@ -42,7 +42,9 @@ def own_labels(images: Sequence[tuple[Ref, Mapping[str, str]]]) -> dict[str, str
         return {}  # img2dataset's folders are shards, not classes
     folders = {ref.id: ref.member.split("/")[:-1] for ref, _ in images if "/" in ref.member}
     # The class is the first folder in which the images differ, or the last if they all lie together.
-    depth = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False)))
+    levels = zip(*folders.values(), strict=False)
+    shared_levels = list(takewhile(lambda names: len(set(names)) == 1, levels))
+    depth = len(shared_levels)
     if all(len(path) == depth for path in folders.values()):
         depth -= 1
     return {image: path[depth] for image, path in folders.items() if len(path) > depth}
@@ -63,7 +65,10 @@ def table_labels(location: str, images: Iterable[Named]) -> dict[str, str]:
     for image, rows in matches.rows.items():
         for row in rows:
             label = table.rows[row][column]
-            if label not in ("", "-1") and labels.setdefault(image, label) != label:
+            if label in ("", "-1"):
+                continue
+            labels.setdefault(image, label)
+            if labels[image] != label:
                 raise table.error(row, f"the image has the labels {labels[image]!r} and {label!r}. Keep one.")
     if not labels:
         raise InputError(f"{location} holds no labels.")

@@ -20,7 +20,8 @@ from ..user_tables import PATH_COLUMNS, Table
 KEY_COLUMNS = ("key", "__key__", "image_id", "id", "row")
 NAME_COLUMNS = (*PATH_COLUMNS, *KEY_COLUMNS, "source")
 
-# The ways in which a name can fit an image, the surest first.
+# The ways in which a name can fit an image, the surest first: as its id or whole path, as its name within its
+# source, as the end of its path, as that without the extension, or as a row number or numeric key.
 _EXACT, _MEMBER, _ENDING, _STEM, _ROW = range(5)
 
 Named = Ref | tuple[Ref, Mapping[str, str]]
@@ -32,6 +33,7 @@ class Matches:
     rows: dict[str, list[int]]
     """The table's rows for each image id."""
     unmatched: list[int]
+    """The rows that fit no image."""
 
 
 class Index:
@@ -52,16 +54,19 @@ class Index:
         source = table.find(["source"]) if "member" in table.columns else None
         self.column = column if source is None else table.columns.index("member")
         self.name_columns = {self.column, ids, source} - {None}
-        self._exact: dict[str, list[int]] = defaultdict(list)
-        self._written: dict[str, list[int]] = defaultdict(list)
+        self._by_location: dict[str, list[int]] = defaultdict(list)
+        self._by_name: dict[str, list[int]] = defaultdict(list)
         folder = split(table.location)[0]
         for i, row in enumerate(table.rows):
-            name = row[self.column] if source is None or not row[source] else f"{row[source]}/{row[self.column]}"
-            if name := _normal(name).removeprefix("./"):
-                self._written[name].append(i)
-                self._exact[resolve(name, folder)].append(i)
+            name = row[self.column]
+            if source is not None and row[source]:
+                name = f"{row[source]}/{name}"
+            name = _normal(name).removeprefix("./")
+            if name:
+                self._by_name[name].append(i)
+                self._by_location[resolve(name, folder)].append(i)
             if ids is not None and ids != self.column:
-                self._written[row[ids]].append(i)
+                self._by_name[row[ids]].append(i)
 
     def lookup(self, ref: Ref) -> list[int]:
         """The rows that fit an image best. Only `match` can tell that they fit another image too."""
@@ -78,18 +83,19 @@ class Index:
         rivals: dict[int, Ref] = {}
         for image in images:
             ref, metadata = (image, {}) if isinstance(image, Ref) else image
-            for way, row in ((_EXACT, row) for row in self.lookup(ref)) if as_looked_up else self._fits(ref, metadata):
+            fits = [(_EXACT, row) for row in self.lookup(ref)] if as_looked_up else self._fits(ref, metadata)
+            for way, row in fits:
                 if row not in best or way < best[row][0]:
                     best[row] = way, ref
                     rivals.pop(row, None)
-                elif way == best[row][0] and _place(ref) != _place(best[row][1]):
+                elif way == best[row][0] and _full_path(ref) != _full_path(best[row][1]):
                     rivals.setdefault(row, ref)
         if rivals:
             row = min(rivals)
             raise self.table.error(
                 row,
-                f"{self.table.rows[row][self.column]!r} could be {_place(best[row][1])} or {_place(rivals[row])}. "
-                "Write enough of the path to tell them apart.",
+                f"{self.table.rows[row][self.column]!r} could be {_full_path(best[row][1])} or "
+                f"{_full_path(rivals[row])}. Write enough of the path to tell them apart.",
             )
         rows = defaultdict(list)
         for row in sorted(best):
@@ -113,10 +119,11 @@ class Index:
         )
 
     def _fits(self, ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, int]]:
-        for row in self._exact.get(_normal(_place(ref)), ()):
+        """Each row that fits an image, after the way in which it fits."""
+        for row in self._by_location.get(_normal(_full_path(ref)), ()):
             yield _EXACT, row
         for way, name in _names(ref, metadata):
-            for row in self._written.get(name, ()):
+            for row in self._by_name.get(name, ()):
                 yield way, row
 
 
@@ -125,19 +132,21 @@ def _normal(name: str) -> str:
     return unicodedata.normalize("NFKC", name).replace("\\", "/")
 
 
-def _place(ref: Ref) -> str:
+def _full_path(ref: Ref) -> str:
     return f"{ref.source.rstrip('/')}/{ref.member}"
 
 
 def _endings(path: str) -> Iterator[str]:
+    """For `a/b/c`: `a/b/c`, `b/c` and `c`."""
     while path:
         yield path
         path = path.partition("/")[2]
 
 
 def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+    """Every name that a user might write for an image, after the way in which it fits."""
     yield _EXACT, ref.id
-    place = _normal(_place(ref))
+    place = _normal(_full_path(ref))
     member = _normal(ref.member)
     container = CONTAINERS.get(suffix(ref.source))
     if member.isdecimal() and container and container.has_rows:
@@ -152,7 +161,8 @@ def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
         for ending in _endings(full):
             yield _ENDING, ending
             yield _STEM, stem(ending)
-        if (key := stem(full.rpartition("/")[2])).isdecimal():
+        key = stem(full.rpartition("/")[2])
+        if key.isdecimal():
             yield _ROW, key.lstrip("0") or "0"  # a spreadsheet drops a key's leading zeros
 
 

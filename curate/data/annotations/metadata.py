@@ -61,6 +61,9 @@ class MetadataTable:
             cells = values[image] = {}
             for row in rows:
                 for i, (name, text) in enumerate(zip(table.columns, table.rows[row], strict=True)):
-                    if text and cells.setdefault(name, text) != text and i not in self.index.name_columns:
+                    if not text:
+                        continue
+                    cells.setdefault(name, text)
+                    if cells[name] != text and i not in self.index.name_columns:
                         raise table.error(row, f"an earlier row gives this image the {name} {cells[name]!r}. Keep one.")
         return values, len(matches.unmatched)

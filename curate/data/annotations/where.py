@@ -61,16 +61,17 @@ class _Comparison:
 @dataclass(frozen=True)
 class _Logic:
     word: str
-    parts: tuple["_Node", ...]
+    operands: tuple["_Node", ...]
 
     def truth(self, metadata: Mapping[str, str]) -> bool | None:
         if self.word == "not":
-            truth = self.parts[0].truth(metadata)
+            truth = self.operands[0].truth(metadata)
             return None if truth is None else not truth
-        decisive = self.word == "or"
+        decisive = self.word == "or"  # one true operand decides an `or`, and one false operand an `and`
         unknown = False
-        for part in self.parts:
-            if (truth := part.truth(metadata)) is decisive:
+        for operand in self.operands:
+            truth = operand.truth(metadata)
+            if truth is decisive:
                 return decisive
             unknown |= truth is None
         return None if unknown else not decisive
@@ -99,6 +100,8 @@ def parse_condition(text: str) -> Condition:
 
 
 class _Parser:
+    """Recursive descent: `either` reads `or`, `both` reads `and`, and `single` reads `not`, brackets or one test."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.columns = set[str]()
@@ -134,16 +137,16 @@ class _Parser:
         return (token[1:-1], True) if token[0] in "\"'`" else (token, False)
 
     def either(self, depth: int) -> _Node:
-        parts = [self.both(depth)]
+        operands = [self.both(depth)]
         while self.take("or", "||"):
-            parts.append(self.both(depth))
-        return parts[0] if len(parts) == 1 else _Logic("or", tuple(parts))
+            operands.append(self.both(depth))
+        return operands[0] if len(operands) == 1 else _Logic("or", tuple(operands))
 
     def both(self, depth: int) -> _Node:
-        parts = [self.single(depth)]
+        operands = [self.single(depth)]
         while self.take("and", "&&"):
-            parts.append(self.single(depth))
-        return parts[0] if len(parts) == 1 else _Logic("and", tuple(parts))
+            operands.append(self.single(depth))
+        return operands[0] if len(operands) == 1 else _Logic("and", tuple(operands))
 
     def single(self, depth: int) -> _Node:
         if depth > _MAX_DEPTH:
@@ -161,28 +164,27 @@ class _Parser:
             negated = self.take("not")
             self.need("missing", "null", "empty")
             node = _Comparison(column, "missing")
-        elif (
-            sign := self.need("in", "contains") if (negated := self.take("not")) else self.need(*_TESTS, "in")
-        ) == "in":
-            node = self.one_of(column)
         else:
-            node = self.comparison(column, sign)
+            negated = self.take("not")
+            sign = self.need("in", "contains") if negated else self.need(*_TESTS, "in")
+            node = self.one_of(column) if sign == "in" else self.comparison(column, sign)
         return _Logic("not", (node,)) if negated else node
 
     def one_of(self, column: str) -> _Node:
         closing = ")" if self.need("(", "[") == "(" else "]"
-        parts = [self.comparison(column, "=")]
+        operands = [self.comparison(column, "=")]
         while self.need(",", closing) == ",":
-            parts.append(self.comparison(column, "="))
-        return _Logic("or", tuple(parts))
+            operands.append(self.comparison(column, "="))
+        return _Logic("or", tuple(operands))
 
     def comparison(self, column: str, sign: str) -> _Comparison:
         value, quoted = self.word("a value")
         if not value.strip():
             raise InputError(f"To ask for an empty {column}, write `{column} is missing` or `{column} is not missing`.")
         is_number = re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", value, re.I) and sign != "contains"
-        # In quotes, 007 is a name; but nobody means "1000" to come before "256". Long digits are ids, beyond a float.
-        if is_number and (sign in _ORDERINGS or (not quoted and not re.fullmatch(r"\d{16,}", value))):
+        # `= '007'` compares text, and so does an id too long for a float. `> '256'` still compares numbers.
+        meant_as_text = quoted or re.fullmatch(r"\d{16,}", value)
+        if is_number and (sign in _ORDERINGS or not meant_as_text):
             return _Comparison(column, sign, float(value))
         if sign in _ORDERINGS and not quoted and not _DATE.match(value):
             raise InputError(f"`{column} {sign}` needs a number, a date as YYYY-MM-DD or quoted text, not {value}.")

@@ -18,7 +18,7 @@ from ..fields import as_text
 from ..files import File, out_of_reach, printable, skipped
 from ..formats import stem
 from ..locations import look_up, split
-from ..parquet import cut_rows, failed_rows, open_parquet, read_rows
+from ..parquet import cut_rows, failed_rows, open_parquet, read_rows, row_span
 from ..samples import Ref, Skipped, Unit, Vectors
 from ..user_tables import column_name
 from .base import Kind, Scan
@@ -29,11 +29,14 @@ _EMBEDDING_COLUMNS = ("embedding", "embeddings", "image_embedding", "img_emb", "
 
 @dataclass(frozen=True)
 class NpyLayout:
+    """Where the matrix of a .npy file lies, so that some rows can be read without the rest."""
+
     offset: int
     rows: int
     width: int
     dtype: str
     by_column: bool
+    """True for Fortran order."""
 
     def read(self, location: str, start: int, stop: int) -> np.ndarray:
         size = np.dtype(self.dtype).itemsize
@@ -49,9 +52,11 @@ class NpyLayout:
 
 @dataclass(frozen=True)
 class VectorsUnit:
+    """Rows `start` up to `stop` of a file of embeddings."""
+
     file: File
     layout: NpyLayout | str
-    """Or the name of the embedding column."""
+    """The layout of a .npy file, or the name of the embedding column of a Parquet file."""
     width: int
     table: File | None
     """The Parquet file whose `columns` describe the rows."""
@@ -67,7 +72,7 @@ class VectorsUnit:
 
     @property
     def span(self) -> tuple[str, str]:
-        return f"{self.file.name}/{self.start:012d}", f"{self.file.name}/{self.stop - 1:012d}"
+        return row_span(self.file, self.start, self.stop)
 
     def read(self) -> Iterator[Vectors | Skipped]:
         try:
@@ -83,8 +88,12 @@ class VectorsUnit:
             lengths = np.einsum("nd,nd->n", embeddings, embeddings)
         good = np.isfinite(lengths) & (lengths > 0)
         for i in np.flatnonzero(~good):
-            reason = "is zero" if lengths[i] == 0 else "is not finite"
-            reason = reason if present[i] else f"is missing or not {self.width} wide"
+            if not present[i]:
+                reason = f"is missing or not {self.width} wide"
+            elif lengths[i] == 0:
+                reason = "is zero"
+            else:
+                reason = "is not finite"
             yield skipped(source, str(rows[i]), f"the embedding {reason}")
         if not good.all():
             vectors = vectors[good]
@@ -96,7 +105,7 @@ class VectorsUnit:
             yield Vectors(list(refs), embeddings, metadata)
 
     def _ids(self, rows: np.ndarray, vectors: np.ndarray) -> list[str]:
-        """The row number and a checksum of the row, mixed one-to-one, so no two rows of a file share an id."""
+        """An id for each row, from its number and checksum. The mixing is one-to-one, so ids in a file differ."""
         x = rows.astype(np.uint64) << np.uint64(32) | np.fromiter(map(zlib.crc32, vectors), np.uint64, len(rows))
         x += np.uint64(int(key_of(self.file.name, self.file.namesakes), 16))
         for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):  # the MurmurHash3 finaliser
@@ -104,7 +113,7 @@ class VectorsUnit:
         return (x ^ (x >> np.uint64(33))).astype(">u8").tobytes().hex(" ", 8).split()
 
     def _vectors(self) -> tuple[np.ndarray, np.ndarray]:
-        """(N, D), with zeros for the rows that (N,) `present` denies."""
+        """The (N, D) embeddings and an (N,) mask of those present. A missing or ragged row is all zeros."""
         if isinstance(self.layout, NpyLayout):
             return self.layout.read(self.file.location, self.start, self.stop), np.ones(self.stop - self.start, bool)
         batches = read_rows(self.file, self.start, self.stop, (self.layout,))
@@ -127,6 +136,7 @@ class VectorsUnit:
 
 
 def _storage_of(cells: pa.Array) -> pa.Array:
+    """The plain lists behind an Arrow extension type, such as a tensor column."""
     return cells.storage if isinstance(cells, pa.ExtensionArray) else cells
 
 
@@ -136,7 +146,7 @@ def _scalar_columns(schema: pa.Schema) -> tuple[str, ...]:
 
 
 def embedding_column(schema: pa.Schema) -> str | None:
-    """The list of numbers with a usual name, or else the only one with `emb`, `feat` or `vec` in its name."""
+    """The column of lists of numbers that has a usual name, or else the only one named with `emb`, `feat` or `vec`."""
     names = []
     for field in schema:
         kind = getattr(field.type, "storage_type", field.type)
@@ -152,6 +162,7 @@ def embedding_column(schema: pa.Schema) -> str | None:
 
 
 def column_units(file: File, parquet: pq.ParquetFile, column: str) -> list[VectorsUnit]:
+    """The units of a Parquet file of embeddings. Its width is the commonest among the first rows that have any."""
     width = 0
     for batch in parquet.iter_batches(64, columns=[column], use_threads=False):
         lengths = pc.list_value_length(_storage_of(batch.column(0))).drop_null().to_numpy()
@@ -216,12 +227,12 @@ def npy_layout(file: File) -> NpyLayout:
 
 def _matrix_units(file: File, layout: NpyLayout) -> list[VectorsUnit]:
     table = _table_beside(file)
-    columns = ()
+    columns: tuple[str, ...] = ()
     if table:
         try:
             with open_parquet(table.location) as parquet:
                 rows = parquet.metadata.num_rows
-                columns = _scalar_columns(parquet.schema_arrow)  # type: ignore[assignment]
+                columns = _scalar_columns(parquet.schema_arrow)
         except pa.ArrowException as error:
             raise InputError(f"{printable(table.location)} is not a whole Parquet file.") from error
         if rows != layout.rows:

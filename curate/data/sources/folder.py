@@ -22,7 +22,7 @@ CUT_RADIUS = 350
 
 
 def is_image(file: File) -> bool:
-    """By its name, or else by its first bytes."""
+    """Whether a file is an image, by its extension or else by its first bytes."""
     if suffix(file.name) in IMAGES or suffix(file.name) in UNSUPPORTED_IMAGES:
         return True
     return file.size > 0 and sniff(storage.read_bytes(file.location, 0, HEAD_BYTES)) is not None
@@ -30,6 +30,8 @@ def is_image(file: File) -> bool:
 
 @dataclass(frozen=True)
 class FilesUnit:
+    """Loose files that are neighbours in order of name. Those that prove to be no images are passed over."""
+
     files: tuple[File, ...]
     stored: bool = False
 
@@ -59,15 +61,18 @@ def _read(file: File) -> Sample | Skipped | None:
         return None
     if reason := refusal(file.name, max([file.size, *(size for _, size, _ in file.sidecars)])):
         return skipped(file.base, file.name, reason)
-    place: list = [ending for ending, _, _ in file.sidecars] + ([file.row] if file.row else [])
+    place: list = [ending for ending, _, _ in file.sidecars]
+    if file.row:
+        place.append(file.row)
     image = storage.read_bytes(file.location)
     return Sample(make_ref("file", file, file.name, image, place), image, _fields(file.location, place))
 
 
 def _fields(location: str, place: list) -> dict[str, bytes]:
-    """`place` holds the ending of each sidecar, and last the image's row in a path list, if it has one."""
+    """Read an image's fields. `place` holds its sidecars' endings, then its row of a path list if it has one."""
     fields = {suffix(end): storage.read_bytes(stem(location) + end) for end in place if isinstance(end, str)}
-    if place and isinstance(row := place[-1], dict):
+    row = place[-1] if place else None
+    if isinstance(row, dict):
         if "json" in fields:
             fields["row.json"] = json.dumps(row).encode()
         fields = row_fields(row) | fields

@@ -26,21 +26,24 @@ _HOUSEKEEPING = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume 
 
 
 class Found(NamedTuple):
+    """A file that may be an input."""
+
     file: File
     real: str
-    """The same for every route to the file."""
+    """Its location with links resolved, by which a file that is reached twice is known."""
 
 
 def file_in(listing: Listing, base: str, name: str, entry: Stat) -> File:
-    """A file, with those of its neighbours in `listing` that describe it."""
-    own = split(name)[1]
+    """The file `name` below `base`, with the sidecars (such as `a.txt` for `a.jpg`) in its folder's `listing`."""
+    leaf = split(name)[1]
     sidecars = []
-    if suffix(own) not in CONTAINERS:
-        own_stem = stem(own)
-        for kind in sorted(SIDECARS):
-            for candidate in (f"{own}.{kind}", f"{own_stem}.{kind}", f"{own_stem}.{kind.upper()}"):
-                if isinstance(sidecar := listing.get(candidate), Stat) and not sidecar.is_folder:
-                    sidecars.append((candidate[len(own_stem) :], sidecar.size, sidecar.stamp))
+    if suffix(leaf) not in CONTAINERS:
+        leaf_stem = stem(leaf)
+        for extension in sorted(SIDECARS):
+            for candidate in (f"{leaf}.{extension}", f"{leaf_stem}.{extension}", f"{leaf_stem}.{extension.upper()}"):
+                sidecar = listing.get(candidate)
+                if isinstance(sidecar, Stat) and not sidecar.is_folder:
+                    sidecars.append((candidate[len(leaf_stem) :], sidecar.size, sidecar.stamp))
                     break
     return File(base, name, entry.size, entry.stamp, sidecars=tuple(sidecars))
 
@@ -53,15 +56,21 @@ def _is_run_folder(folder: str, listing: Listing) -> bool:
     return False
 
 
+def _may_be_input(name: str) -> bool:
+    """An unknown extension passes too, since images are also recognised by their first bytes."""
+    extension = suffix(name)
+    return extension in IMAGES or extension in CONTAINERS or extension not in NEVER_IMAGES
+
+
 def _always(name: str) -> bool:
     return True
 
 
 class Lister:
-    """Finds files, and keeps out of the `barred` real locations unless it is sent inside one."""
+    """Finds files. It keeps out of the `ignored` folders (given with links resolved) unless it starts inside one."""
 
-    def __init__(self, barred: Collection[str]) -> None:
-        self.barred = barred
+    def __init__(self, ignored: Collection[str]) -> None:
+        self.ignored = ignored
         self._parents: dict[str, tuple[Listing, str]] = {}
 
     def expand(self, location: str) -> Iterator[Found | Skipped]:
@@ -83,16 +92,17 @@ class Lister:
 
     def named(self, base: str, name: str) -> Iterator[Found | Skipped]:
         """One file, or all of one folder, below `base`."""
-        parent, own = split(storage.join(base, name))
-        listing, real_parent = ({}, "") if suffix(own) in CONTAINERS else self._parent(parent)
+        parent, leaf = split(storage.join(base, name))
+        # The folder is listed to find sidecars, which only loose images have.
+        listing, real_parent = ({}, "") if suffix(leaf) in CONTAINERS else self._parent(parent)
         # macOS may store accents apart from their letters, in the folder or in a list that names its files.
-        spellings = (own, unicodedata.normalize("NFC", own), unicodedata.normalize("NFD", own))
-        spelling = next((each for each in spellings if each in listing), own)
-        name = name.removesuffix(own) + spelling
-        own = spelling
+        spellings = (leaf, unicodedata.normalize("NFC", leaf), unicodedata.normalize("NFD", leaf))
+        spelling = next((each for each in spellings if each in listing), leaf)
+        name = name.removesuffix(leaf) + spelling
+        leaf = spelling
         location = storage.join(base, name)
         try:
-            listed = listing.get(own)
+            listed = listing.get(leaf)
             entry = listed if isinstance(listed, Stat) else look_up(location)
             if entry is None:
                 raise FileNotFoundError(errno.ENOENT, "No such file or directory")
@@ -102,10 +112,11 @@ class Lister:
         if entry.is_folder:
             yield from self.walk(base, name)
         else:
-            real = storage.join(real_parent, own) if entry is listed and not entry.is_link else real_location(location)
+            real = storage.join(real_parent, leaf) if entry is listed and not entry.is_link else real_location(location)
             yield Found(file_in(listing, base, name, entry), real)
 
     def _parent(self, folder: str) -> tuple[Listing, str]:
+        """A folder's listing and real location, cached because a path list names many files in one folder."""
         if folder not in self._parents:
             self._parents[folder] = {}, ""
             with suppress(OSError):  # a folder can be passed through without being listable
@@ -113,6 +124,7 @@ class Lister:
         return self._parents[folder]
 
     def _glob(self, base: str, pattern: str) -> Iterator[Found | Skipped]:
+        # fsspec takes `**` only as a whole step: `**.jpg` becomes `**/*.jpg`, and `a**b` becomes `a*b`.
         pattern = re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", pattern.replace("/**.", "/**/*."))
         whole = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}")
         steps = list(takewhile(lambda step: step != "**", pattern.split("/")))
@@ -125,9 +137,12 @@ class Lister:
     def walk(
         self, base: str, start: str = "", enter: Callable[[str], bool] = _always, keep: Callable[[str], bool] = _always
     ) -> Iterator[Found | Skipped]:
-        """Every possible input below a folder. Links come last, so that a new one renames nothing."""
+        """Every possible input below the folder `start` of `base`. `enter` filters folders and `keep` files, by name.
+
+        Links come last. A file that is reached twice keeps its first name, so a new link changes no image's id.
+        """
         top = real_location(storage.join(base, start) if start else base)
-        barred = {place for place in self.barred if place != top and not is_inside(top, place)}
+        ignored = {place for place in self.ignored if place != top and not is_inside(top, place)}
         folders = deque([(start, top)])
         seen = set()
         links: list[Found] = []
@@ -147,18 +162,17 @@ class Lister:
                     continue
                 if enter is _always:
                     raise InputError(f"{printable(folder)} is a run folder. For its picks, give its `shards` folder.")
-            for own, entry in sorted(listing.items()):
-                name = f"{path}/{own}" if path else own
-                kind = suffix(own)
-                if own.startswith(".") or own in _HOUSEKEEPING:
+            for leaf, entry in sorted(listing.items()):
+                name = f"{path}/{leaf}" if path else leaf
+                if leaf.startswith(".") or leaf in _HOUSEKEEPING:
                     continue
-                may_be_input = (kind in IMAGES or kind in CONTAINERS or kind not in NEVER_IMAGES) and keep(name)
+                may_be_input = _may_be_input(leaf) and keep(name)
                 if isinstance(entry, OSError):
                     if may_be_input:
                         yield out_of_reach(base, name, entry)
                     continue
-                real = real_location(storage.join(folder, own)) if entry.is_link else storage.join(real_folder, own)
-                if real in barred:
+                real = real_location(storage.join(folder, leaf)) if entry.is_link else storage.join(real_folder, leaf)
+                if real in ignored:
                     continue
                 if not entry.is_folder:
                     if may_be_input and entry.is_link:
@@ -170,7 +184,7 @@ class Lister:
                 elif not entry.is_link:
                     folders.appendleft((name, real))
                 # A link to a folder above would draw in the input's neighbours, such as a test set.
-                elif not is_inside(top, real) and not any(is_inside(real, place) for place in barred):
+                elif not is_inside(top, real) and not any(is_inside(real, place) for place in ignored):
                     folders.append((name, real))
         yield from links
 

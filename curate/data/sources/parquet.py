@@ -13,7 +13,7 @@ from ...hashing import key_of
 from ..fields import json_object, row_fields
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
 from ..formats import IMAGES, refusal, sniff, stem, suffix
-from ..parquet import cut_rows, failed_rows, group_batches, group_starts, is_damage, open_parquet, read_rows
+from ..parquet import cut_rows, failed_rows, group_batches, group_starts, is_damage, open_parquet, read_rows, row_span
 from ..samples import Sample, Skipped, Unit
 from .base import Content, Kind, Scan
 from .embeddings import column_units, embedding_column
@@ -33,6 +33,7 @@ def _is_binary(kind: pa.DataType) -> bool:
 
 
 def image_column(schema: pa.Schema) -> str | None:
+    """A binary column with a usual name, or a Hugging Face image column (a struct with `bytes`), if there is one."""
     features = _features(schema)
     names = [
         field.name
@@ -56,6 +57,7 @@ def _image(cell: Any) -> bytes | None:
 
 
 def _fields(row: dict[str, Any], column: str, class_names: dict[str, list[str]]) -> dict[str, bytes]:
+    """The fields of a row whose image is in `column`: each other binary cell, and the rest as `json`."""
     cells = {}
     blobs = {}
     for name, value in row.items():
@@ -74,6 +76,8 @@ def _fields(row: dict[str, Any], column: str, class_names: dict[str, list[str]])
 
 @dataclass(frozen=True)
 class RowsUnit:
+    """Rows `start` up to `stop` of a Parquet file of images."""
+
     file: File
     column: str
     class_names: dict[str, list[str]]
@@ -88,7 +92,7 @@ class RowsUnit:
 
     @property
     def span(self) -> tuple[str, str]:
-        return f"{self.file.name}/{self.start:012d}", f"{self.file.name}/{self.stop - 1:012d}"
+        return row_span(self.file, self.start, self.stop)
 
     def read(self) -> Iterator[Sample | Skipped]:
         try:
@@ -102,7 +106,8 @@ class RowsUnit:
     def _sample(self, member: str, row: dict[str, Any]) -> Sample | Skipped | None:
         cell = row[self.column]
         path = cell.get("path") if isinstance(cell, dict) else None
-        if (image := _image(cell)) is None:
+        image = _image(cell)
+        if image is None:
             if str(row.get("status")).startswith("failed"):
                 return None  # img2dataset's note of a download that gave no image
             reason = "the row holds no image" + (f", only the path {path}: give that folder instead" if path else "")
@@ -111,9 +116,8 @@ class RowsUnit:
             return skipped(self.file.location, member, refused)
         name = path or row.get("key")
         place = [int(member), name] if isinstance(name, str) else [int(member)]
-        return Sample(
-            make_ref("row", self.file, member, image, place), image, _fields(row, self.column, self.class_names)
-        )
+        ref = make_ref("row", self.file, member, image, place)
+        return Sample(ref, image, _fields(row, self.column, self.class_names))
 
 
 def parquet_units(files: Sequence[File], scan: Scan) -> list[Unit | Skipped]:

@@ -35,20 +35,18 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
             f"{location} has no column of images, embeddings or paths, only {', '.join(table.columns)}. "
             "Name the column of paths `path`."
         )
+    # Two columns without a header are a path and a label, in either order.
     names = ["label"] * 2 if len(table.columns) == 2 and not table.has_header else table.columns
     missing = []
     found = False
     for i, row in enumerate(table.rows):
-        if not (cell := row[column]):
+        cell = row[column]
+        if not cell:
             continue
         if re.match(r"https?://", cell, re.I):
             raise table.error(i, "web addresses are not downloaded. Fetch them first, for instance with img2dataset.")
         path = resolve(cell, folder)
-        base = folder
-        while not is_inside(path, base) and "/" in base.rpartition("://")[2] and base != "/":
-            base = split(base)[0]
-        if not is_inside(path, base):  # on another store
-            base = re.sub(r"(?<=[^/:])/.*", "", path) if storage.is_remote(path) else "/"
+        base = _common_folder(path, folder)
         others = {name: text for k, (name, text) in enumerate(zip(names, row, strict=True)) if text and k != column}
         for item in lister.named(base, path[len(base) :].strip("/")):
             if isinstance(item, Found):
@@ -62,6 +60,21 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
             f"None of the files in {location} can be found, such as {missing[0]}. "
             "Relative paths start from the list's own folder."
         )
+
+
+def _common_folder(path: str, folder: str) -> str:
+    """The nearest folder at or above `folder` that holds `path`. For a path on another store, that store's root."""
+    base = folder
+    while not is_inside(path, base) and not _is_root(base):
+        base = split(base)[0]
+    if is_inside(path, base):
+        return base
+    return re.sub(r"(?<=[^/:])/.*", "", path) if storage.is_remote(path) else "/"
+
+
+def _is_root(folder: str) -> bool:
+    """Whether a folder is `/` or a whole bucket."""
+    return folder == "/" or "/" not in folder.rpartition("://")[2]
 
 
 def resolve(path: str, folder: str) -> str:

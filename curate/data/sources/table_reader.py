@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -60,9 +61,8 @@ def _read_parquet(location: str) -> Table:
     with open_parquet(location) as parquet:
         names = [field.name for field in parquet.schema_arrow if "binary" not in str(field.type)]
         table = parquet.read(names, use_threads=False)
-    rows = [
-        list(row) for row in zip(*([as_text(v).strip() for v in c.to_pylist()] for c in table.columns), strict=True)
-    ]
+    columns = [[as_text(value).strip() for value in column.to_pylist()] for column in table.columns]
+    rows = [list(row) for row in zip(*columns, strict=True)]
     return Table(location, _header(location, names), rows, list(range(1, len(rows) + 1)))
 
 
@@ -90,44 +90,60 @@ def _split(text: str, separator: str | None) -> Iterator[tuple[int, list[str]]]:
     else:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            cells = [cell.strip() for cell in row]
+            if any(cells):
                 yield reader.line_num, cells
 
 
+class _Merit(NamedTuple):
+    """How well a separator suits a table. Merits compare field by field."""
+
+    known_headers: int
+    has_files: bool
+    even_rows: int
+    """How many rows have the commonest number of cells."""
+
+
+_UNFIT = _Merit(-1, False, 0)
+
+
 def _separator(text: str, known: set[str], is_txt: bool) -> str | None:
-    """The one under which most cells are known headers or file names; failing that, the one that gives even rows."""
+    """The separator that suits the first rows best. None means that each line is one cell."""
+    head = text[: 1 << 17]
+    return max([None, *_SEPARATORS, " "], key=lambda separator: _merit(head, separator, known, is_txt))
 
-    def merit(separator: str | None) -> tuple[int, bool, int]:
-        rows = [cells for _, cells in islice(_split(text[: 1 << 17], separator), _HEAD_ROWS)]
-        headers = max((sum(column_name(cell) in known for cell in cells) for cells in rows), default=0)
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
-        has_files = sum(any(map(names_file, cells)) for cells in rows) * 2 > len(rows)
-        if separator is None:
-            # `a.jpg,b.jpg` is two cells, but `Smith, J.jpg` is one name.
-            return (
-                headers,
-                has_files and not any(re.search(r"\.\w{3,4}\"?\s*[,;\t|]|\t", c[0]) for c in rows),
-                len(rows) // 2,
-            )
-        if width == 1 or (separator == " " and not all(names_file(cells[0]) for cells in rows[len(rows) // 2 :])):
-            return -1, False, 0
-        whole_names = not headers and all(names_file(cells[-1]) and not names_file(cells[0]) for cells in rows)
-        if whole_names and (count < len(rows) or (is_txt and separator != "\t")):
-            return -1, False, 0
-        return headers, has_files, count
 
-    return max([None, *_SEPARATORS, " "], key=merit)
+def _merit(text: str, separator: str | None, known: set[str], is_txt: bool) -> _Merit:
+    rows = [cells for _, cells in islice(_split(text, separator), _HEAD_ROWS)]
+    headers = max((sum(column_name(cell) in known for cell in cells) for cells in rows), default=0)
+    has_files = sum(any(map(names_file, cells)) for cells in rows) * 2 > len(rows)
+    if separator is None:
+        # `a.jpg,b.jpg` is two cells, but `Smith, J.jpg` is one name.
+        has_separator = any(re.search(r"\.\w{3,4}\"?\s*[,;\t|]|\t", cells[0]) for cells in rows)
+        # Whole lines are always even, so they count half: a separator wins if it suits most rows.
+        return _Merit(headers, has_files and not has_separator, len(rows) // 2)
+    width, even_rows = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
+    if width == 1:
+        return _UNFIT
+    # A space separates only in lists of `path label`. The first rows may be a title.
+    if separator == " " and not all(names_file(cells[0]) for cells in rows[len(rows) // 2 :]):
+        return _UNFIT
+    may_split_names = not headers and all(names_file(cells[-1]) and not names_file(cells[0]) for cells in rows)
+    if may_split_names and (even_rows < len(rows) or (is_txt and separator != "\t")):
+        return _UNFIT
+    return _Merit(headers, has_files, even_rows)
 
 
 def _parse(location: str, text: str, known: set[str]) -> Table:
     if "\0" in text:
         raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.")
-    if hint := re.match(r"sep=(.)\s*?[\r\n]", text):  # Excel's
+    if hint := re.match(r"sep=(.)\s*?[\r\n]", text):  # Excel's first line, which names the separator
         separator = hint[1]
         text = text[hint.end() - 1 :]
     else:
         separator = _separator(text, known, suffix(location) == "txt")
-    *rows, (_, last) = _split(text + "\n\0", separator)  # an open quote swallows this last line too
+    # A sentinel line at the end shows a quote that is never closed, which swallows it.
+    *rows, (_, last) = _split(text + "\n\0", separator)
     if last != ["\0"]:
         raise InputError(f"{location}, after line {rows[-1][0] if rows else 0}: a quote is never closed.")
     rows = [row for row in rows if not _is_comment(row[1], known)]
@@ -144,15 +160,18 @@ def _parse(location: str, text: str, known: set[str]) -> Table:
                 f"{location}, line {line}: {len(_trimmed(cells))} cells under {len(columns)} headers. "
                 f"Put quotes around a cell that holds {separator!r}."
             )
-    padded = [[*map(_unguarded, cells), *[""] * len(columns)][: len(columns)] for _, cells in body]
+    blanks = [""] * len(columns)
+    padded = [[*map(_unescaped, cells), *blanks][: len(columns)] for _, cells in body]
     return Table(location, columns, padded, [line for line, _ in body], header is not None)
 
 
-def _unguarded(cell: str) -> str:
+def _unescaped(cell: str) -> str:
+    """A cell without the apostrophe that keeps a spreadsheet from taking it for a formula or a number."""
     return cell[1:] if cell.startswith("'") and SPREADSHEET_READS.match(cell) else cell
 
 
 def _trimmed(cells: list[str]) -> list[str]:
+    """A row without the empty cells at its end."""
     return cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
 
 
@@ -161,23 +180,29 @@ def _is_comment(cells: list[str], known: set[str]) -> bool:
         return True
     if not cells[0].startswith("#") or column_name(cells[0]) in known:
         return False
-    return (len(_trimmed(cells)) == 1 and cells[0].startswith("# ")) or not (len(cells) > 1 or names_file(cells[0]))
+    if len(_trimmed(cells)) == 1 and cells[0].startswith("# "):
+        return True
+    return len(cells) == 1 and not names_file(cells[0])  # `#1.jpg` is a file
 
 
 def _find_header(rows: list[list[str]], known: set[str]) -> tuple[list[str] | None, int]:
     """The header, if there is one, and the position of the first row of data."""
-    data = next((i for i, cells in enumerate(rows) if any(map(names_file, cells))), None)
-    # In a bare list of folders, one further down may be called `images`.
-    above = rows[:1] if data is None and all(len(cells) == 1 for cells in rows) else rows[:data]
+    first_file = next((i for i, cells in enumerate(rows) if any(map(names_file, cells))), None)
+    # In a list of folders only the first line can be a header: a later one may be a folder called `images`.
+    is_bare_list = first_file is None and all(len(cells) == 1 for cells in rows)
+    above = rows[:1] if is_bare_list else rows[:first_file]
     hits = [sum(column_name(cell) in known for cell in cells) for cells in above]
     if any(hits):
         # A title such as `Name: survey` can hold a known word too, but is narrower than the table.
         best = max(range(len(above)), key=lambda i: (hits[i] > 0, len(_trimmed(above[i])), hits[i]))
         return above[best], best + 1
-    width = Counter(len(_trimmed(cells)) for cells in rows[data or 0 :]).most_common(1)[0][0] if rows else 1
-    wide = next((i for i, cells in enumerate(rows) if len(_trimmed(cells)) >= width), 0)
-    if width > 1:
-        is_header = not any(re.search(r"^\d+$|/|^[0-9a-f]{16}$", cell) for cell in rows[wide])
-        first = wide if data is None else min(wide, data)
-        return (rows[wide], wide + 1) if is_header and first != data else (None, first)
-    return None, 0
+    width = Counter(len(_trimmed(cells)) for cells in rows[first_file or 0 :]).most_common(1)[0][0] if rows else 1
+    if width == 1:
+        return None, 0
+    # No header is known. The first full row is one unless it holds a file, a number, a path or an id.
+    full = next((i for i, cells in enumerate(rows) if len(_trimmed(cells)) >= width), 0)
+    first = full if first_file is None else min(full, first_file)
+    holds_values = any(re.search(r"^\d+$|/|^[0-9a-f]{16}$", cell) for cell in rows[full])
+    if holds_values or first == first_file:
+        return None, first
+    return rows[full], full + 1

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import IO, cast
 
 from ... import storage
@@ -22,11 +23,12 @@ from .tar_index import GZIP_ERRORS, Damage, TarIndex, TarSample, build_index, me
 
 MANY_SHARDS = 100
 """With this many remote tars every worker has work, so a tar of up to a gigabyte stays a single unit."""
-MAX_GZIP_PARTS = 16
-"""Each part of a gzip tar has to inflate all that comes before it."""
+MAX_GZIP_UNITS = 16
+"""Each unit of a gzip tar has to decompress all that comes before it, so more units mean more work."""
 _DRIFT_BYTES = 1 << 29
 """Spans are widened by this much, so that they still overlap after edits have shifted an image within its tar."""
 _PEEK_BYTES = 1 << 17
+"""How much of a tar is read to estimate how many images it holds."""
 _NEAR_BYTES = 1 << 16
 """Fields this close to their image come in the same ranged read."""
 
@@ -36,7 +38,7 @@ Range = tuple[int, int]
 
 @dataclass(frozen=True)
 class TarUnit:
-    """One of `parts` equal stretches of a tar. The worker indexes the tar, so listing need not read it."""
+    """Number `part` of `parts` equal byte ranges of a tar. A worker indexes the tar, so listing need not read it."""
 
     file: File
     part: int
@@ -62,27 +64,26 @@ class TarUnit:
         location = self.file.location
         try:
             # A small remote tar fits in the buffer, so that it is downloaded once for both passes.
-            with _open(location, UNIT_BYTES if self.parts == 1 else 8 << 20) as (kind, stream):
-                index = (
-                    build_index(stream)
-                    if self.parts == 1
-                    else _shared_index(location, self.file.size, self.file.stamp, self.cache)
-                )
+            read_ahead = UNIT_BYTES if self.parts == 1 else 8 << 20
+            with _open(location, read_ahead) as (kind, stream):
+                if self.parts == 1:
+                    index = build_index(stream)
+                else:
+                    index = _shared_index(location, self.file.size, self.file.stamp, self.cache)
                 yield from self._samples(kind, stream, index.samples)
         except GZIP_ERRORS:
             yield skipped(location, "", "the file changed while it was read", retry=True)
         except OSError as error:
             yield out_of_reach(location, "", error)
         else:
-            if self.part == self.parts - 1:
+            if self.part == self.parts - 1:  # so that each problem is reported once
                 yield from (skipped(location, *problem) for problem in index.problems)
 
     def _samples(self, kind: str, stream: IO[bytes], samples: list[TarSample]) -> Iterator[Sample | Skipped]:
         end = samples[-1].offset + 1 if samples else 0
-        start, stop = (
-            bisect_left(samples, end * part // self.parts, key=lambda sample: sample.offset)
-            for part in (self.part, self.part + 1)
-        )
+        offset_of = attrgetter("offset")
+        start = bisect_left(samples, end * self.part // self.parts, key=offset_of)
+        stop = bisect_left(samples, end * (self.part + 1) // self.parts, key=offset_of)
         wanted = []
         for sample in samples[start:stop]:
             if reason := refusal(sample.name, max([sample.size, *(size for _, size in sample.fields.values())])):
@@ -91,6 +92,7 @@ class TarUnit:
                 wanted.append(sample)
         groups = [[(sample.offset, sample.size), *sample.fields.values()] for sample in wanted]
         for sample, (image, *values) in zip(wanted, _read_forward(stream, groups), strict=True):
+            # Where the image lies; then, if it has fields, where they lie relative to it, and their checksum.
             place: list = [sample.offset, sample.size]
             if values:
                 relative = {name: (offset - sample.offset, size) for name, (offset, size) in sample.fields.items()}
@@ -105,23 +107,26 @@ def tar_units(files: Sequence[File], scan: Scan) -> list[TarUnit]:
     def units_of(file: File) -> list[TarUnit]:
         # An empty file is not looked into, because S3 refuses any byte range of an empty object.
         stays_whole = file.size == 0 or (many_remote and file.size <= 1 << 30)
-        parts = 1 if stays_whole else _count_parts(file)
+        parts = 1 if stays_whole else _count_units(file)
         return [TarUnit(file, part, parts, scan.cache) for part in range(parts)]
 
     return scan.map(units_of, files)
 
 
-def _count_parts(file: File) -> int:
-    """From the tar's size, and from how many images its first bytes hold."""
+def _count_units(file: File) -> int:
+    """How many units a tar needs, from its size and from how many images its first bytes hold."""
     head = b""
     images = 0
     with suppress(OSError, Damage, *GZIP_ERRORS):
         head = storage.read_bytes(file.location, 0, _PEEK_BYTES)
-        start = io.BytesIO(zlib.decompressobj(31).decompress(head, 16 << 20) if _is_gzip(head) else head)
-        for member in members(start):
+        plain = head
+        if _is_gzip(head):
+            plain = zlib.decompressobj(wbits=31).decompress(head, 16 << 20)  # 31: expect a gzip header
+        for member in members(io.BytesIO(plain)):
             images += member.is_image
-    parts = max(1, math.ceil(file.size / UNIT_BYTES), math.ceil(images * file.size / max(len(head), 1) / UNIT_IMAGES))
-    return min(parts, MAX_GZIP_PARTS) if _is_gzip(head) else parts
+    estimated_images = images * file.size / max(len(head), 1)
+    parts = max(1, math.ceil(file.size / UNIT_BYTES), math.ceil(estimated_images / UNIT_IMAGES))
+    return min(parts, MAX_GZIP_UNITS) if _is_gzip(head) else parts
 
 
 def _is_gzip(head: bytes) -> bool:
@@ -130,16 +135,19 @@ def _is_gzip(head: bytes) -> bool:
 
 @contextmanager
 def _open(location: str, read_ahead: int = 8 << 20) -> Iterator[tuple[str, IO[bytes]]]:
-    """The kind of locator that suits a tar, and its uncompressed bytes."""
+    """Open a tar. Yields its locator kind (`tar`, or `tgz` if it is compressed) and its uncompressed stream."""
     with storage.open_read(location, read_ahead=read_ahead) as file:
         packed = _is_gzip(file.read(2))
         file.seek(0)
-        yield ("tgz", cast(IO[bytes], gzip.GzipFile(fileobj=file))) if packed else ("tar", file)
+        if packed:
+            yield "tgz", cast(IO[bytes], gzip.GzipFile(fileobj=file))
+        else:
+            yield "tar", file
 
 
 @functools.lru_cache(maxsize=2)
 def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> TarIndex:
-    """The index of a tar in several parts, which is kept for the other parts."""
+    """The index of a tar with several units. The first unit to need it saves it in `cache` for the others."""
     saved = cache and storage.join(cache, f"{key_of(location, size, stamp)}.json")
     if saved and storage.exists(saved):
         samples, problems = storage.read_json(saved)
@@ -153,7 +161,7 @@ def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> Ta
 
 
 def _read_forward(stream: IO[bytes], groups: Sequence[Sequence[Range]]) -> Iterator[list[bytes]]:
-    """The bytes of each group of ranges, in one pass that never goes back."""
+    """The bytes of each group of ranges, in one forward pass: a gzip stream can only go back by starting over."""
     uses = Counter((offset, size) for group in groups for offset, size in group)
     ahead = iter(sorted(uses))
     held: dict[Range, bytes] = {}
@@ -174,11 +182,16 @@ def _checksum(values: Sequence[bytes]) -> int:
 
 
 def _ranges(locator: Locator, fields: bool) -> list[Range]:
+    """Where a sample's image lies in its tar, followed by its fields if those are wanted."""
     offset, size, *rest = locator.place
-    return [(offset, size), *((offset + at, length) for at, length in (rest[0].values() if rest and fields else ()))]
+    ranges = [(offset, size)]
+    if rest and fields:
+        ranges += [(offset + relative, length) for relative, length in rest[0].values()]
+    return ranges
 
 
 def _assemble(locator: Locator, values: list[bytes]) -> Content:
+    """Name the bytes that were read from `_ranges`. Raises ValueError if the fields have changed."""
     image, *rest = values
     if not rest:
         return image, {}

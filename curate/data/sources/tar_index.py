@@ -1,6 +1,8 @@
 """Where a tar's images and their fields lie, from one forward pass over its headers.
 
-`tarfile` parses each header. Its own loop is not used: that takes a tar cut at a header for a whole one.
+`tarfile` parses each header block, but the loop over them and the PAX and GNU extensions are written here. The loop
+of `tarfile` is no faster, and it hides damage: it takes a tar that is cut or damaged at a header for a whole one, and
+may pass over a damaged PAX record, which renames the image.
 """
 
 import gzip
@@ -16,6 +18,15 @@ from ..formats import HEAD_BYTES, IMAGES, NEVER_IMAGES, UNSUPPORTED_IMAGES, snif
 BLOCK = tarfile.BLOCKSIZE
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 _MAX_HEADER_BYTES = 16 << 20
+_EXTENSION_TYPES = (
+    tarfile.XHDTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+)
+"""Headers that describe the next member, such as its long name."""
+_REGULAR_TYPES = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE)
 _ANNOTATIONS = frozenset({"seg", "segmentation", "mask", "masks", "depth", "normal", "normals", "label", "alpha"})
 """`1.seg.png` is a field of `1.jpg`, whereas `1.edited.png` is an image of its own."""
 
@@ -23,28 +34,33 @@ _ANNOTATIONS = frozenset({"seg", "segmentation", "mask", "masks", "depth", "norm
 class Member(NamedTuple):
     name: str
     offset: int
-    """Of its data; -1 if the tar does not hold them."""
+    """Where its data start in the tar; -1 for a sparse file, or a link to a file that the tar does not hold."""
     size: int
     is_image: bool
 
 
 class TarSample(NamedTuple):
+    """An image in a tar. Saved indexes hold these values in this order."""
+
     name: str
     repeat: int
     """How many earlier members have the same name."""
     offset: int
     size: int
     fields: dict[str, tuple[int, int]]
+    """The offset and size of each field, by name."""
 
 
 class TarIndex(NamedTuple):
     samples: list[TarSample]
-    """By offset."""
+    """In order of offset."""
     problems: list[tuple[str, str]]
-    """Member and reason."""
+    """The name of each member that cannot be read, and the reason. The name is empty for the tar as a whole."""
 
 
 class Damage(Exception):
+    """The tar cannot be read beyond this point."""
+
     def __init__(self, reason: str, member: str = "") -> None:
         self.reason = reason
         self.member = member
@@ -73,7 +89,7 @@ def build_index(file: IO[bytes]) -> TarIndex:
 
 
 def _lacks_fields(samples: list[TarSample], cut_member: str) -> bool:
-    """Whether the last sample before a cut lost something to it."""
+    """Whether the cut took a field of the last sample: it fell in one, or the sample before has more fields."""
     last = samples[-1]
     if cut_member:
         return suffix(cut_member) not in IMAGES and cut_member.startswith(stem(last.name) + ".")
@@ -97,9 +113,9 @@ def members(file: IO[bytes]) -> Iterator[Member]:
             size = int(extended.get("size", header.size))
             if size < 0:
                 raise ValueError
-            if header.type in b"xXgLK":
+            if header.type in _EXTENSION_TYPES:
                 extended |= _extension(header, file)
-                position += -(-header.size // BLOCK) * BLOCK
+                position += _padded(header.size)
                 continue
         except (tarfile.HeaderError, ValueError) as error:
             reason = f"the tar is damaged at byte {position - BLOCK:,}" if position > BLOCK else "not a tar file"
@@ -115,11 +131,11 @@ def members(file: IO[bytes]) -> Iterator[Member]:
             member = places.get(target, member)._replace(name=name)
         elif not header.isdir():
             head = file.read(min(size, HEAD_BYTES))
-            position += -(-size // BLOCK) * BLOCK
+            position += _padded(size)
             if not _reaches(file, start + size):
                 raise Damage("the tar is cut short in this member", name)
             file.read(position - start - size)
-            if header.type in b"0\x007" and not any(key.startswith("GNU.sparse") for key in extended):
+            if header.type in _REGULAR_TYPES and not any(key.startswith("GNU.sparse") for key in extended):
                 is_image = is_image or (kind not in NEVER_IMAGES and sniff(head) is not None)
                 member = places[name] = Member(name, start, size, is_image)
         extended = {}
@@ -129,8 +145,13 @@ def members(file: IO[bytes]) -> Iterator[Member]:
         raise Damage("the tar is cut short: it has no end marker" if position or block else "the file is empty")
 
 
+def _padded(size: int) -> int:
+    """A size rounded up to whole blocks."""
+    return size + -size % BLOCK
+
+
 def _reaches(file: IO[bytes], end: int) -> bool:
-    """Move forward to `end`, if the file is that long."""
+    """Move forward to `end`. Returns False if the file is shorter."""
     if end > 1 << 43:  # a damaged size, which the system would refuse to seek to
         return False
     if file.tell() < end:
@@ -143,13 +164,13 @@ def _extension(header: tarfile.TarInfo, file: IO[bytes]) -> dict[str, str]:
     """What a PAX or GNU extension header says about the next member."""
     if not 0 <= header.size <= _MAX_HEADER_BYTES:
         raise ValueError
-    data = file.read(-(-header.size // BLOCK) * BLOCK)[: header.size]
+    data = file.read(_padded(header.size))[: header.size]
     if len(data) < header.size or header.type == tarfile.XGLTYPE:
         return {}
-    if header.type in b"LK":
+    if header.type in (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK):
         key = "path" if header.type == tarfile.GNUTYPE_LONGNAME else "linkpath"
         return {key: data.rstrip(b"\0").decode(errors="surrogateescape")}
-    records = {}
+    records = {}  # each is written as "LENGTH KEY=VALUE\n"
     start = 0
     while start < len(data) and data[start]:
         space = data.index(b" ", start)
@@ -163,38 +184,42 @@ def _extension(header: tarfile.TarInfo, file: IO[bytes]) -> dict[str, str]:
 
 
 def webdataset_key(name: str) -> str:
+    """A member's path up to the first dot of its base name."""
     folder, slash, base = name.rpartition("/")
     return folder + slash + base.partition(".")[0]
 
 
 def _group(found: list[Member]) -> list[TarSample]:
-    """Give each image the members that share its name, wherever they lie."""
+    """Make a sample of each image. The members that share its stem are its fields, wherever they lie in the tar."""
     stems = {stem(member.name) for member in found if member.is_image}
     samples = []
     others = []
-    owners: dict[tuple[str, int], list[TarSample]] = defaultdict(list)
+    by_stem: dict[tuple[str, int], list[TarSample]] = defaultdict(list)
     by_key: dict[tuple[str, int], list[TarSample]] = defaultdict(list)
     repeats: Counter[str] = Counter()
     for member in found:
         repeat = repeats[member.name]
         own_stem = stem(member.name)
         repeats[member.name] += 1
-        if member.is_image and not (suffix(own_stem) in _ANNOTATIONS and stem(own_stem) in stems):
-            samples.append(sample := TarSample(member.name, repeat, member.offset, member.size, {}))
+        annotates_image = suffix(own_stem) in _ANNOTATIONS and stem(own_stem) in stems
+        if member.is_image and not annotates_image:
+            sample = TarSample(member.name, repeat, member.offset, member.size, {})
+            samples.append(sample)
             for prefix in {member.name, own_stem}:
-                owners[prefix, repeat].append(sample)
+                by_stem[prefix, repeat].append(sample)
             by_key[webdataset_key(member.name), repeat].append(sample)
         else:
             others.append((member, repeat))
     for member, repeat in others:
         prefix = stem(member.name)
-        while (prefix, repeat) not in owners and prefix != stem(prefix):
+        while (prefix, repeat) not in by_stem and prefix != stem(prefix):
             prefix = stem(prefix)
         field = member.name[len(prefix) + 1 :].lower()
-        if (prefix, repeat) in owners:
-            takers = owners[prefix, repeat]
-        else:  # as `1.json` belongs to `1.left.jpg` and `1.right.jpg`
-            takers = by_key.get((prefix, repeat), []) if "." not in field else []
-        for sample in takers if field else ():
+        if not field:
+            continue
+        described = by_stem.get((prefix, repeat), [])
+        if not described and "." not in field:  # `1.json` belongs to both `1.left.jpg` and `1.right.jpg`
+            described = by_key.get((prefix, repeat), [])
+        for sample in described:
             sample.fields.setdefault(field, (member.offset, member.size))
     return samples

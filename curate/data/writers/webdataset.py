@@ -1,4 +1,8 @@
-"""Writing picks as a WebDataset shard."""
+"""Writing picks as a WebDataset shard.
+
+`webdataset.TarWriter` is not used: it takes over a third longer, imports torch, and gives other bytes (it sorts a
+sample's members and pads the file), which would change the hash of every shard.
+"""
 
 import hashlib
 import json
@@ -43,11 +47,13 @@ def write_shard(location: str, entries: Iterable[tuple[str, Sample, dict]]) -> d
 
 
 def _members(sample: Sample, record: dict) -> Iterator[tuple[str, bytes]]:
+    """The extension and bytes of each of a sample's files: the image, the JSON with `record`, then its other fields."""
     fields = dict(sample.fields)
     own = json_object(fields.get("json"))
     if own is not None and RECORD_KEY not in own:
-        del fields["json"]  # any other stays whole, under another name
-    # webdataset passes over these two extensions, but under another it has Pillow decode them by their content.
+        # Its own JSON is merged with the record. One that cannot be merged stays whole, as `source.json`.
+        del fields["json"]
+    # webdataset decodes neither .avif nor .heic. It hands a .jpg to Pillow, which goes by the content.
     kind = "jpg" if extension(sample.image) in ("avif", "heic") else extension(sample.image)
     used = {kind, "json"}
     yield kind, sample.image
