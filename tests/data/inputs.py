@@ -9,14 +9,9 @@ from PIL import Image
 
 from curate.data.samples import Sample, Skipped
 from curate.data.sources import find_units
+from tests.pictures import encoded
 
 MADE = Path(__file__).parent / "made"
-
-
-def encoded(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
 
 
 def picture(number, kind="PNG"):

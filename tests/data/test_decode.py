@@ -1,9 +1,7 @@
-import json
 import shutil
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +10,9 @@ from PIL import Image, ImageOps
 from curate.data import decode as decoding
 from curate.data.decode import BadImage, decode, extension, square
 from curate.data.sources import fetch
-from tests.data.inputs import encoded, picture, read
-
-AWKWARD = Path(__file__).parents[3] / "shared" / "awkward"
+from tests.data import awkward
+from tests.data.inputs import picture, read
+from tests.pictures import encoded
 
 
 def scene(width=64, height=48):
@@ -27,16 +25,15 @@ def difference(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second.convert("RGB"), float)).mean()
 
 
-@pytest.mark.skipif(not AWKWARD.exists(), reason="the collection of awkward files is absent")
 @pytest.mark.parametrize("packed", [False, True])
 def test_awkward_files(packed, tmp_path):
-    folder = AWKWARD / "images"
+    folder = tmp_path / "images"
+    expected = awkward.write_awkward_files(folder)
     samples, skipped = read(shutil.make_archive(tmp_path / "all", "gztar", folder) if packed else folder)
     assert not skipped
     assert list(fetch([sample.ref for sample in samples])) == samples
-    found, reference = {sample.ref.member: sample.image for sample in samples}, Image.open(AWKWARD / "reference.png")
-    for case in json.loads((AWKWARD / "expected.json").read_text()):
-        name, expect = case["file"], case["expect"]
+    found = {sample.ref.member: sample.image for sample in samples}
+    for name, expect in expected.items():
         if expect == "ignored":
             assert name not in found
         elif expect == "unreadable":
@@ -46,7 +43,8 @@ def test_awkward_files(packed, tmp_path):
             decoded = decode(found[name])
             assert (decoded.image.mode, decoded.image.size) == ("RGB", (decoded.width, decoded.height)), name
             if expect != "readable":
-                assert difference(decoded.image, reference.convert("L" if expect == "gray" else "RGB")) < 6, name
+                wanted = awkward.reference().convert("L" if expect == "gray" else "RGB")
+                assert difference(decoded.image, wanted) < awkward.TOLERANCE, name
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])

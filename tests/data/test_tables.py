@@ -13,7 +13,8 @@ from curate.data.annotations.metadata import MetadataTable, sample_metadata
 from curate.data.decode import BadImage, decode
 from curate.data.sources.table_reader import read_user_table
 from curate.errors import InputError
-from tests.data.inputs import MADE, encoded, put, read, refs_of, tar_bytes
+from tests.data.inputs import MADE, put, read, refs_of, tar_bytes
+from tests.pictures import encoded
 
 
 @pytest.fixture
