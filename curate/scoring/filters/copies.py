@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..neighbours.search import unit
 from .pixel_match import same_picture
 from .signature import SIDE, unpack
 
@@ -39,7 +40,7 @@ class ByPixels:
     def vectors(self, images: np.ndarray) -> np.ndarray:
         fields = unpack(images["data"])
         luma, chroma = (fields[name].reshape(len(images), -1).astype(np.float32) for name in ("luma", "chroma"))
-        return _unit(np.hstack([luma - luma.mean(axis=1, keepdims=True), chroma - 128]))
+        return unit(np.hstack([luma - luma.mean(axis=1, keepdims=True), chroma - 128]))
 
     def confirm(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return same_picture(first["data"], second["data"], first["size"], second["size"])
@@ -57,7 +58,7 @@ class ByEmbedding:
     @classmethod
     def from_samples(cls, seed: np.ndarray, pool: np.ndarray) -> "ByEmbedding":
         """Set the limit from samples of the seed set (S, D) and of the pool (N, D)."""
-        both = _unit(np.vstack([seed, pool]).astype(np.float64))
+        both = unit(np.vstack([seed, pool]), np.float64)
         distance = 1 - both[: len(seed)] @ both.T
         distance[distance < 1e-6] = np.inf  # the image itself, and its exact copies
         # The third neighbour, since the first two may be near copies.
@@ -72,7 +73,7 @@ class ByEmbedding:
         return np.subtract(images["data"], self.centre, dtype=np.float32)
 
     def vectors(self, images: np.ndarray) -> np.ndarray:
-        return _unit(images["data"].astype(np.float32))
+        return unit(images["data"])
 
     def confirm(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.ones(len(first), bool)
@@ -139,7 +140,3 @@ def _nearest_copy(
         found[same] = others[nearest[same]]
         cosine[every, nearest] = -np.inf
     return found
-
-
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.sqrt(np.einsum("nd,nd->n", x, x)), 1e-12)[:, None]

@@ -34,9 +34,9 @@ class Search(Protocol):
     ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
-def unit(x: np.ndarray) -> np.ndarray:
-    """Rows scaled to length one, as float32. A row of zeros stays as it is."""
-    x = np.asarray(x, np.float32)
+def unit(x: np.ndarray, dtype: type[np.floating] = np.float32) -> np.ndarray:
+    """Rows scaled to length one, computed in `dtype`. A row of zeros stays as it is."""
+    x = np.asarray(x, dtype)
     return x / np.sqrt(np.einsum("nd,nd->n", x, x)).clip(1e-12)[:, None]
 
 

@@ -13,6 +13,7 @@ from ...runfolder import paths
 from ...runfolder.embeddings import EmbeddingsFile, ids_of
 from ...runfolder.record import Run
 from ...scoring.filters import junk
+from ...scoring.neighbours.search import groups
 from ...workers import Workers
 from . import shuffle
 from .batches import Batch, batch_numbers
@@ -77,7 +78,7 @@ def _send_names(folder: str, request: tuple[Batch, np.ndarray, np.ndarray]) -> n
         pq.write_table(table.take(np.unique(places[index])), file)
         return file.getvalue()
 
-    return shuffle.send(folder, batch.number, ((asker, parcel(index)) for asker, index in shuffle.by_box(askers)))
+    return shuffle.send(folder, batch.number, ((asker, parcel(index)) for asker, index in groups(askers)))
 
 
 def _write_batch(names: str, tables: str, ids: str, work: tuple[Batch, np.ndarray, np.ndarray]) -> str:

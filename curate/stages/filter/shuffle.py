@@ -5,15 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from ... import storage
+from ...scoring.neighbours.search import groups
 
 RECEIPT = np.dtype([("box", np.int32), ("file", np.int32), ("start", np.int64), ("end", np.int64)])
-
-
-def by_box(boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct value of `boxes`, with the indices that hold it."""
-    order = np.argsort(boxes, kind="stable")
-    names, starts = np.unique(boxes[order], return_index=True)
-    return zip(names.tolist(), np.split(order, starts)[1:], strict=True)
 
 
 def send(folder: str, file: int, parcels: Iterable[tuple[int, bytes]]) -> np.ndarray:
@@ -40,7 +34,7 @@ class Receipts:
 
     def __init__(self, sent: Sequence[np.ndarray]) -> None:
         receipts = np.concatenate([np.empty(0, RECEIPT), *sent])
-        self._by_box = {box: receipts[index] for box, index in by_box(receipts["box"])}
+        self._by_box = {box: receipts[index] for box, index in groups(receipts["box"])}
 
     @property
     def boxes(self) -> list[int]:

@@ -23,6 +23,7 @@ from ...scoring.filters import junk
 from ...scoring.filters.copies import ByEmbedding, ByPixels, Likeness, find_originals
 from ...scoring.filters.copy_plan import COPY, TICKET, copy_records, plan_jobs
 from ...scoring.filters.lsh import SKETCH, Groups, Split, codes_of, link, merge
+from ...scoring.neighbours.search import groups
 from ...workers import Workers
 from . import output, shuffle
 from .batches import (
@@ -137,16 +138,17 @@ def _find_drops(rules: _Rules, batches: list[Batch], workers: Workers, *, find_c
 def _copies(rules: _Rules, batches: list[Batch], sketches: shuffle.Receipts, workers: Workers) -> np.ndarray:
     if not sketches.boxes:
         return np.empty(0, COPY)
-    groups: list[Groups] = []
-    with progress("Finding look-alikes", len(sketches.boxes), "part") as advance:
+    linked: list[Groups] = []
+    with progress("Finding candidate copies", len(sketches.boxes), "partition") as advance:
         for found in workers.map(partial(_link, rules), map(sketches.of, sketches.boxes)):
-            groups.append(found)
-            # Every round finds most groups again. Merging when the news outweighs the rest keeps time linear.
-            if sum(len(each.pool) for each in groups[1:]) > len(groups[0].pool):
-                groups = [merge(groups)]
+            linked.append(found)
+            # Each LSH round finds most groups again, so results are merged as they come, to bound memory. Waiting
+            # until the unmerged ones outgrow the merged one keeps the total cost of merging linear.
+            if sum(len(each.pool) for each in linked[1:]) > len(linked[0].pool):
+                linked = [merge(linked)]
             advance(1)
     storage.remove(rules.folder("sketches"))
-    plan = plan_jobs(merge(groups), JOB_ROWS, among_pool=rules.among_pool)
+    plan = plan_jobs(merge(linked), JOB_ROWS, among_pool=rules.among_pool)
 
     rows = plan.tickets["row"].copy()
     orders = ((batch, tickets) for batch in batches if len(tickets := plan.tickets[batch.own(rows)]))
@@ -181,7 +183,7 @@ def _sketch(rules: _Rules, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     parcels = (
         (partition, sketches[index].tobytes())
         for turn in range(rules.split.rounds)
-        for partition, index in shuffle.by_box(rules.split.partitions(sketches["code"], turn))
+        for partition, index in groups(rules.split.partitions(sketches["code"], turn))
     )
     return shuffle.send(rules.folder("sketches"), batch.number, parcels), drops
 
@@ -200,7 +202,7 @@ def _dispatch(rules: _Rules, order: tuple[Batch, np.ndarray]) -> np.ndarray:
     for _, table in batch.take(tickets["row"].copy(), image_columns(rules.pixels)):
         parcels["image"][start : start + len(table)] = images_of(table)
         start += len(table)
-    boxes = ((box, parcels[index].tobytes()) for box, index in shuffle.by_box(tickets["box"]))
+    boxes = ((box, parcels[index].tobytes()) for box, index in groups(tickets["box"]))
     return shuffle.send(rules.folder("images"), batch.number, boxes)
 
 
@@ -211,7 +213,7 @@ def _compare(rules: _Rules, receipts: np.ndarray) -> np.ndarray:
     tickets = parcels["ticket"]
     images = parcels["image"]
     originals = np.full(len(parcels), -1)
-    for _, index in shuffle.by_box(tickets["group"]):
+    for _, index in groups(tickets["group"]):
         found = find_originals(images[index], tickets["tier"][index], rules.likeness, among_pool=rules.among_pool)
         originals[index[found >= 0]] = tickets["row"][index[found[found >= 0]]]
     return copy_records(tickets["row"][originals >= 0], originals[originals >= 0])
