@@ -1,4 +1,8 @@
-"""Group the seed set: into concepts for people to look at, and into the slots that picks fill."""
+"""Group the seed set: into concepts for people to look at, and into the slots that picks fill.
+
+A slot is a labelled class, or one seed image without a label. The more picks a slot has, the less another is worth.
+`smooth` (S, W) holds the seed images' unit rows, each averaged with its neighbours.
+"""
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -8,14 +12,16 @@ from .neighbours.kmeans import build_ivf, kmeans
 from .neighbours.search import nearest, quantise
 
 MOST_LINKED = 2500
+"""Average linkage needs all pairs, so more rows than this are first reduced to this many k-means centres."""
 SAME_CONCEPT = 0.6
 """The cosine between smoothed rows from which seed images count as one concept."""
 
 
 def completed_labels(smooth: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     """Labels (S,), -1 where unknown, extended to close images, so that a class's size is not just its label count."""
-    if labels is None or not (known := labels >= 0).any():
+    if labels is None or (labels < 0).all():
         return np.full(len(smooth), -1)
+    known = labels >= 0
     labels = labels.astype(np.int64)
     labelled = smooth[known]
     similarity, rows = nearest(smooth[~known], labelled, 1, build_ivf(labelled, (~known).sum()))
@@ -26,8 +32,10 @@ def completed_labels(smooth: np.ndarray, labels: np.ndarray | None) -> np.ndarra
 def concepts_of(smooth: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each seed image's concept (S,): its label, or else a cluster numbered after the labels."""
     concept = labels.astype(np.int32)
-    if (rest := labels < 0).any():
-        concept[rest] = labels.max() + 1 + np.unique(_clusters(smooth[rest], rng), return_inverse=True)[1]
+    unlabelled = labels < 0
+    if unlabelled.any():
+        cluster = np.unique(_clusters(smooth[unlabelled], rng), return_inverse=True)[1]
+        concept[unlabelled] = labels.max() + 1 + cluster
     return concept
 
 

@@ -16,7 +16,7 @@ ScorePair = Callable[[Encoded, Encoded], Tensor]
 
 
 def shape_of(views: Encoded) -> tuple[int, int]:
-    """V and N."""
+    """The number of views V, and of images N."""
     count, images = next(iter(views.values())).shape[:2]
     return count, images
 
@@ -30,7 +30,7 @@ def _mean_over_pairs(views: Encoded, score_pair: ScorePair) -> np.ndarray:
 def ecle_in_batches(
     views: Encoded, score_pair: ScorePair, rng: np.random.Generator, *, batch_size: int = 512, shuffles: int = 10
 ) -> np.ndarray:
-    """MAK's form (N,): the negatives are the other images of a random batch. Higher is harder."""
+    """ECLE (N,) as the MAK paper has it: the negatives are the other images of a random batch. Higher is harder."""
     count = shape_of(views)[1]
 
     def losses(rows: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ class Fitted:
     shares: np.ndarray  # (L, SHARES) which sum to one
     least_claim: np.ndarray  # (1,) what an image needs to be on target
     avoid: np.ndarray  # (A, W)
-    guard: np.ndarray  # (L,) the distance within which an image to avoid counts as a lookalike
+    guard: np.ndarray  # (L,) the distance within which an image to avoid holds a pool image back
     # A `Space` and two `IvfIndex`, laid flat so that the whole can be saved as named arrays.
     directions: np.ndarray
     scales: np.ndarray
@@ -90,7 +90,7 @@ def fit(
 ) -> Fitted:
     """Fit on the seed set (S, D) and the surveyed sample (M, D) of a pool, whose ids are (M,).
 
-    With `seed_labels` (S,), -1 where unknown, the classes are the concepts. Lookalikes of `avoid` (A, D) are held back.
+    With `seed_labels` (S,), -1 where unknown, the classes are the concepts. Images near `avoid` (A, D) are held back.
     The searches among all landmarks, which are most of the work, go through `search`.
     """
     if (sample_ids[1:] < sample_ids[:-1]).any():
@@ -128,7 +128,7 @@ def fit(
     line = least_claim(claim[count:], related_count(tight, density, to_seeds, radius, count), count)
     avoided = space.project(seed[:0] if avoid is None else avoid)
     guard = np.maximum(to_seeds[:, 0], radius)
-    allowed = spread(tight, _lookalike(z, avoided, guard), 1) < 0.5
+    allowed = spread(tight, _near_avoided(z, avoided, guard), 1) < 0.5
     closeness, owners = search(smooth, smooth[:count], SHARES, build_ivf(smooth[:count], len(z), search))
     shares = np.exp((closeness - 1) / SHARE_TEMPERATURE)
     seed = quantise(seed)
@@ -170,8 +170,8 @@ def _with_class_sizes(rarity: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.exp(logs - logs.mean())
 
 
-def _lookalike(z: np.ndarray, avoid: np.ndarray, guard: np.ndarray) -> np.ndarray:
-    """Whether an image to avoid is nearer than any seed image, or is a neighbour."""
+def _near_avoided(z: np.ndarray, avoid: np.ndarray, guard: np.ndarray) -> np.ndarray:
+    """Whether each row of z (N, W) has an image to avoid within its cosine distance `guard` (N,)."""
     return (1 - nearest(z, avoid, 1)[0] <= guard[:, None]).any(1)
 
 
@@ -180,13 +180,13 @@ def place(fitted: Fitted, block: np.ndarray) -> Placed:
     z = fitted.space.project(block)
     similarity, near = nearest(z, fitted.landmarks, 6, fitted.landmark_ivf)
     distance = (1 - similarity).clip(1e-3)
-    pull = (distance[:, :1] / distance) ** 4
-    # A landmark speaks only for its own neighbourhood. Beyond it lies a kind that the sample or the search missed, and
-    # in a huge pool such images would crowd out the true ones, being the farthest from the seed set.
-    say = pull * (fitted.radius[near] / distance).clip(max=1) ** 4
-    claim, worth = ((values[near] * say).sum(1) / pull.sum(1) for values in (fitted.claim, fitted.worth))
+    weight = (distance[:, :1] / distance) ** 4
+    # A landmark's values fade beyond its own neighbourhood. What lies there is a kind that the sample or the search
+    # missed, and in a huge pool such images would crowd out the true ones, being the farthest from the seed set.
+    faded = weight * (fitted.radius[near] / distance).clip(max=1) ** 4
+    claim, worth = ((values[near] * faded).sum(1) / weight.sum(1) for values in (fitted.claim, fitted.worth))
     rarity = worth / claim.clip(1e-20)
-    claim[_lookalike(z, fitted.avoid, fitted.guard[near[:, 0]])] = 0
+    claim[_near_avoided(z, fitted.avoid, fitted.guard[near[:, 0]])] = 0
     return Placed(z.astype(np.float16), near[:, 0], claim, rarity, claim >= fitted.least_claim[0])
 
 

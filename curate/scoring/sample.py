@@ -18,7 +18,7 @@ PER_SEED = (2, 32)
 """The fewest and most of those for one seed image."""
 FALLOFF = 10
 """A neighbour's chance falls with this power of its distance. Taking just the nearest ones would, in a huge pool,
-leave each seed image on an island of its own lookalikes."""
+leave each seed image with near copies of itself alone, cut off from the rest of the graph."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Survey:
 
     members: np.ndarray  # (M,) uint64 ids
     group: np.ndarray  # (M,)
-    key: np.ndarray  # (M,) the lowest of each group are kept
-    seeds: int
+    key: np.ndarray  # (M,) random priorities: the lowest of each group are kept
+    seeds: int  # the size of the seed set
 
     @property
     def ids(self) -> np.ndarray:
@@ -37,30 +37,37 @@ class Survey:
 
 
 def uniform_count(seeds: int) -> int:
+    """The size of the uniform sample, for a seed set of this size."""
     return max(UNIFORM, UNIFORM_PER_SEED * seeds)
 
 
-def survey(seed: np.ndarray, cells: IvfIndex, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
-    """Survey one block (N, D) of the pool, whose ids are (N,), against the quantised seed set (S, D) and its cells."""
-    similarity, rows = nearest(quantise(block), seed, 1, cells)
+def survey(seed: np.ndarray, ivf: IvfIndex, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
+    """Survey one block (N, D) of the pool, whose ids are (N,). `seed` (S, D) is quantised, and `ivf` is its index.
+
+    Each image enters two draws: the uniform sample's, and that among the neighbours of its nearest seed image.
+    """
+    similarity, rows = nearest(quantise(block), seed, 1, ivf)
     distance = (1 - similarity[:, 0].astype(float)).clip(1e-3)
+    uniform_key = uniform_by_id(ids, rng_seed, "sample")
+    neighbour_key = uniform_by_id(ids, rng_seed, "neighbour") * distance**FALLOFF
     return _trimmed(
-        np.tile(ids.astype(np.uint64), 2),
-        np.r_[np.full(len(ids), -1), rows[:, 0]],
-        np.r_[uniform_by_id(ids, rng_seed, "sample"), uniform_by_id(ids, rng_seed, "neighbour") * distance**FALLOFF],
-        len(seed),
+        members=np.tile(ids.astype(np.uint64), 2),
+        group=np.r_[np.full(len(ids), -1), rows[:, 0]],
+        key=np.r_[uniform_key, neighbour_key],
+        seeds=len(seed),
     )
 
 
 def merge(surveys: Iterable[Survey]) -> Survey:
-    """The survey of one or more disjoint parts of the pool taken together. It holds about twice its result."""
+    """The survey of one or more disjoint blocks taken together. It needs memory for about twice its result."""
     held: list[Survey] = []
-    waiting = 0
+    held_rows = 0
     for found in surveys:
         held.append(found)
-        if (waiting := waiting + len(found.key)) > 2 * len(held[0].key):
+        held_rows += len(found.key)
+        if held_rows > 2 * len(held[0].key):
             held = [_joined(held)]
-            waiting = len(held[0].key)
+            held_rows = len(held[0].key)
     return _joined(held)
 
 
@@ -73,15 +80,19 @@ def place_in_group(group: np.ndarray) -> np.ndarray:
 
 
 def _joined(surveys: list[Survey]) -> Survey:
-    members, group, key = map(np.concatenate, zip(*((s.members, s.group, s.key) for s in surveys), strict=True))
+    members = np.concatenate([found.members for found in surveys])
+    group = np.concatenate([found.group for found in surveys])
+    key = np.concatenate([found.key for found in surveys])
     return _trimmed(members, group, key, surveys[0].seeds)
 
 
 def _trimmed(members: np.ndarray, group: np.ndarray, key: np.ndarray, seeds: int) -> Survey:
+    """Keep as many of each group's lowest keys as its quota allows."""
     uniform = uniform_count(seeds)
     per_seed = np.clip(NEIGHBOURS // seeds, *PER_SEED)
     order = np.argsort(key, kind="stable")  # nearly free on a few sorted runs, which is what `merge` brings
-    if (np.diff(key[order]) == 0).any():
+    if (np.diff(key[order]) == 0).any():  # ties must not be settled by the order of the blocks
         order = np.lexsort((group, members, key))
-    kept = order[place_in_group(group[order]) < np.where(group[order] < 0, uniform, per_seed)]
+    quota = np.where(group[order] < 0, uniform, per_seed)
+    kept = order[place_in_group(group[order]) < quota]
     return Survey(members[kept], group[kept], key[kept], seeds)

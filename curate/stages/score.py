@@ -34,7 +34,7 @@ class Score(Stage):
     def check_given(run: Run) -> None:
         for table in {run.inputs.seed_labels, run.inputs.later_seed_labels} - set(run.inputs.seed_set):
             if table:
-                storage.file_hash(table)  # which refuses a file that is not there
+                storage.file_hash(table)  # raises if the file is missing
 
     @staticmethod
     def check(run: Run) -> None:
@@ -50,9 +50,9 @@ class Score(Stage):
         return key_of(self.run.result("embed"), hashed(settings.filter), settings.run.random_seed, labels)
 
     def is_intact(self) -> bool:
-        return self.exists(paths.FILTERED) and self._file_names() == set(
-            storage.list_names(self.run.path(paths.SCORES))
-        )
+        if not self.exists(paths.FILTERED):
+            return False
+        return self._file_names() == set(storage.list_names(self.run.path(paths.SCORES)))
 
     def work(self, state: StageState) -> None:
         run = self.run
@@ -75,6 +75,7 @@ class Score(Stage):
         return f"{counts.eligible:,} eligible, {counts.on_target:,} on target; filtered: {reasons or 'none'}"
 
     def _file_names(self) -> set[str]:
+        """The names of the scores files that a finished stage has: one for each embeddings file of the pool."""
         return {scores_file(self.run, file).rpartition("/")[2] for file in embeddings_files(self.run, "pool")}
 
 
@@ -92,7 +93,10 @@ def scores_file(run: Run, file: EmbeddingsFile) -> str:
 
 
 def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
-    """Counts by reason. A new random seed, or a kill after the filters, does not repeat them."""
+    """Filter the pool, unless that is done already. Returns the count of each reason for dropping an image.
+
+    The filters have a key of their own, so that a new random seed or a stop later in the stage does not repeat them.
+    """
     key = key_of(run.result("embed"), hashed(run.settings.filter))
     marker = run.path(paths.FILTER_DONE)
     if storage.exists(marker) and storage.exists(run.path(paths.FILTERED)):
@@ -105,33 +109,36 @@ def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
     return counts
 
 
-def _fit(run: Run, work: JobCache, eligible: int, labels: np.ndarray | None) -> Fitted:
+def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None) -> Fitted:
+    """Choose the sample of the pool, gather its embeddings, and fit. A stopped stage keeps the sample's ids."""
     pool = embeddings_files(run, "pool")
     seed = vectors_of(read_all(run, "seed", ["embedding"]))
-    if not storage.exists(ids_file := storage.join(work.folder, "sample.safetensors")):
+    ids_file = storage.join(jobs.folder, "sample.safetensors")
+    if not storage.exists(ids_file):
         quantised = quantise(seed)
-        index = work.hand_over({"seed": quantised, **build_ivf(quantised, eligible, work.nearest)._asdict()})
-        surveys = map_bundles("survey", work.workers, partial(_survey_files, run, index), pool)
+        ivf = build_ivf(quantised, eligible, jobs.nearest)
+        index_file = jobs.hand_over({"seed": quantised, **ivf._asdict()})
+        surveys = map_bundles("survey", jobs.workers, partial(_survey_files, run, index_file), pool)
         write_arrays(ids_file, {"id": merge(surveys).ids})
     ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
-    for rows, table in map_bundles("sample", work.workers, partial(_sample_files, ids_file), pool):
+    for rows, table in map_bundles("sample", jobs.workers, partial(_sample_files, ids_file), pool):
         sample[rows] = vectors_of(table)
     avoid = vectors_of(read_all(run, "avoid", ["embedding"])) if embeddings_files(run, "avoid") else None
     rng_seed = run.settings.run.random_seed
     return fit(
-        seed, sample, ids, pool_size=eligible, rng_seed=rng_seed, seed_labels=labels, avoid=avoid, search=work.nearest
+        seed, sample, ids, pool_size=eligible, rng_seed=rng_seed, seed_labels=labels, avoid=avoid, search=jobs.nearest
     )
 
 
 def _survey_files(run: Run, index_file: str, bundle: list[EmbeddingsFile]) -> Survey:
     index = shared_arrays(index_file)
-    (embeddings, ids, dropped) = _read(run, bundle)
+    embeddings, ids, dropped = _read(run, bundle)
     return survey(index["seed"], ivf_in(index), embeddings[~dropped], ids[~dropped], run.settings.run.random_seed)
 
 
 def _sample_files(ids_file: str, bundle: list[EmbeddingsFile]) -> tuple[np.ndarray, pa.Table]:
-    """Where these parts' sampled images stand in the sample, and their embeddings."""
+    """For the sampled images in these files: their rows in the sample, and their embeddings."""
     wanted = shared_arrays(ids_file)["id"]
     places = []
     tables = []
@@ -145,8 +152,9 @@ def _sample_files(ids_file: str, bundle: list[EmbeddingsFile]) -> tuple[np.ndarr
 
 
 def _score_files(run: Run, bundle: list[EmbeddingsFile]) -> int:
-    """Returns how many of their images are eligible and on target."""
-    if missing := [file for file in bundle if not storage.exists(scores_file(run, file))]:
+    """Write the scores that these files still lack. Returns how many of their images are eligible and on target."""
+    missing = [file for file in bundle if not storage.exists(scores_file(run, file))]
+    if missing:
         embeddings, ids, dropped = _read(run, missing)
         table = pa.table({"id": id_strings(ids)} | score(fitted_of(run), embeddings) | {"filtered": dropped})
         start = 0
@@ -158,7 +166,10 @@ def _score_files(run: Run, bundle: list[EmbeddingsFile]) -> int:
 
 
 def _read(run: Run, bundle: list[EmbeddingsFile]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Embeddings (N, D), ids (N,) and which are filtered (N,), in one block: a search reads each cell once a block."""
+    """Embeddings (N, D), ids (N,) and which are filtered (N,).
+
+    The files are joined into one block, because a search gathers each inverted list once for each block.
+    """
     table = pa.concat_tables(file.read(["id", "embedding"]) for file in bundle)
     ids = ids_of(table)
     return vectors_of(table), ids, np.isin(ids, np.concatenate([dropped_ids(run, file) for file in bundle]))

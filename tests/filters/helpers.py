@@ -59,13 +59,13 @@ def _row(role, name, item):
     return row | {"embedding": np.array([1, 0], np.float16)}  # an encoder that tells nothing apart
 
 
-def make_run(root, part_rows=7, settings=None, **roles):
+def make_run(root, file_rows=7, settings=None, **roles):
     """Each role maps names to images, to their files' bytes, or to embeddings."""
     run, listed = Run(str(root), Inputs(), changed(Settings(), settings or {})), {}
     for role, items in roles.items():
         rows = [_row(role, name, item) for name, item in items.items()]
-        for start in range(0, len(rows), part_rows):
-            table = pa.Table.from_pylist(rows[start : start + part_rows], schema(len(rows[0]["embedding"])))
+        for start in range(0, len(rows), file_rows):
+            table = pa.Table.from_pylist(rows[start : start + file_rows], schema(len(rows[0]["embedding"])))
             storage.write_table(run.path("embeddings", role, f"{role}{start}.parquet"), table)
             listed.setdefault(role, []).append([f"{role}{start}", len(table), ""])
     storage.write_json(run.path(paths.EMBEDDINGS_LIST), listed)

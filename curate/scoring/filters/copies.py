@@ -12,8 +12,12 @@ from .signature import SIDE, unpack
 MAX_DISTANCE = 0.03
 """The cosine distance within which embeddings are copies."""
 SPREAD_SHARE = 0.2
-"""Of the usual distance between neighbours. It lowers `MAX_DISTANCE` where an encoder packs images closely."""
+"""Copies must also lie within this share of the usual distance between neighbours.
+
+That lowers the limit for an encoder that packs all images closely.
+"""
 FREQUENCIES = 12
+"""How many of a thumbnail's lowest cosine-transform frequencies are hashed, along each axis."""
 TRIES = 3
 """How many of an image's nearest originals are compared with it."""
 BATCH_ROWS = 256
@@ -29,8 +33,8 @@ class ByPixels:
     floor: float = 0.85
     """The cosine between `vectors` below which a pair is not worth confirming."""
 
-    def outline(self, images: np.ndarray) -> np.ndarray:
-        """(N, FREQUENCIES²): coarse vectors, at a small angle for copies and at a right angle for most other pairs."""
+    def features(self, images: np.ndarray) -> np.ndarray:
+        """SimHash's input (N, FREQUENCIES²): at a small angle for copies, at a right angle for most other pairs."""
         steps = np.arange(FREQUENCIES)
         waves = np.cos(np.pi * steps[:, None] * (np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
         spectrum = waves @ unpack(images["data"])["luma"].astype(np.float32) @ waves.T
@@ -38,11 +42,13 @@ class ByPixels:
         return (spectrum * np.hypot(steps[:, None], steps).astype(np.float32)).reshape(len(images), FREQUENCIES**2)
 
     def vectors(self, images: np.ndarray) -> np.ndarray:
+        """Unit rows whose cosines rank the pairs to confirm: the thumbnails, less their mean brightness."""
         fields = unpack(images["data"])
         luma, chroma = (fields[name].reshape(len(images), -1).astype(np.float32) for name in ("luma", "chroma"))
         return unit(np.hstack([luma - luma.mean(axis=1, keepdims=True), chroma - 128]))
 
     def confirm(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Whether each of P pairs is one picture, (P,)."""
         return same_picture(first["data"], second["data"], first["size"], second["size"])
 
 
@@ -53,7 +59,7 @@ class ByEmbedding:
     floor: float
     """The cosine from which a pair are copies."""
     centre: np.ndarray
-    """Taken off before hashing, so that what all embeddings share does not give them all one code."""
+    """Subtracted before hashing. Otherwise the direction that all embeddings share would give them all one code."""
 
     @classmethod
     def from_samples(cls, seed: np.ndarray, pool: np.ndarray) -> "ByEmbedding":
@@ -66,16 +72,18 @@ class ByEmbedding:
         limit = min(MAX_DISTANCE, SPREAD_SHARE * usual)
         mean = both.mean(axis=0)
         # Seen from the centre, copies must lie at a small angle, also where one crowd makes up most of the sample.
-        length = 1 - 0.7 * (limit / MAX_DISTANCE) ** 0.5
-        return cls(1 - limit, (mean * length / max(length, float(np.linalg.norm(mean)))).astype(np.float32))
+        max_length = 1 - 0.7 * (limit / MAX_DISTANCE) ** 0.5
+        centre = mean * max_length / max(max_length, float(np.linalg.norm(mean)))
+        return cls(1 - limit, centre.astype(np.float32))
 
-    def outline(self, images: np.ndarray) -> np.ndarray:
+    def features(self, images: np.ndarray) -> np.ndarray:
         return np.subtract(images["data"], self.centre, dtype=np.float32)
 
     def vectors(self, images: np.ndarray) -> np.ndarray:
         return unit(images["data"])
 
     def confirm(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Every pair that reaches `floor` is a pair of copies: there is nothing more to check."""
         return np.ones(len(first), bool)
 
 
@@ -107,15 +115,21 @@ def find_originals(images: np.ndarray, tiers: np.ndarray, likeness: Likeness, *,
                 originals[rows] = _nearest_copy(cosine, rows, others, likeness.floor, confirm)
                 if others is kept:  # a row of this batch is worth a try only if it is nearer than those left untried
                     floors = np.maximum(floors, cosine.max(axis=1))
-                rows, floors = rows[originals[rows] < 0], floors[originals[rows] < 0]
+                undecided = originals[rows] < 0
+                rows = rows[undecided]
+                floors = floors[undecided]
         if not among_pool:
             continue
+        # What is left of the batch may still copy a better image of the same batch.
         cosine = vectors[rows] @ vectors[rows].T
         near = np.tril(cosine >= floors[:, None], -1)
         for place in np.flatnonzero(near.any(axis=1)):
             better = np.flatnonzero(near[place] & (originals[rows] < 0))
             tried = rows[better[np.argsort(-cosine[place, better], kind="stable")[:TRIES]]]
-            if len(tried) and len(same := tried[confirm(rows[place].repeat(len(tried)), tried)]):
+            if not len(tried):
+                continue
+            same = tried[confirm(rows[place].repeat(len(tried)), tried)]
+            if len(same):
                 originals[rows[place]] = same[0]
         kept = np.concatenate([kept, rows[originals[rows] < 0]])
     return originals
@@ -128,15 +142,15 @@ def _nearest_copy(
     floor: float,
     confirm: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """For each of `rows`, the nearest of `others` that is confirmed, or -1. Blanks those tried in `cosine`."""
+    """For each of `rows`, the nearest of `others` that is confirmed, or -1. Overwrites `cosine` where it tried."""
     found = np.full(len(rows), -1)
     every = np.arange(len(rows))
     for _ in range(TRIES):
         nearest = cosine.argmax(axis=1)
-        open_ = np.flatnonzero((found < 0) & (cosine[every, nearest] >= floor))
-        if not len(open_):
+        pending = np.flatnonzero((found < 0) & (cosine[every, nearest] >= floor))
+        if not len(pending):
             break
-        same = open_[confirm(rows[open_], others[nearest[open_]])]
+        same = pending[confirm(rows[pending], others[nearest[pending]])]
         found[same] = others[nearest[same]]
         cosine[every, nearest] = -np.inf
     return found

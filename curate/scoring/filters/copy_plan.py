@@ -1,4 +1,4 @@
-"""From groups of look-alikes to jobs of bounded size, and from the jobs' findings to every copy's original."""
+"""Pack groups of LSH candidates into comparing jobs of bounded size, and gather the jobs' findings."""
 
 from dataclasses import dataclass
 
@@ -6,30 +6,34 @@ import numpy as np
 
 from .lsh import Groups
 
-TICKET = np.dtype([("row", np.int64), ("box", np.int64), ("group", np.int64), ("rank", np.int64), ("tier", np.int8)])
-"""Sends an image to a box. There it is compared with those of its group, in the order of `rank`."""
+ROUTE = np.dtype(
+    [("row", np.int64), ("partition", np.int64), ("group", np.int64), ("rank", np.int64), ("tier", np.int8)]
+)
+"""A shuffle route: the partition that an image is sent to. There it is compared with its `group`, in `rank` order."""
 COPY = np.dtype([("row", np.int64), ("original", np.int64)])
+"""A copy, and the image that it copies. Rows are numbered across the pool and the references."""
 
 
 @dataclass(frozen=True)
 class CopyPlan:
-    tickets: np.ndarray
-    """Sorted by row."""
+    routes: np.ndarray
+    """`ROUTE` records, sorted by row."""
     jobs: list[tuple[int, ...]]
-    """The boxes that each job opens."""
-    twins: np.ndarray
-    """`COPY` records of exact copies within the pool. They need no job: they share the fate of their original."""
-    known: np.ndarray
+    """The partitions that each job reads."""
+    exact_in_pool: np.ndarray
+    """`COPY` records of exact copies within the pool. They need no job: they follow their original."""
+    exact_of_references: np.ndarray
     """`COPY` records of exact copies of references."""
 
     def copies(self, found: list[np.ndarray], *, among_pool: bool) -> np.ndarray:
         """All `COPY` records, given those that the jobs found."""
-        direct = np.concatenate([self.known, *found])
+        direct = np.concatenate([self.exact_of_references, *found])
         direct = direct[np.unique(direct["row"], return_index=True)[1]]
-        dropped, at = _look_up(direct["row"], self.twins["original"])
-        twins = self.twins.copy()
-        twins["original"][dropped] = direct["original"][at]
-        return np.concatenate([direct, twins[dropped | among_pool]])
+        # An exact copy of an image that is itself dropped points at that image's original.
+        dropped, at = _look_up(direct["row"], self.exact_in_pool["original"])
+        exact = self.exact_in_pool.copy()
+        exact["original"][dropped] = direct["original"][at]
+        return np.concatenate([direct, exact[dropped | among_pool]])
 
 
 def plan_jobs(groups: Groups, job_rows: int, *, among_pool: bool) -> CopyPlan:
@@ -38,47 +42,50 @@ def plan_jobs(groups: Groups, job_rows: int, *, among_pool: bool) -> CopyPlan:
     Each piece of a cut group also gets its references and its best images. Those are decided first and alike in
     every piece, so any number of near copies of one image leave one.
     """
+    # Exact copies are settled by their fingerprints alone: first within the pool, then against the references.
     pool = groups.pool[np.lexsort((groups.pool["id"], -groups.pool["quality"]))]
-    _, best, kind = np.unique(pool["fingerprint"], return_index=True, return_inverse=True)
-    is_twin = best[kind] != np.arange(len(pool))
-    twins = copy_records(pool["row"][is_twin], pool["row"][best[kind[is_twin]]])
-    pool = pool[~is_twin]
+    _, best, fingerprint_index = np.unique(pool["fingerprint"], return_index=True, return_inverse=True)
+    is_repeat = best[fingerprint_index] != np.arange(len(pool))
+    exact_in_pool = copy_records(pool["row"][is_repeat], pool["row"][best[fingerprint_index[is_repeat]]])
+    pool = pool[~is_repeat]
 
     references = groups.references
     references = references[np.lexsort((references["id"], -references["tier"], references["fingerprint"]))]
     exact, at = _look_up(references["fingerprint"], pool["fingerprint"])
-    known = copy_records(pool["row"][exact], references["row"][at])
+    exact_of_references = copy_records(pool["row"][exact], references["row"][at])
     pool = pool[~exact]
 
+    # A group is compared only if it can hold a copy. Small ones fill one partition after another.
     names, sizes = np.unique(pool["group"], return_counts=True)
     references = references[np.isin(references["group"], names)]
-    watchers = np.bincount(np.searchsorted(names, references["group"]), minlength=len(names))
-    wanted = (watchers > 0) | (among_pool & (sizes > 1))
+    reference_counts = np.bincount(np.searchsorted(names, references["group"]), minlength=len(names))
+    wanted = (reference_counts > 0) | (among_pool & (sizes > 1))
     large = sizes > job_rows
-    boxes = np.cumsum((sizes + watchers) * (wanted & ~large)) // job_rows
-    jobs: list[tuple[int, ...]] = [(box,) for box in np.unique(boxes[wanted & ~large]).tolist()]
+    partitions = np.cumsum((sizes + reference_counts) * (wanted & ~large)) // job_rows
+    jobs: list[tuple[int, ...]] = [(partition,) for partition in np.unique(partitions[wanted & ~large]).tolist()]
 
     members = np.concatenate([pool, references])
     members = members[np.argsort(members["group"], kind="stable")]  # in each group: best first, then the references
-    tickets = np.empty(len(members), TICKET)
+    routes = np.empty(len(members), ROUTE)
     for name in ("row", "group", "tier"):
-        tickets[name] = members[name]
-    tickets["rank"] = np.arange(len(members))
-    tickets["box"] = np.repeat(boxes, sizes + watchers)
+        routes[name] = members[name]
+    routes["rank"] = np.arange(len(members))
+    routes["partition"] = np.repeat(partitions, sizes + reference_counts)
     starts = np.searchsorted(members["group"], names)
-    shared = int(boxes.max(initial=0)) + 1
+    # A large group gets one shared partition, for its best images and its references, and one for each piece.
+    shared = int(partitions.max(initial=0)) + 1
     for index in np.flatnonzero(wanted & large):
         start = starts[index]
-        end = starts[index] + sizes[index]
-        tickets["box"][start : end + watchers[index]] = shared
+        end = start + sizes[index]
+        routes["partition"][start : end + reference_counts[index]] = shared
         rest = np.arange(start + max(1, job_rows // 32), end)
-        rest = rest[np.argsort(members["place"][rest], kind="stable")]  # similar codes stay together
+        rest = rest[np.argsort(members["code_prefix"][rest], kind="stable")]  # similar codes stay together
         pieces = np.arange(len(rest)) // job_rows + 1
-        tickets["box"][rest] = shared + pieces
+        routes["partition"][rest] = shared + pieces
         jobs += [(shared, shared + piece) for piece in range(1, int(pieces[-1]) + 1)]
         shared += int(pieces[-1]) + 1
-    tickets = tickets[np.repeat(wanted, sizes + watchers)]
-    return CopyPlan(tickets[np.argsort(tickets["row"], kind="stable")], jobs, twins, known)
+    routes = routes[np.repeat(wanted, sizes + reference_counts)]
+    return CopyPlan(routes[np.argsort(routes["row"], kind="stable")], jobs, exact_in_pool, exact_of_references)
 
 
 def copy_records(rows: np.ndarray, originals: np.ndarray) -> np.ndarray:

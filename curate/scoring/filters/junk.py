@@ -8,17 +8,19 @@ from .signature import SIDE, unpack
 
 KINDS = ("tiny", "flat", "noise")
 TINY_SIDE = 32
-"""Pixels. A shorter side cannot fill the signature's thumbnail."""
+"""An image with a side of fewer pixels is tiny: it cannot fill the signature's thumbnail."""
 FLAT_SPAN = 5
-"""Levels of 255. Compression alone moves a flat colour by one or two either way."""
+"""An image that spans fewer of the 255 levels is flat. Compression alone moves a flat colour by one or two."""
 NOISE_CORRELATION = 0.15
-"""Four standard errors of the correlation between cells of white noise."""
+"""A thumbnail whose nearby cells correlate less is noise. It is four standard errors of white noise's correlation."""
 NOISE_PEAK = 5.5
-"""Standard deviations. A cell further out is not noise but an object, such as a bird in a grainy sky."""
+"""A cell this many standard deviations from the mean is not noise but an object, such as a bird in a grainy sky."""
 SEED_STRAYS = 0.01
 """The share of the seed set that may be junk itself without moving the limits."""
 
 TRAITS = np.dtype([(name, np.float32) for name in ("side", "span", "correlation", "peak", "grain")])
+"""An image's short side; its thumbnail's range of levels, correlation between nearby cells and most outlying cell; and
+the standard deviation of its single pixels."""
 
 
 def traits_of(signatures: np.ndarray, short_side: np.ndarray) -> np.ndarray:

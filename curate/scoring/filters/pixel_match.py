@@ -14,7 +14,7 @@ MAX_GAIN = 1.3
 MAX_SHIFT = 40
 """The largest change of mean brightness, in levels of 255."""
 MAX_RELATIVE_ERROR = 0.25
-"""Of the thumbnail's contrast: two dark or plain images are close in levels without being the same picture."""
+"""The largest error as a share of the thumbnail's contrast. Two dark or plain images are close in levels anyway."""
 ROUNDING = 2.5
 """Levels by which rounding, in the files and in both signatures, can move any cell."""
 OUTLIER = 3.5
@@ -27,15 +27,16 @@ def same_picture(first: np.ndarray, second: np.ndarray, first_size: np.ndarray, 
     """(P,) bool for P pairs of signatures, and the widths and heights (P, 2) of their images."""
     a = unpack(first)
     b = unpack(second)
-    dim = a["luma"].astype(np.float32)
-    bright = b["luma"].astype(np.float32)  # (P, SIDE, SIDE)
-    swap = _mean(dim) > _mean(bright)
-    dim, bright = np.where(swap, bright, dim), np.where(swap, dim, bright)
+    luma_a = a["luma"].astype(np.float32)  # (P, SIDE, SIDE)
+    luma_b = b["luma"].astype(np.float32)
+    swap = _mean(luma_a) > _mean(luma_b)
+    dim = np.where(swap, luma_b, luma_a)
+    bright = np.where(swap, luma_a, luma_b)
     clipped = _widest(np.unpackbits(a["clipped"] | b["clipped"], axis=2)) > 0
     short_side = np.minimum(first_size, second_size).min(axis=1)
     resized = (first_size != second_size).any(axis=1)[:, None, None]
     pixel = np.minimum(SIDE / short_side, 1.5).astype(np.float32)[:, None, None]  # a pixel's width, in cells
-    # Small images get no slip: two garments or digits of 28 pixels may differ by little else.
+    # Small images are not realigned: two garments or digits of 28 pixels may differ by little else.
     gain, relit, slip = _fit(dim, bright, clipped, may_slip=resized & (pixel <= 0.5))
     # Pixels that reach the maximum rise no further, so their cell ends anywhere between its old and expected level.
     aligned = bright - slip
@@ -84,6 +85,7 @@ def _fit(
 
 
 def _halved(cells: np.ndarray) -> np.ndarray:
+    """Thumbnails at half the side: the mean of each 2 x 2 block of cells."""
     rows = cells[:, ::2] + cells[:, 1::2]
     return (rows[:, :, ::2] + rows[:, :, 1::2]) / 4
 

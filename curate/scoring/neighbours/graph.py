@@ -10,7 +10,7 @@ from .search import Search, nearest
 def neighbours(
     x: np.ndarray, k: int, among: int | None = None, search: Search = nearest
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `k` nearest other rows, as `nearest` gives them, out of the first `among` rows or all.
+    """Each row's `k` nearest other rows, out of the first `among` rows or all: their cosines and rows, best first.
 
     Where there is only one row to choose from, it is everyone's neighbour, its own too.
     """

@@ -1,4 +1,4 @@
-"""Spherical k-means, and the inverted file that it gives a search."""
+"""Spherical k-means, and the inverted-file (IVF) index that is built with it."""
 
 import math
 
@@ -8,9 +8,13 @@ import scipy.sparse as sp
 from .search import EXACT, IvfIndex, Search, nearest, quantise, unit
 
 POINTS_PER_CENTRE = 256
-CELLS_PER_ROOT = 8
-"""Inverted lists for each √B of a base. With fewer lists than clusters, half of a row's neighbours are missed."""
-CELLS_PER_ROW = 24
+LISTS_PER_ROOT = 8
+"""A base of B rows gets this many times √B inverted lists.
+
+With fewer lists than the data has clusters, half of a row's neighbours are missed.
+"""
+LISTS_PER_ROW = 24
+"""A row is entered in the lists of this many nearest centres, so that a query need probe only one list."""
 EXACT_PAIRS = 1 << 30
 """An exact search of this many pairs takes a few seconds."""
 EXACT_BASE = 2048
@@ -24,37 +28,39 @@ def kmeans(
     k = min(k, len(x))
     if not k:
         return unit(x[:0])
-    x = quantise(_some(x, POINTS_PER_CENTRE * k, rng))
-    centres = _spread(_some(x, 1024 + 4 * k, rng), k, rng)
+    x = quantise(_at_most(x, POINTS_PER_CENTRE * k, rng))
+    centres = _kmeans_plus_plus(_at_most(x, 1024 + 4 * k, rng), k, rng)
     for _ in range(iterations):
         cluster = search(x, quantise(centres), 1)[1][:, 0]
-        sums = sp.csc_array((np.ones(len(x), np.float32), cluster, np.arange(len(x) + 1)), (k, len(x))) @ x
+        membership = sp.csc_array((np.ones(len(x), np.float32), cluster, np.arange(len(x) + 1)), (k, len(x)))
+        sums = membership @ x
         used = sums.any(1)
         centres[used] = unit(sums[used])
     return unit(centres)
 
 
 def build_ivf(base: np.ndarray, queries: float = math.inf, search: Search = nearest) -> IvfIndex:
-    """An IVF index for searching the quantised rows `base` (B, D) with that many queries; none if exact search will do.
+    """An IVF index for searching the quantised rows `base` (B, D) `queries` times, or `EXACT` if that will do.
 
-    A row is listed in its nearest cells, so a query meets 8√B centres and then about 3√B rows.
+    A query is compared with 8√B centres and then about 3√B rows.
     """
     if len(base) <= EXACT_BASE or len(base) * queries <= EXACT_PAIRS:
         return EXACT
     rng = np.random.default_rng(0)
-    count = CELLS_PER_ROOT * math.isqrt(len(base))
-    centres = quantise(kmeans(_some(base, 40 * count, rng), count, rng, iterations=4, search=search))
-    listed = search(base, centres, CELLS_PER_ROW)[1]
+    count = LISTS_PER_ROOT * math.isqrt(len(base))
+    sample = _at_most(base, 40 * count, rng)
+    centres = quantise(kmeans(sample, count, rng, iterations=4, search=search))
+    listed = search(base, centres, LISTS_PER_ROW)[1]
     order = np.argsort(listed, axis=None, kind="stable")
     starts = np.searchsorted(listed.ravel()[order], np.arange(len(centres) + 1))
     return IvfIndex(centres, starts, (order // listed.shape[1]).astype(np.int32))
 
 
-def _some(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def _at_most(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     return x if len(x) <= count else x[np.sort(rng.choice(len(x), count, replace=False))]
 
 
-def _spread(x: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+def _kmeans_plus_plus(x: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """`k` rows, each drawn in proportion to its cosine distance from those drawn before."""
     distance = np.full(len(x), 2.0)
     rows = []

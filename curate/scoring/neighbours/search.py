@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 BASE_ROWS = 8192
+"""Rows of the base in one matrix product."""
 TABLE_SIZE = 1 << 21
 """Products held at once."""
 GPU_PAIRS = 1 << 26
@@ -16,21 +17,22 @@ GPU_MAX_K = 2048
 
 
 class IvfIndex(NamedTuple):
-    """An inverted file over a base: a query is compared only with the rows listed under its nearest centre."""
+    """An inverted-file (IVF) index: a query is compared only with the inverted list of its nearest centre."""
 
     centres: np.ndarray  # (K, D); none means an exact search
     starts: np.ndarray  # (K + 1,) where each centre's list begins in `rows`
-    rows: np.ndarray
+    rows: np.ndarray  # the inverted lists of base rows, end to end
 
 
 EXACT = IvfIndex(np.empty((0, 0), np.float32), np.zeros(1, np.int64), np.empty(0, np.int32))
+"""The empty index, which asks for an exact search."""
 
 
 class Search(Protocol):
     """`nearest`, or something that shares its work out and gives the same answers for quantised rows."""
 
     def __call__(
-        self, queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT
+        self, queries: np.ndarray, base: np.ndarray, k: int, ivf: IvfIndex = EXACT, /
     ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
@@ -52,25 +54,27 @@ def quantise(x: np.ndarray) -> np.ndarray:
     return quantised
 
 
-def nearest(queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT) -> tuple[np.ndarray, np.ndarray]:
+def nearest(queries: np.ndarray, base: np.ndarray, k: int, ivf: IvfIndex = EXACT) -> tuple[np.ndarray, np.ndarray]:
     """The `k` rows of `base` (B, D) with the largest product with each of `queries` (Q, D).
 
     Returns the products and the rows, each (Q, min(k, B)), best first. Ties go to the lower row.
-    With the base's `cells` the search is approximate; a query's answer still does not depend on the other queries.
+    With an `ivf` of the base the search is approximate; a query's answer still does not depend on the other queries.
     """
     k = min(k, len(base))
     similarity = np.empty((len(queries), k), np.float32)
     rows = np.empty((len(queries), k), np.int64)
     if not similarity.size:
         return similarity, rows
-    if len(cells.centres):
-        for cell, asking in groups(nearest(queries, cells.centres, 1)[1][:, 0]):
-            listed = cells.rows[cells.starts[cell] : cells.starts[cell + 1]]
-            listed = listed if len(listed) >= k else np.arange(len(base))
-            similarity[asking], found = nearest(queries[asking], base[listed], k)
-            rows[asking] = listed[found]
+    if len(ivf.centres):
+        for centre, members in groups(nearest(queries, ivf.centres, 1)[1][:, 0]):
+            listed = ivf.rows[ivf.starts[centre] : ivf.starts[centre + 1]]
+            if len(listed) < k:
+                listed = np.arange(len(base))
+            similarity[members], found = nearest(queries[members], base[listed], k)
+            rows[members] = listed[found]
         return similarity, rows
-    if len(queries) * len(base) >= GPU_PAIRS and k < min(len(base), GPU_MAX_K) and (gpu := _gpu()) is not None:
+    suits_gpu = len(queries) * len(base) >= GPU_PAIRS and k < min(len(base), GPU_MAX_K)
+    if suits_gpu and (gpu := _gpu()) is not None:
         return _on_gpu(gpu, queries, base, k)
     return _on_cpu(queries, base, k)
 
@@ -87,13 +91,13 @@ def _on_cpu(queries: np.ndarray, base: np.ndarray, k: int) -> tuple[np.ndarray, 
     rows = np.empty((len(queries), k), np.int64)
     height = TABLE_SIZE // min(len(base), BASE_ROWS)
     for start in range(0, len(queries), height):
-        part = slice(start, start + height)
-        values, found = _largest(queries[part] @ base[:BASE_ROWS].T, k)
+        chunk = slice(start, start + height)
+        values, found = _largest(queries[chunk] @ base[:BASE_ROWS].T, k)
         for offset in range(BASE_ROWS, len(base), BASE_ROWS):
-            more, columns = _largest(queries[part] @ base[offset : offset + BASE_ROWS].T, k)
+            more, columns = _largest(queries[chunk] @ base[offset : offset + BASE_ROWS].T, k)
             values, found = _best_first(np.hstack([values, more]), np.hstack([found, columns + offset]), k)
-        similarity[part] = values
-        rows[part] = found
+        similarity[chunk] = values
+        rows[chunk] = found
     return similarity, rows
 
 
@@ -114,7 +118,8 @@ def _on_gpu(resources: Any, queries: np.ndarray, base: np.ndarray, k: int) -> tu
     base = np.ascontiguousarray(base, np.float32)
     values, found = faiss.knn_gpu(resources, queries, base, k + 1, metric=faiss.METRIC_INNER_PRODUCT)
     similarity, rows = _best_first(values, found, k)
-    tied = values[:, k] == values[:, k - 1]  # FAISS cuts through a tie anywhere
+    # Where the k-th place is tied, FAISS may return any of the tied rows. The CPU returns the lowest.
+    tied = values[:, k] == values[:, k - 1]
     similarity[tied], rows[tied] = _on_cpu(queries[tied], base, k)
     return similarity, rows
 
@@ -131,11 +136,14 @@ def _largest(table: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         columns = table.argmax(1)[:, None]
         return np.take_along_axis(table, columns, 1), columns
     k = min(k, width)
-    # The k-th largest of the maxima of some groups of columns is a floor that few other values reach.
+    # To avoid sorting whole rows, take the maximum of each of `count` groups of columns. The k-th largest of those is
+    # a floor that the k largest values reach and few others do, so only what reaches it is sorted.
     count = min(width, max(256, 8 * k))
     maxima = table[:, : width - width % count].reshape(height, -1, count).max(1)
     floor = np.partition(maxima, count - k, axis=1)[:, count - k]
     rows, columns = np.divmod(np.flatnonzero(~(table < floor[:, None])), width)
     values = table[rows, columns]
-    best = np.lexsort((-values, rows))[np.searchsorted(rows, np.arange(height))[:, None] + np.arange(k)]
+    order = np.lexsort((-values, rows))
+    row_starts = np.searchsorted(rows, np.arange(height))
+    best = order[row_starts[:, None] + np.arange(k)]
     return values[best], columns[best]

@@ -12,7 +12,10 @@ from ...runfolder.record import Run
 from ...scoring.filters.signature import SIGNATURE_BYTES
 
 TIERS = ("pool", "seed", "earlier", "exclude")
-"""A role's index is its tier: an image that copies references of several tiers is reported under the highest."""
+"""The roles. A role's index is its tier, and every image outside the pool is a *reference*, which is never dropped.
+
+An image that copies references of several tiers is reported under the highest.
+"""
 BATCH_ROWS = 1 << 17
 BATCH_FILES = 512
 SLICE_ROWS = 8192
@@ -29,7 +32,7 @@ class Batch:
     files: tuple[EmbeddingsFile, ...]
 
     def numbered(self) -> Iterator[tuple[int, EmbeddingsFile]]:
-        """Each file, after the number of its first row."""
+        """(the number of its first row, the file) for each file."""
         start = self.start
         for file in self.files:
             yield start, file
@@ -55,36 +58,43 @@ class Batch:
 
 
 def batches_of(run: Run, roles: Sequence[str]) -> list[Batch]:
-    """Batches in the order of `TIERS`, so that the pool's numbers depend on no other role."""
+    """Batches in the order of `TIERS`, so that the pool's row numbers depend on no other role."""
     batches: list[Batch] = []
     start = 0
     for tier, role in enumerate(TIERS):
         own_files = embeddings_files(run, role) if role in roles else []
-        first = rows = 0
+        first = 0  # the file that opens the batch
+        rows = 0
         for index, file in enumerate(own_files, 1):
             rows += file.rows
             if rows >= BATCH_ROWS or index - first == BATCH_FILES or index == len(own_files):
                 batches.append(Batch(len(batches), tier, start, start + rows, tuple(own_files[first:index])))
-                start = start + rows
+                start += rows
                 first = index
                 rows = 0
     return batches
 
 
 def batch_numbers(batches: Sequence[Batch], rows: np.ndarray) -> np.ndarray:
+    """The number of the batch that holds each row."""
     return np.searchsorted([batch.end for batch in batches], rows, side="right")
 
 
 def has_pixels(batch: Batch) -> bool:
+    """Whether all its rows were embedded from images. Rows that came as stored embeddings have no signature."""
     return all(file.read(["width"])["width"].null_count == 0 for file in batch.files)
 
 
 def image_columns(pixels: bool) -> list[str]:
+    """The columns by which images are compared: their pixel signatures, or else their embeddings."""
     return ["signature", "width", "height"] if pixels else ["embedding"]
 
 
 def images_of(table: pa.Table) -> np.ndarray:
-    """Records as `curate.scoring.filters.copies` compares them, from a table with one set of `image_columns`."""
+    """One record an image, from a table that has the `image_columns`.
+
+    The field `data` holds the embedding or the pixel signature. With a signature comes `size`: width and height.
+    """
     if "embedding" in table.column_names:
         column = table["embedding"].combine_chunks()
         images = np.empty(len(table), [("data", np.float16, (column.type.list_size,))])

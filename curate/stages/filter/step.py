@@ -1,10 +1,10 @@
 """Filter the pool: junk, and copies of pool, seed and excluded images. docs/filters.md gives the rules.
 
-Each step is a map with small results; what is large goes through scratch files.
+Each step is a map over the workers with small results; what is large is shuffled through scratch files.
 
-1. Sketch every image, and set junk aside.
-2. Link the sketches of each partition into groups of look-alikes.
-3. Send the members of each group, and only those, to the job that compares them.
+1. Set junk aside, and shuffle a SimHash record of every other image to its hash partitions.
+2. In each partition, link similar hashes into groups of LSH candidates: images that may be copies.
+3. Shuffle the candidates' signatures or embeddings to the jobs that compare them.
 4. Write what was dropped, with the names of the originals.
 """
 
@@ -21,8 +21,8 @@ from ...runfolder.embeddings import EmbeddingsFile, ids_of
 from ...runfolder.record import Run
 from ...scoring.filters import junk
 from ...scoring.filters.copies import ByEmbedding, ByPixels, Likeness, find_originals
-from ...scoring.filters.copy_plan import COPY, TICKET, copy_records, plan_jobs
-from ...scoring.filters.lsh import SKETCH, Groups, Split, codes_of, link, merge
+from ...scoring.filters.copy_plan import COPY, ROUTE, copy_records, plan_jobs
+from ...scoring.filters.lsh import SIMHASH, Groups, Split, codes_of, link, merge
 from ...scoring.neighbours.search import groups
 from ...workers import Workers
 from . import output, shuffle
@@ -40,9 +40,14 @@ from .batches import (
 from .output import DROP, REASONS
 
 PARTITION_ROWS = 1 << 20
+"""About this many SimHash records are linked in one task."""
 JOB_ROWS = 8192
+"""About this many candidates are compared in one task."""
 SAMPLE_ROWS = 1024
+"""Images of the seed set, and as many of the pool, from which the limit for copies among embeddings is set."""
 SAMPLE_FILES = 4
+SIMHASH_FOLDER = "sketches"
+IMAGE_FOLDER = "images"
 
 
 @dataclass(frozen=True)
@@ -52,18 +57,20 @@ class _Rules:
     scratch: str
     likeness: Likeness
     record: np.dtype
-    """Of what `images_of` returns."""
+    """The type of one image's record: its signature and size, or its embedding."""
     junk_limits: junk.JunkLimits | None
     split: Split
     among_pool: bool
+    """Whether copies within the pool are dropped, besides those of references."""
 
     @property
     def pixels(self) -> bool:
         return isinstance(self.likeness, ByPixels)
 
     @property
-    def parcel(self) -> np.dtype:
-        return np.dtype([("ticket", TICKET), ("image", self.record)])
+    def payload(self) -> np.dtype:
+        """What is shuffled to a comparing job for each candidate."""
+        return np.dtype([("route", ROUTE), ("image", self.record)])
 
     def folder(self, name: str) -> str:
         return storage.join(self.scratch, name)
@@ -92,7 +99,8 @@ def filter_pool(run: Run, workers: Workers) -> dict[str, int]:
 
 def _rules(run: Run, batches: list[Batch], scratch: str, *, pixels: bool) -> _Rules:
     """Every limit comes from the seed set and the pool, never from excluded images."""
-    pool, seed = ([file for batch in batches if batch.tier == tier for file in batch.files] for tier in (0, 1))
+    pool = [file for batch in batches if batch.tier == 0 for file in batch.files]
+    seed = [file for batch in batches if batch.tier == 1 for file in batch.files]
     columns = image_columns(pixels)
     seed_sample = _sample(seed, columns)
     limits = None
@@ -108,11 +116,14 @@ def _sample(files: list[EmbeddingsFile], columns: list[str]) -> np.ndarray:
     """The images with the lowest ids, which are hashes, in a few files spread over `files`."""
     mean_rows = sum(file.rows for file in files) / len(files)
     files = sorted(files, key=lambda file: file.content)  # an order that outlasts moving the pool
-    chosen = files[:: max(1, int(len(files) / max(SAMPLE_FILES, SAMPLE_ROWS / mean_rows)))]
+    wanted_files = max(SAMPLE_FILES, SAMPLE_ROWS / mean_rows)
+    chosen = files[:: max(1, int(len(files) / wanted_files))]
+    rows_each = max(1, SAMPLE_ROWS // len(chosen))
     samples = []
     for file in chosen:
         table = file.read(["id", *columns])
-        samples.append(images_of(table.take(np.argsort(ids_of(table))[: max(1, SAMPLE_ROWS // len(chosen))])))
+        lowest = np.argsort(ids_of(table))[:rows_each]
+        samples.append(images_of(table.take(lowest)))
     return np.concatenate(samples)
 
 
@@ -125,95 +136,108 @@ def _find_drops(rules: _Rules, batches: list[Batch], workers: Workers, *, find_c
     sent = []
     drops = []
     with progress("Filtering", batches[-1].end) as advance:
-        for batch, (receipts, found) in zip(batches, workers.map(partial(_sketch, rules), batches), strict=True):
-            sent.append(receipts)
+        results = workers.map(partial(_hash_batch, rules), batches)
+        for batch, (ranges, found) in zip(batches, results, strict=True):
+            sent.append(ranges)
             drops.append(found)
             advance(batch.end - batch.start)
-    copies = _copies(rules, batches, shuffle.Receipts(sent if find_copies else []), workers)
+    copies = _copies(rules, batches, shuffle.Index(sent if find_copies else []), workers)
     tiers = np.array([batch.tier for batch in batches])[batch_numbers(batches, copies["original"])]
     joined = np.concatenate([*drops, output.drop_records(copies["row"], tiers, copies["original"])])
     return joined[np.argsort(joined["row"])]
 
 
-def _copies(rules: _Rules, batches: list[Batch], sketches: shuffle.Receipts, workers: Workers) -> np.ndarray:
-    if not sketches.boxes:
+def _copies(rules: _Rules, batches: list[Batch], simhashes: shuffle.Index, workers: Workers) -> np.ndarray:
+    """`COPY` records of all copies, given where the SimHash records of each partition lie."""
+    if not simhashes.partitions:
         return np.empty(0, COPY)
     linked: list[Groups] = []
-    with progress("Finding candidate copies", len(sketches.boxes), "partition") as advance:
-        for found in workers.map(partial(_link, rules), map(sketches.of, sketches.boxes)):
+    with progress("Finding candidate copies", len(simhashes.partitions), "partition") as advance:
+        for found in workers.map(partial(_link, rules), map(simhashes.of, simhashes.partitions)):
             linked.append(found)
             # Each LSH round finds most groups again, so results are merged as they come, to bound memory. Waiting
             # until the unmerged ones outgrow the merged one keeps the total cost of merging linear.
             if sum(len(each.pool) for each in linked[1:]) > len(linked[0].pool):
                 linked = [merge(linked)]
             advance(1)
-    storage.remove(rules.folder("sketches"))
+    storage.remove(rules.folder(SIMHASH_FOLDER))
     plan = plan_jobs(merge(linked), JOB_ROWS, among_pool=rules.among_pool)
 
-    rows = plan.tickets["row"].copy()
-    orders = ((batch, tickets) for batch in batches if len(tickets := plan.tickets[batch.own(rows)]))
-    parcels = shuffle.Receipts(list(workers.map(partial(_dispatch, rules), orders)))
+    rows = plan.routes["row"].copy()
+    routes_by_batch = ((batch, plan.routes[batch.own(rows)]) for batch in batches)
+    work = ((batch, routes) for batch, routes in routes_by_batch if len(routes))
+    sent = shuffle.Index(list(workers.map(partial(_send_candidates, rules), work)))
     results = []
-    with progress("Comparing look-alikes", len(plan.jobs), "job") as advance:
-        for result in workers.map(partial(_compare, rules), (parcels.of(*boxes) for boxes in plan.jobs)):
+    with progress("Comparing candidate copies", len(plan.jobs), "job") as advance:
+        for result in workers.map(partial(_compare, rules), (sent.of(*partitions) for partitions in plan.jobs)):
             results.append(result)
             advance(1)
     return plan.copies(results, among_pool=rules.among_pool)
 
 
-def _sketch(rules: _Rules, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Send a batch's sketches to their partitions. Returns the receipts, and `DROP` records of its junk."""
-    sketches = np.zeros(batch.end - batch.start, SKETCH)
-    sketches["row"] = np.arange(batch.start, batch.end)
-    sketches["tier"] = batch.tier
-    kinds = np.full(len(sketches), -1)
+def _hash_batch(rules: _Rules, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Write the SimHash record of each image that is not junk to its hash partition in every LSH round.
+
+    Returns the byte range written for each partition, and `DROP` records of the junk.
+    """
+    records = np.zeros(batch.end - batch.start, SIMHASH)
+    records["row"] = np.arange(batch.start, batch.end)
+    records["tier"] = batch.tier
+    junk_kinds = np.full(len(records), -1)
+    columns = ["id", *image_columns(rules.pixels)]
+    if rules.pixels:
+        columns += ["digest", "size"]
     rows = slice(0, 0)
-    for table in batch.slices(["id", *image_columns(rules.pixels), *(["digest", "size"] if rules.pixels else [])]):
+    for table in batch.slices(columns):
         rows = slice(rows.stop, rows.stop + len(table))
         images = images_of(table)
-        sketches["id"][rows] = ids_of(table)
-        sketches["fingerprint"][rows] = fingerprints_of(table, images)
-        sketches["code"][rows] = codes_of(rules.likeness.outline(images))
+        records["id"][rows] = ids_of(table)
+        records["fingerprint"][rows] = fingerprints_of(table, images)
+        records["code"][rows] = codes_of(rules.likeness.features(images))
         if rules.pixels:
-            sketches["quality"][rows] = quality_of(table)
+            records["quality"][rows] = quality_of(table)
         if rules.junk_limits and batch.tier == 0:
-            kinds[rows] = rules.junk_limits.judge(_traits(images))
-    drops = output.drop_records(sketches["row"][kinds >= 0], len(TIERS) + kinds[kinds >= 0], -1)
-    sketches = sketches[kinds < 0]
-    parcels = (
-        (partition, sketches[index].tobytes())
-        for turn in range(rules.split.rounds)
-        for partition, index in groups(rules.split.partitions(sketches["code"], turn))
+            junk_kinds[rows] = rules.junk_limits.judge(_traits(images))
+    is_junk = junk_kinds >= 0
+    drops = output.drop_records(records["row"][is_junk], len(TIERS) + junk_kinds[is_junk], -1)
+    records = records[~is_junk]
+    payloads = (
+        (partition, records[index].tobytes())
+        for round_number in range(rules.split.rounds)
+        for partition, index in groups(rules.split.partitions(records["code"], round_number))
     )
-    return shuffle.send(rules.folder("sketches"), batch.number, parcels), drops
+    return shuffle.send(rules.folder(SIMHASH_FOLDER), batch.number, payloads), drops
 
 
-def _link(rules: _Rules, receipts: np.ndarray) -> Groups:
-    sketches = shuffle.receive_records(rules.folder("sketches"), receipts, SKETCH)
-    return link(sketches, rules.split.orders(int(receipts["box"][0])))
+def _link(rules: _Rules, ranges: np.ndarray) -> Groups:
+    """The groups of LSH candidates in one hash partition, whose records lie at these byte ranges."""
+    records = shuffle.receive_records(rules.folder(SIMHASH_FOLDER), ranges, SIMHASH)
+    partition = int(ranges["partition"][0])
+    return link(records, rules.split.orders(partition))
 
 
-def _dispatch(rules: _Rules, order: tuple[Batch, np.ndarray]) -> np.ndarray:
-    """Send a batch's images where their tickets say. Returns the receipts."""
-    batch, tickets = order
-    parcels = np.empty(len(tickets), rules.parcel)
-    parcels["ticket"] = tickets
+def _send_candidates(rules: _Rules, work: tuple[Batch, np.ndarray]) -> np.ndarray:
+    """Write each candidate of a batch to the partition that its route names. Returns the byte ranges written."""
+    batch, routes = work
+    records = np.empty(len(routes), rules.payload)
+    records["route"] = routes
     start = 0
-    for _, table in batch.take(tickets["row"].copy(), image_columns(rules.pixels)):
-        parcels["image"][start : start + len(table)] = images_of(table)
+    for _, table in batch.take(routes["row"].copy(), image_columns(rules.pixels)):
+        records["image"][start : start + len(table)] = images_of(table)
         start += len(table)
-    boxes = ((box, parcels[index].tobytes()) for box, index in groups(tickets["box"]))
-    return shuffle.send(rules.folder("images"), batch.number, boxes)
+    payloads = ((partition, records[index].tobytes()) for partition, index in groups(routes["partition"]))
+    return shuffle.send(rules.folder(IMAGE_FOLDER), batch.number, payloads)
 
 
-def _compare(rules: _Rules, receipts: np.ndarray) -> np.ndarray:
-    """`COPY` records for the groups of one job."""
-    parcels = shuffle.receive_records(rules.folder("images"), receipts, rules.parcel)
-    parcels = parcels[np.argsort(parcels["ticket"]["rank"])]
-    tickets = parcels["ticket"]
-    images = parcels["image"]
-    originals = np.full(len(parcels), -1)
-    for _, index in groups(tickets["group"]):
-        found = find_originals(images[index], tickets["tier"][index], rules.likeness, among_pool=rules.among_pool)
-        originals[index[found >= 0]] = tickets["row"][index[found[found >= 0]]]
-    return copy_records(tickets["row"][originals >= 0], originals[originals >= 0])
+def _compare(rules: _Rules, ranges: np.ndarray) -> np.ndarray:
+    """Compare the candidates that lie at these byte ranges, each within its group. Returns `COPY` records."""
+    records = shuffle.receive_records(rules.folder(IMAGE_FOLDER), ranges, rules.payload)
+    records = records[np.argsort(records["route"]["rank"])]
+    routes = records["route"]
+    images = records["image"]
+    originals = np.full(len(records), -1)
+    for _, index in groups(routes["group"]):
+        found = find_originals(images[index], routes["tier"][index], rules.likeness, among_pool=rules.among_pool)
+        originals[index[found >= 0]] = routes["row"][index[found[found >= 0]]]
+    is_copy = originals >= 0
+    return copy_records(routes["row"][is_copy], originals[is_copy])
