@@ -12,7 +12,10 @@ from lightly_mundig import Selection
 from curate.scoring.neighbours.search import unit
 from curate.selection.kcenter import k_center
 
-ROWS, WIDTH, CHOSEN, BUDGET = 60_000, 384, 2_000, 10_000
+ROWS = 60_000
+WIDTH = 384
+CHOSEN = 2_000
+BUDGET = 10_000
 
 
 def ours(x: np.ndarray) -> np.ndarray:
@@ -37,6 +40,7 @@ def timed(rule: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> tuple[np.n
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     x = unit(rng.normal(size=(200, WIDTH))[rng.integers(200, size=ROWS)] + rng.normal(size=(ROWS, WIDTH)))
-    (rows, seconds), (peer_rows, peer_seconds) = timed(ours, x), timed(mundig, x)
+    rows, seconds = timed(ours, x)
+    peer_rows, peer_seconds = timed(mundig, x)
     wall, cpu = peer_seconds / seconds
     print(f"{wall:.1f} times as fast, {cpu:.1f} in CPU time; {np.isin(rows, peer_rows).mean():.1%} of the picks agree")

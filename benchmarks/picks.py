@@ -25,14 +25,17 @@ DRAWS = (7, 8, 9)
 
 
 def strategy(name: str, trial: Trial, random_seeds: int = 1) -> Runs:
-    seed, pool, ecle = trial.task.x[trial.task.seed], trial.task.x[trial.keys], trial.ecle[trial.keys]
+    seed = trial.task.x[trial.task.seed]
+    pool = trial.task.x[trial.keys]
+    ecle = trial.ecle[trial.keys]
     select = partial(curate.select, seed, pool, trial.budget, name, ecle=ecle if np.isfinite(ecle).all() else None)
     return [select(random_seed=number).indices for number in range(random_seeds)]
 
 
 def mundig(trial: Trial, *, weighted: bool) -> Runs:
     seed, pool = trial.task.x[trial.task.seed], trial.task.x[trial.keys]
-    x, selection = np.concatenate([seed, pool]), Selection()
+    x = np.concatenate([seed, pool])
+    selection = Selection()
     selection.add_diversifying_strategy(x, 1.0)
     if weighted:
         selection.add_weighting_strategy(nearest(x, seed, 1)[0][:, 0].clip(0).tolist(), 1.0)
@@ -51,8 +54,11 @@ def strategies(trial: Trial) -> Iterator[tuple[str, Runs]]:
 
 
 def ablations(trial: Trial) -> Iterator[tuple[str, Runs]]:
-    task, budget = trial.task, trial.budget
-    pool, ids, ecle = task.x[trial.keys], np.arange(len(trial.keys), dtype=np.uint64), trial.ecle[trial.keys]
+    task = trial.task
+    budget = trial.budget
+    pool = task.x[trial.keys]
+    ids = np.arange(len(trial.keys), dtype=np.uint64)
+    ecle = trial.ecle[trial.keys]
     fitting = partial(fit, task.x[task.seed], pool, ids, pool_size=len(pool), rng_seed=0)
     fitted = fitting()
 
@@ -62,9 +68,9 @@ def ablations(trial: Trial) -> Iterator[tuple[str, Runs]]:
     yield "all three aims, no ECLE", picks(fitted)
     for aim in ("tailness", "proximity", "diversity"):
         yield f"without {aim}", picks(fitted, **{aim: 0})
-    for hardness in (0.1, 0.3):
-        yield f"ECLE at {hardness}", picks(fitted, ecle=ecle, hardness=hardness)
-    yield "in 8 independent parts", picks(fitted, parts=8)
+    for ecle_weight in (0.1, 0.3):
+        yield f"ECLE at {ecle_weight}", picks(fitted, ecle=ecle, ecle_weight=ecle_weight)
+    yield "in 8 independent partitions", picks(fitted, partitions=8)
     labels = np.unique(task.label[task.seed], return_inverse=True)[1]
     yield "with the seed set's labels", picks(fitting(seed_labels=labels))
 
@@ -82,9 +88,12 @@ def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
 
 def on_standard_tasks(rules: Callable[[Trial], Iterator[tuple[str, Runs]]], folder: Path) -> None:
     """A cell holds accuracy / % of picks in tail classes / % off target."""
-    trials, cells, shares = standard(folder), {}, {}
+    trials = standard(folder)
+    cells = {}
+    shares = {}
     for trial in trials:
-        task, (low, high) = trial.task, bounds(trial)
+        task = trial.task
+        low, high = bounds(trial)
         selections = {name: [trial.keys[rows] for rows in runs] for name, runs in rules(trial)}
         if rules is strategies:
             selections |= {"seed set only": [[]], "knowing every label": [task.with_labels(trial.budget)]}

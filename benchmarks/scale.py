@@ -17,7 +17,9 @@ from measuring import curate
 
 from curate.scoring.neighbours.search import unit
 
-WIDTH, FILE_ROWS, COPY_EVERY = 384, 100_000, 100
+WIDTH = 384
+FILE_ROWS = 100_000
+COPY_EVERY = 100
 COPY_COSINE = 0.99
 
 
@@ -26,7 +28,8 @@ class World:
         self.rng = np.random.default_rng(0)
         self.classes = max(10, seed_size // 50)
         self.axes = (np.arange(WIDTH, dtype=np.float32) + 10) ** -0.5
-        self.common, self.centres = self._directions(1), self._directions(2 * self.classes)
+        self.common = self._directions(1)
+        self.centres = self._directions(2 * self.classes)
         falling = 50.0 ** -np.linspace(0, 1, self.classes)
         self.seed_shares = falling / falling.sum()
         self.pool_shares = np.r_[falling**0.5 / (falling**0.5).sum(), np.full(self.classes, 1 / self.classes)] / 2
@@ -43,7 +46,8 @@ class World:
         """Each hundredth row is a near copy of the row after it."""
         x, labels = self.draw(self.pool_shares, count)
         noise = (1 / COPY_COSINE**2 - 1) ** 0.5 * self._directions(count // COPY_EVERY)
-        x[::COPY_EVERY], labels[::COPY_EVERY] = unit(x[1::COPY_EVERY] + noise), labels[1::COPY_EVERY]
+        x[::COPY_EVERY] = unit(x[1::COPY_EVERY] + noise)
+        labels[::COPY_EVERY] = labels[1::COPY_EVERY]
         return x, labels
 
 
@@ -63,7 +67,9 @@ def main() -> None:
     parser.add_argument("--embed-rate", type=float, help="images a second, from embed_speed.py")
     parser.add_argument("--workers", type=int, help="CPU time then counts all processes, and memory the largest")
     arguments = parser.parse_args()
-    folder, world, labels = arguments.folder, World(arguments.seed), []
+    folder = arguments.folder
+    world = World(arguments.seed)
+    labels = []
     folder.mkdir()
     (folder / "pool").mkdir()
     np.save(folder / "seed.npy", world.draw(world.seed_shares, arguments.seed)[0])
@@ -76,7 +82,8 @@ def main() -> None:
     workers = ["--workers", arguments.workers] if arguments.workers else []
     done = curate("select", run, "--budget", arguments.budget, *workers)
 
-    picked, filtered = np.concatenate(labels)[rows_of(run / "selection.parquet")], rows_of(run / "filtered.parquet")
+    picked = np.concatenate(labels)[rows_of(run / "selection.parquet")]
+    filtered = rows_of(run / "filtered.parquet")
     planted = filtered % COPY_EVERY < 2
     tail = range(2 * world.classes // 3, world.classes)
     stages = ", ".join(f"{name} {done['stages'][name]['seconds']:.0f} s" for name in ("score", "select"))

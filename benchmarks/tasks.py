@@ -70,16 +70,21 @@ def redrawn(
     Seed counts fall geometrically from `most` to `least`. The pool takes what the seed and test sets leave; the
     rarest class keeps the share `pool_decay` of that. The stored ECLE belongs to another seed set and is left out.
     """
-    rng, task = np.random.default_rng(rng_seed), copy.copy(source.task)
+    rng = np.random.default_rng(rng_seed)
+    task = copy.copy(source.task)
     usable = np.isin(task.kind, ["target", "near"]) & (np.isin(task.label, among) if among else True)
     labels = np.unique(task.label[usable])
     images = {label: rng.permutation(np.flatnonzero(usable & (task.label == label))) for label in labels}
-    task.kind, task.group = task.kind.copy(), np.full(len(usable), "none")
-    seed, pool, test = [], [np.flatnonzero(task.kind == "far")], []
+    task.kind = task.kind.copy()
+    task.group = np.full(len(usable), "none")
+    seed = []
+    pool = [np.flatnonzero(task.kind == "far")]
+    test = []
     for rank, count in enumerate(np.geomspace(most, least, classes).round().astype(int)):
         large = [label for label, keys in images.items() if len(keys) >= 2 * count + 10]
         keys = images.pop(rng.choice(large) if large else max(images, key=lambda label: len(images[label])))
-        task.kind[keys], task.group[keys] = "target", ("head", "mid", "tail")[3 * rank // classes]
+        task.kind[keys] = "target"
+        task.group[keys] = ("head", "mid", "tail")[3 * rank // classes]
         held, taken, left = np.split(keys, np.cumsum([min(35, len(keys) // 3), count]))
         test.append(held)
         seed.append(taken)
@@ -87,7 +92,8 @@ def redrawn(
     for keys in images.values():
         task.kind[keys] = "near"
         pool.append(keys[:60])
-    task.seed, task.test = np.sort(np.concatenate(seed)), np.sort(np.concatenate(test))
+    task.seed = np.sort(np.concatenate(seed))
+    task.test = np.sort(np.concatenate(test))
     task.pool = rng.permutation(np.concatenate(pool))
     return Trial(name, task, budget, np.full(len(usable), np.nan))
 

@@ -37,7 +37,7 @@ class ArrayPool:
 
     rows: np.ndarray
     scores: Columns
-    hardness: np.ndarray | None
+    ecle_by_row: np.ndarray | None
     fitted: Fitted
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
@@ -51,7 +51,7 @@ class ArrayPool:
         return place(self.fitted, self.embeddings(images))
 
     def ecle(self, images: Columns) -> np.ndarray | None:
-        return None if self.hardness is None else self.hardness[images["id"]]
+        return None if self.ecle_by_row is None else self.ecle_by_row[images["id"]]
 
 
 def select(
@@ -79,29 +79,34 @@ def select(
             f"The seed embeddings are {seed_rows.shape[1]} wide and the pool's {pool_rows.shape[1]}. "
             "Embed both with the same model."
         )
-    hardness = None if ecle is None else np.asarray(ecle, np.float32)
-    if hardness is not None and (hardness.shape != (len(pool_rows),) or not np.isfinite(hardness).all()):
+    ecle_by_row = None if ecle is None else np.asarray(ecle, np.float32)
+    if ecle_by_row is not None and (ecle_by_row.shape != (len(pool_rows),) or not np.isfinite(ecle_by_row).all()):
         raise InputError(f"ecle must hold one finite value for each of the pool's {len(pool_rows)} rows.")
-    if hardness is None and STRATEGIES[strategy].ecle == "pool":
+    if ecle_by_row is None and STRATEGIES[strategy].ecle == "pool":
         raise needs_ecle(strategy)
-    if hardness is None and STRATEGIES[strategy].ecle == "bank":
+    if ecle_by_row is None and STRATEGIES[strategy].ecle == "bank":
         log.info("ECLE needs images; going on without it.")
 
-    ids = np.arange(len(pool_rows), dtype=np.uint64)
-    blocks = _blocks(len(pool_rows))
-    quantised = quantise(seed_rows)
-    cells = build_ivf(quantised, len(ids))
-    found = merge(survey(quantised, cells, unit(pool_rows[rows]), ids[rows], random_seed) for rows in blocks)
-    fitted = fit(seed_rows, unit(pool_rows[found.ids]), found.ids, pool_size=len(ids), rng_seed=random_seed)
-    scores = concatenate([{"id": ids[rows]} | score(fitted, unit(pool_rows[rows])) for rows in blocks])
-
+    fitted, scores = _fit_and_score(seed_rows, pool_rows, random_seed)
     contrast = partial(plain_contrast, seed_rows, random_seed)
-    whole = ArrayPool(pool_rows, scores, hardness, fitted)
+    whole = ArrayPool(pool_rows, scores, ecle_by_row, fitted)
     request = Request(whole, seed_rows, seed_rows[:0], fitted, int(budget), random_seed, contrast, stop_early)
     choice = STRATEGIES[strategy].pick(request)
     indices = choice.picks.pop("id").astype(np.int64)
     reason = None if len(indices) == budget else choice.stop_reason or "the pool has no more rows"
     return Selection(indices, choice.picks, reason)
+
+
+def _fit_and_score(seed: np.ndarray, pool: np.ndarray, rng_seed: int) -> tuple[Fitted, Columns]:
+    """Fit on the unit rows `seed` and a bounded sample of `pool`, then score the whole pool, a block at a time."""
+    ids = np.arange(len(pool), dtype=np.uint64)
+    blocks = _blocks(len(pool))
+    quantised = quantise(seed)
+    ivf = build_ivf(quantised, len(ids))
+    sample_ids = merge(survey(quantised, ivf, unit(pool[rows]), ids[rows], rng_seed) for rows in blocks).ids
+    fitted = fit(seed, unit(pool[sample_ids]), sample_ids, pool_size=len(ids), rng_seed=rng_seed)
+    scores = concatenate([{"id": ids[rows]} | score(fitted, unit(pool[rows])) for rows in blocks])
+    return fitted, scores
 
 
 def _blocks(count: int) -> list[slice]:
@@ -113,6 +118,8 @@ def _checked(name: str, values: ArrayLike) -> np.ndarray:
     if x.ndim != 2 or not x.size or x.dtype.kind not in "fiu":
         raise InputError(f"The {name} must be numbers of shape (images, width), not {x.dtype} of shape {x.shape}.")
     for rows in _blocks(len(x)):
-        if len(bad := np.flatnonzero(~(np.isfinite(x[rows]).all(axis=1) & x[rows].any(axis=1)))):
+        usable = np.isfinite(x[rows]).all(axis=1) & x[rows].any(axis=1)
+        bad = np.flatnonzero(~usable)
+        if len(bad):
             raise InputError(f"Row {rows.start + bad[0]} of the {name} is all zeros or not finite. Leave it out.")
     return x

@@ -13,7 +13,9 @@ from .strategy import Request
 
 
 def _keep_open(keep: Keep, closed: Columns, columns: Columns) -> np.ndarray:
-    rows = np.flatnonzero(~np.any([np.isin(columns[name], values) for name, values in closed.items()], axis=0))
+    """Apply `keep` to the rows that have none of the `closed` values."""
+    is_closed = np.any([np.isin(columns[name], values) for name, values in closed.items()], axis=0)
+    rows = np.flatnonzero(~is_closed)
     return rows[keep(take(columns, rows))] if len(rows) else rows
 
 
@@ -47,6 +49,7 @@ def top_up(
     used: dict[str, Counter[int]] = {name: Counter() for name in caps}
 
     def within_caps(picks: Columns) -> Columns:
+        """The picks that the caps allow, in order. They are counted in `used`."""
         allowed = np.ones(len(picks["id"]), bool)
         for row, groups in enumerate(zip(*(picks[name].tolist() for name in caps), strict=True)):
             pairs = [(name, group) for name, group in zip(caps, groups, strict=True) if group]
@@ -59,6 +62,7 @@ def top_up(
     while picks is None or len(picks["id"]) < request.budget:
         rest = request
         if picks is not None:
+            # Ask again for the rest of the budget, without the picks so far and the values whose caps are reached.
             full = {name: [group for group, count in used[name].items() if count >= caps[name]] for name in caps}
             closed = {"id": picks["id"]} | {name: np.array(groups, np.uint64) for name, groups in full.items()}
             rest = replace(
@@ -70,6 +74,6 @@ def top_up(
         choice = strategy(rest)
         fresh = within_caps(choice.picks)
         picks = fresh if picks is None else concatenate([picks, fresh])
-        if len(fresh["id"]) == len(choice.picks["id"]):
+        if len(fresh["id"]) == len(choice.picks["id"]):  # no cap refused a pick, so asking again gives no more
             return Choice(picks, choice.stop_reason)
     return Choice(picks)

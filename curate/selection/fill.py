@@ -1,4 +1,8 @@
-"""The default strategy: pick what rare seed images lay claim to, and let each pick fill the slots of its claimants."""
+"""The default strategy: pick images near the seed set's rare concepts, and spread the picks over those concepts.
+
+Each pick counts towards the *slots* of the seed images around it: a slot is a labelled class, or one seed image without
+a label. The fuller its slots, the less a candidate gains.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,16 +14,16 @@ from ..scoring.fit import Fitted, Placed, place
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import Search, groups, nearest
 from ..scoring.sample import place_in_group
-from .greedy import Field
-from .partitioned import Map, best_of_parts, partition
+from .greedy import Candidates
+from .partitioned import Map, assign_partitions, best_of_partitions
 from .pool import Columns, Keep
 
-HARDNESS = 0.1
+ECLE_WEIGHT = 0.1
 """A gain grows by this share for each standard deviation of ECLE."""
 FILLING = 1.5
 """A gain falls with this power of one plus the picks for each seed image around it."""
-PART_SIZE = 60_000
-"""More candidates than this are picked in independent parts, which keeps the time linear in the budget."""
+PARTITION_SIZE = 60_000
+"""More candidates than this are picked in independent partitions, which keeps the time linear in the budget."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,14 @@ def candidate_count(budget: int) -> int:
 def shortlist(fitted: Fitted, size: int) -> Keep:
     """Keeps `size` candidates: a quota for each slot, then the best of the rest."""
     due = np.bincount(fitted.seed_slot, fitted.seed_weight ** (1 / FILLING)).cumsum()
-    return partial(_shortlisted, fitted.seed_slot, np.diff(np.floor(0.8 * size * due / due[-1]), prepend=0), size)
+    # The quotas take 80% of the list. Rounding their running total, not each one, keeps that sum.
+    quota = np.diff(np.floor(0.8 * size * due / due[-1]), prepend=0)
+    return partial(_shortlisted, fitted.seed_slot, quota, size)
 
 
 def _shortlisted(seed_slot: np.ndarray, quota: np.ndarray, size: int, scores: Columns) -> np.ndarray:
-    order = np.lexsort((scores["id"], -scores["worth"] * (1 - scores["seed_similarity"]), ~scores["on_target"]))
+    first_gain = scores["worth"] * (1 - scores["seed_similarity"])
+    order = np.lexsort((scores["id"], -first_gain, ~scores["on_target"]))
     slot = seed_slot[scores["claimed_by"][order]]
     reserved = scores["on_target"][order] & (place_in_group(slot) < quota[slot])
     return order[np.argsort(~reserved, kind="stable")[:size]]
@@ -59,13 +66,13 @@ def fill(
     budget: int,
     *,
     ecle: np.ndarray | None = None,
-    hardness: float = HARDNESS,
+    ecle_weight: float = ECLE_WEIGHT,
     owned: np.ndarray | None = None,
     stop_early: bool = True,
     tailness: float = 1.0,
     proximity: float = 1.0,
     diversity: float = 1.0,
-    parts: int | None = None,
+    partitions: int | None = None,
     each: Map = map,
     search: Search = nearest,
 ) -> Picks:
@@ -73,30 +80,32 @@ def fill(
 
     `ecle` (C,) is NaN where unknown. `owned` (O, D) count as picks already made. Without `stop_early`, images that are
     off target follow when the others run out. `tailness`, `proximity` and `diversity` are exponents: 0 drops that aim.
-    Where the candidates are cut into `parts`, `each` runs them. `search` finds their nearest seed images.
+    Where the candidates are cut into `partitions`, `each` runs them. `search` finds their nearest seed images.
     """
-    had = place(fitted, fitted.seed[:0] if owned is None else owned)
-    there = np.concatenate([fitted.landmarks[: len(fitted.seed)], had.z])
+    earlier = place(fitted, fitted.seed[:0] if owned is None else owned)
+    present = np.concatenate([fitted.landmarks[: len(fitted.seed)], earlier.z])
     room = np.bincount(fitted.seed_slot)
-    field = Field(
-        placed.z,
-        placed.claim**proximity * placed.rarity**tailness * _hardness_factor(ecle, hardness),
-        search(placed.z, there, 1, build_ivf(there, len(ids), search))[0][:, 0],
-        _shares(fitted, placed.landmark),
-        room,
-        _shares(fitted, had.landmark).sum(0) / room,
-        diversity,
-        FILLING * tailness,
+    candidates = Candidates(
+        z=placed.z,
+        worth=placed.claim**proximity * placed.rarity**tailness * _ecle_factor(ecle, ecle_weight),
+        closest=search(placed.z, present, 1, build_ivf(present, len(ids), search))[0][:, 0],
+        shares=_shares(fitted, placed.landmark),
+        room=room,
+        fullness=_shares(fitted, earlier.landmark).sum(0) / room,
+        diversity=diversity,
+        filling=FILLING * tailness,
     )
     wanted = placed.on_target | (proximity == 0)
     by_id = np.argsort(ids, kind="stable")
     concept = fitted.seed_concept[fitted.owners[placed.landmark, 0]]
     picks = np.empty((0, 3))
-    for tier in [wanted] if stop_early else [wanted, ~wanted]:
+    tiers = [wanted] if stop_early else [wanted, ~wanted]
+    for tier in tiers:
         rows = by_id[tier[by_id]]
-        part = partition(concept[rows], parts or len(rows) // PART_SIZE + 1)
         if len(rows) and len(picks) < budget:
-            more = best_of_parts(field, [rows[members] for _, members in groups(part)], budget - len(picks), each)
+            partition = assign_partitions(concept[rows], partitions or len(rows) // PARTITION_SIZE + 1)
+            members = [rows[index] for _, index in groups(partition)]
+            more = best_of_partitions(candidates, members, budget - len(picks), each)
             picks = np.concatenate([picks, more])
     gain, rows, distance = picks.T
     reason = None
@@ -109,12 +118,16 @@ def fill(
     return Picks(rows.astype(np.int64), gain.astype(np.float32), distance.astype(np.float32), reason)
 
 
-def _hardness_factor(ecle: np.ndarray | None, hardness: float) -> np.ndarray | float:
-    if ecle is None or not (known := np.isfinite(ecle)).any():
+def _ecle_factor(ecle: np.ndarray | None, ecle_weight: float) -> np.ndarray | float:
+    """What each gain is multiplied by: above 1 for a high ECLE, and 1 where ECLE is unknown."""
+    if ecle is None:
+        return 1.0
+    known = np.isfinite(ecle)
+    if not known.any():
         return 1.0
     values = np.sort(ecle[known]).astype(float)  # sorted, so that the sums do not depend on the candidates' order
     standard = np.where(known, (ecle - values.mean()) / (values.std() + 1e-9), 0)
-    return np.exp(hardness * standard.clip(-3, 3))
+    return np.exp(ecle_weight * standard.clip(-3, 3))
 
 
 def _shares(fitted: Fitted, landmark: np.ndarray) -> sp.csr_array:

@@ -5,7 +5,8 @@ import numpy as np
 from ..scoring.neighbours.search import nearest, quantise
 from .pool import Columns
 
-CONTENDERS = 1024
+ROUND_SIZE = 1024
+"""One round of the loop picks among this many of the farthest candidates."""
 
 
 def k_center(candidates: np.ndarray, chosen: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
@@ -13,8 +14,9 @@ def k_center(candidates: np.ndarray, chosen: np.ndarray, budget: int) -> tuple[n
 
     `chosen` (S, D) is what is there from the start; both have unit rows. Ties go to the lower row.
 
-    The picks are a plain loop's, made in rounds. Distances only fall, so a round picks among the farthest few until an
-    outsider could win, and then brings everyone up to date with one matrix product.
+    The picks are exactly those of a loop that recomputes every distance after every pick. Distances only fall, so a
+    round picks among the farthest few until a candidate outside them could win. It then updates all candidates with
+    one matrix product.
     """
     budget = min(budget, len(candidates))
     closest = np.full(len(candidates), -1, np.float32)
@@ -25,12 +27,16 @@ def k_center(candidates: np.ndarray, chosen: np.ndarray, budget: int) -> tuple[n
     done = 0
     while done < budget:
         order = np.argsort(closest, kind="stable")
-        near = np.sort(order[:CONTENDERS])
-        rival = (closest[order[CONTENDERS]], order[CONTENDERS]) if len(order) > CONTENDERS else (np.inf, -1)
+        near = np.sort(order[:ROUND_SIZE])
+        # The farthest candidate outside the round, as (cosine, row), so that comparing tuples also settles ties.
+        rival = (closest[order[ROUND_SIZE]], order[ROUND_SIZE]) if len(order) > ROUND_SIZE else (np.inf, -1)
         local = closest[near]
         between = candidates[near] @ candidates[near].T
         start = done
-        while done < budget and (local[best := local.argmin()], near[best]) < rival:
+        while done < budget:
+            best = local.argmin()
+            if not (local[best], near[best]) < rival:
+                break
             rows[done] = near[best]
             distances[done] = max(0, 1 - local[best])
             np.maximum(local, between[best], out=local)

@@ -1,4 +1,4 @@
-"""The pool as a strategy sees it: scanned in blocks, with only a bounded part ever in memory."""
+"""The pool as a strategy sees it: scanned in blocks, with only a bounded number of rows ever in memory."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ Columns = dict[str, np.ndarray]
 Measure = Callable[[np.ndarray], Columns]
 """From embeddings (N, D) to more columns."""
 Keep = Callable[[Columns], np.ndarray]
-"""The rows to keep. Applied to each block and then to the survivors, it must keep what it would of the whole."""
+"""From columns to the rows to keep.
+
+It is applied to each block and then again to what the blocks kept, which must give what it would keep of the whole.
+"""
 
 
 class Pool(Protocol):
@@ -53,7 +56,7 @@ def concatenate(blocks: list[Columns]) -> Columns:
 
 
 def survivors(blocks: Iterable[Columns], keep: Keep) -> Columns:
-    """What `keep` keeps of at least one block, sorted by id, holding only a few times that many rows."""
+    """What `keep` keeps of one or more blocks, sorted by id. It needs memory for only a few times that many rows."""
     held: list[Columns] = []
     rows = 0
     limit = 1 << 16
@@ -76,7 +79,7 @@ def highest(values: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
 
 
 def top_of(column: str, count: int, columns: Columns) -> np.ndarray:
-    """With its first two arguments bound, a `Keep`."""
+    """The rows of the `count` highest values in `column`. With those two arguments bound, it is a `Keep`."""
     return highest(columns[column], columns["id"], count)
 
 

@@ -21,6 +21,8 @@ Projection = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Request:
+    """All that a strategy is given."""
+
     pool: Pool
     seed: np.ndarray  # (S, D)
     owned: np.ndarray  # (O, D) the picks of earlier rounds
@@ -30,10 +32,10 @@ class Request:
     contrast: Callable[[], tuple[np.ndarray, Projection]]
     """For `colt`: each seed image's density, and the map into the space where it was measured."""
     stop_early: bool = True
-    hardness: float | None = None
-    """The setting `select.hardness`: the weight of ECLE in `fill`."""
+    ecle_weight: float | None = None
+    """The setting `select.hardness`: the weight of ECLE in `fill`. None means its default."""
     each: Map = map
-    """Runs the parts of a large budget."""
+    """Runs the jobs of a large budget, one for each partition of the candidates."""
     search: Search = nearest
 
 

@@ -11,23 +11,23 @@ import curate
 from curate.scoring.neighbours import kmeans
 from curate.scoring.neighbours.search import quantise, unit
 from curate.selection import fill, partitioned
-from curate.selection.greedy import Field, greedy
+from curate.selection.greedy import Candidates, greedy
 from curate.stages.common import job_cache
 from tests.pictures import column
 
 
 @pytest.mark.parametrize("budget", [1, 40, 199, 500])
-def test_parts_give_the_picks_of_merged_endless_streams(budget):
+def test_partitions_give_the_picks_of_merged_endless_streams(budget):
     rng = np.random.default_rng(budget)
-    worth = rng.uniform(size=200) * np.repeat([50, 1, 1, 1], 50)  # the first part deserves far more than its share
+    worth = rng.uniform(size=200) * np.repeat([50, 1, 1, 1], 50)  # the first partition deserves far more than its share
     shares = sp.csr_array(np.eye(8)[rng.integers(8, size=200)])
-    field = Field(
+    candidates = Candidates(
         quantise(unit(rng.normal(size=(200, 16)))), worth, np.zeros(200), shares, np.ones(8), np.zeros(8), 1, 1.5
     )
     rows = np.split(np.arange(200), [50, 60, 130])
-    streams = [[(gain, part[row]) for gain, row, _ in greedy(field.of(part))] for part in rows]
+    streams = [[(gain, partition[row]) for gain, row, _ in greedy(candidates.of(partition))] for partition in rows]
     expected = [row for _, row in islice(heapq.merge(*streams, key=lambda pick: -pick[0]), budget)]
-    assert partitioned.best_of_parts(field, rows, budget, map)[:, 1].tolist() == expected
+    assert partitioned.best_of_partitions(candidates, rows, budget, map)[:, 1].tolist() == expected
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch):
     centres = rng.normal(size=(8, 32))
     for name, count in [("seed", 80), ("pool", 800)]:
         np.save(tmp_path / f"{name}.npy", centres[np.arange(count) % 8] + 0.5 * rng.normal(size=(count, 32)))
-    monkeypatch.setattr(fill, "PART_SIZE", 200)
+    monkeypatch.setattr(fill, "PARTITION_SIZE", 200)
     monkeypatch.setattr(kmeans, "EXACT_BASE", 100)
     monkeypatch.setattr(kmeans, "EXACT_PAIRS", 0)
 

@@ -14,7 +14,7 @@ from curate.scoring.sample import merge, survey
 from curate.selection import fill as filling
 from curate.selection import greedy as loop
 from curate.selection.fill import fill, shortlist
-from curate.selection.greedy import Field, greedy
+from curate.selection.greedy import Candidates, greedy
 
 SEED_COUNTS = [80, 60, 40, 30, 4, 3, 3, 2]
 TAIL, OFF_TARGET = range(4, 8), range(8, 16)
@@ -45,8 +45,8 @@ def filled(fitted, pool, ids, budget, **options):
 def fitted_on(seed, pool, ids=None, blocks=1, **options):
     ids = np.arange(len(pool), dtype=np.uint64) if ids is None else ids
     cuts = np.array_split(np.arange(len(pool)), blocks)
-    cells = kmeans.build_ivf(quantise(seed), len(pool))
-    sample = np.isin(ids, merge(survey(quantise(seed), cells, pool[rows], ids[rows], 0) for rows in cuts).ids)
+    ivf = kmeans.build_ivf(quantise(seed), len(pool))
+    sample = np.isin(ids, merge(survey(quantise(seed), ivf, pool[rows], ids[rows], 0) for rows in cuts).ids)
     return fit(seed, pool[sample], ids[sample], pool_size=len(pool), rng_seed=0, **options)
 
 
@@ -84,7 +84,9 @@ def test_scores_mean_what_their_names_say(world):
     assert np.quantile(scores["rarity"][head], 0.9) < np.quantile(scores["rarity"][tail], 0.1)
     np.testing.assert_allclose(scores["seed_similarity"], (world.pool @ world.seed.T).max(1), atol=1e-3)
     assert (world.seed_label[scores["claimed_by"]] == world.label)[~off].mean() > 0.98
-    assert set(scores["concept"]) <= set(world.fitted.seed_concept)
+    for label in range(len(SEED_COUNTS)):
+        (concept,) = set(world.fitted.seed_concept[world.seed_label == label])
+        assert (scores["concept"][world.label == label] == concept).mean() > 0.9
 
 
 @pytest.mark.parametrize("huge", [False, True])
@@ -123,9 +125,9 @@ def test_shortlists_merge(world, size):
         assert set(TAIL) <= set(world.label[best(everyone)])
 
 
-@pytest.mark.parametrize("contenders", [1, 6, 512])
-def test_greedy_makes_a_plain_loops_picks(monkeypatch, contenders):
-    monkeypatch.setattr(loop, "CONTENDERS", contenders)
+@pytest.mark.parametrize("round_size", [1, 6, 512])
+def test_greedy_makes_a_plain_loops_picks(monkeypatch, round_size):
+    monkeypatch.setattr(loop, "ROUND_SIZE", round_size)
     rng = np.random.default_rng(3)
     z, shares = quantise(unit(rng.normal(size=(40, 5)))), rng.dirichlet([0.3] * 4, 40)
     worth, closest = rng.random(40) * (np.arange(40) > 3), rng.uniform(-0.5, 0.5, 40)
@@ -139,8 +141,8 @@ def test_greedy_makes_a_plain_loops_picks(monkeypatch, contenders):
 
     while len(expected) < 40:
         expected.append(max((i for i in range(40) if i not in expected), key=gain))
-    field = Field(z, worth, closest, sp.csr_array(shares), room, start, diversity=0.8, filling=1.5)
-    assert [row for _, row, _ in greedy(field)] == expected
+    candidates = Candidates(z, worth, closest, sp.csr_array(shares), room, start, diversity=0.8, filling=1.5)
+    assert [row for _, row, _ in greedy(candidates)] == expected
 
 
 def test_picks_are_nested_and_rounds_continue_them(world):
@@ -151,12 +153,20 @@ def test_picks_are_nested_and_rounds_continue_them(world):
     np.testing.assert_array_equal(rest[later.rows], rows[30:])
 
 
-def test_parts_give_nearly_the_same_picks(world, monkeypatch):
+def test_partitions_give_nearly_the_same_picks(world, monkeypatch):
+    job_sizes = []
+
+    def each(function, jobs):
+        for candidates, count in jobs:
+            job_sizes.append(len(candidates.z))
+            yield function((candidates, count))
+
     whole = world.pick(100)
-    monkeypatch.setattr(filling, "PART_SIZE", 100)
-    parted = world.pick(100)
-    assert len(np.intersect1d(whole.rows, parted.rows)) >= 90
-    assert (np.diff(parted.gain) <= 0).all()
+    monkeypatch.setattr(filling, "PARTITION_SIZE", 100)
+    partitioned = world.pick(100, each=each)
+    assert len(job_sizes) > 1 and max(job_sizes) < 200
+    assert len(np.intersect1d(whole.rows, partitioned.rows)) >= 90
+    assert (np.diff(partitioned.gain) <= 0).all()
 
 
 def test_ecle_favours_hard_images_and_may_be_missing(world):
@@ -201,7 +211,7 @@ def test_labels_become_the_concepts(world, labelled_each):
     assert world.share(world.pick(60, fitted), TAIL) > 0.8
 
 
-def test_lookalikes_of_avoided_images_are_held_back(world):
+def test_images_near_avoided_ones_are_held_back(world):
     fitted = fitted_on(world.seed, world.pool, world.ids, avoid=world.pool[world.label == 5][:5])
     picks = world.pick(60, fitted)
     assert world.share(picks, [5]) < world.share(world.pick(60), [5]) / 4

@@ -42,7 +42,7 @@ def test_nearest_with_nothing_to_ask_or_find():
     assert nearest(x, x[:0], 2)[1].shape == (3, 0)
 
 
-def test_products_of_snapped_rows_are_exact():
+def test_products_of_quantised_rows_are_exact():
     x = quantise(unit(np.random.default_rng(0).normal(size=(50, 2048))))
     np.testing.assert_array_equal(x @ x.T, x.astype(float) @ x.astype(float).T)
 
@@ -65,18 +65,18 @@ def test_the_gpu_route_gives_the_same_answer(monkeypatch):
     assert calls
 
 
-def test_cells_find_most_neighbours_whatever_the_block():
+def test_an_ivf_index_finds_most_neighbours_whatever_the_block():
     x, _ = clusters(np.random.default_rng(0), 5300)
     queries, base = x[:300], x[300:]
-    cells = build_ivf(base)
-    assert 0 < np.diff(cells.starts).mean() < len(base) / 4
-    found, exact = nearest(queries, base, 10, cells)[1], nearest(queries, base, 10)[1]
+    ivf = build_ivf(base)
+    assert 0 < np.diff(ivf.starts).mean() < len(base) / 4
+    found, exact = nearest(queries, base, 10, ivf)[1], nearest(queries, base, 10)[1]
     assert (found[:, :, None] == exact[:, None]).any(2).mean() > 0.95
-    np.testing.assert_array_equal(nearest(queries[17:20], base, 10, cells)[1], found[17:20])
+    np.testing.assert_array_equal(nearest(queries[17:20], base, 10, ivf)[1], found[17:20])
     assert not len(build_ivf(base, queries=1000).centres)
 
 
-def test_cells_find_neighbours_among_many_small_clusters():
+def test_an_ivf_index_finds_neighbours_among_many_small_clusters():
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(800, 128))
     x = quantise(unit(centres[np.arange(24_000) % 800] + 1.1 * rng.normal(size=(24_000, 128))))
@@ -99,11 +99,11 @@ def test_kmeans_finds_clusters_and_repeats_itself():
     assert kmeans(x[:2], 10, np.random.default_rng(1)).shape == (2, 4)
 
 
-@pytest.mark.parametrize("contenders", [1, 8, 1024])
+@pytest.mark.parametrize("round_size", [1, 8, 1024])
 @pytest.mark.parametrize("chosen_count", [0, 5])
 @pytest.mark.parametrize("width", [2, 12])
-def test_k_center_makes_a_plain_loops_picks(monkeypatch, contenders, chosen_count, width):
-    monkeypatch.setattr(kcenter, "CONTENDERS", contenders)
+def test_k_center_makes_a_plain_loops_picks(monkeypatch, round_size, chosen_count, width):
+    monkeypatch.setattr(kcenter, "ROUND_SIZE", round_size)
     rng = np.random.default_rng(2)
     candidates, chosen = rows_with_ties(rng, 70, width), rows_with_ties(rng, chosen_count, width)
     there, expected, distances = list(chosen.astype(float)), [], []

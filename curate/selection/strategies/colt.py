@@ -45,6 +45,7 @@ def plain_contrast(seed: np.ndarray, rng_seed: int) -> tuple[np.ndarray, Project
 
 
 def cluster_budgets(mean_density: np.ndarray, budget: int) -> np.ndarray:
+    """The budget divided among the clusters: the sparser one is, the more it gets. The last takes the remainder."""
     budgets = np.floor(softmax(-z_score(mean_density)) * budget).astype(int)
     budgets[-1] += budget - budgets.sum()
     return budgets
@@ -55,6 +56,7 @@ def _similarities(centres: np.ndarray, project: Projection, embeddings: np.ndarr
 
 
 def _nearest_each(count: int, columns: Columns) -> np.ndarray:
+    """The rows that are among the `count` nearest to any one centre."""
     return np.unique([highest(values, columns["id"], count) for values in columns["to_centres"].T])
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ..fill import HARDNESS, candidate_count, fill, shortlist
+from ..fill import ECLE_WEIGHT, candidate_count, fill, shortlist
 from ..pool import Choice, take
 from ..strategy import Request, Strategy
 
@@ -17,24 +17,26 @@ def by_fill(request: Request) -> Choice:
     pool = request.pool
     fitted = request.fitted
     budget = request.budget
-    hardness = HARDNESS if request.hardness is None else request.hardness
+    ecle_weight = ECLE_WEIGHT if request.ecle_weight is None else request.ecle_weight
     pick = partial(
         fill,
         fitted,
         owned=request.owned,
         stop_early=request.stop_early,
-        hardness=hardness,
+        ecle_weight=ecle_weight,
         each=request.each,
         search=request.search,
     )
     images = pool.scan(shortlist(fitted, candidate_count(budget)))
     placed = pool.placed(images)
     ecle = None
-    if hardness and pool.ecle(take(images, slice(0))) is not None:
+    # Asking for the ECLE of no images tells whether the pool can compute it.
+    if ecle_weight and pool.ecle(take(images, slice(0))) is not None:
         rows = np.sort(pick(placed, images["id"], ECLE_CANDIDATES * budget).rows)
         images = take(images, rows)
         placed = placed.of(rows)
-        if (ecle := pool.ecle(images)) is not None:
+        ecle = pool.ecle(images)
+        if ecle is not None:
             images["ecle"] = ecle
     picks = pick(placed, images["id"], budget, ecle=ecle)
     return Choice(take(images, picks.rows) | {"gain": picks.gain, "diversity": picks.diversity}, picks.stop_reason)

@@ -14,7 +14,11 @@ K_CENTER_CANDIDATES = 100_000
 
 
 def by_k_center(request: Request) -> Choice:
-    """Exact over a pool of any size: it holds the farthest images, and scans again once an outsider could win."""
+    """Exact K-center over a pool of any size.
+
+    A scan keeps only the farthest images. Picks among them are right while they lie at least as far as every image
+    that the scan left out; after that it scans again.
+    """
     pool = request.pool
     chosen = np.concatenate([request.seed, request.owned])
     left = request.budget
@@ -31,7 +35,7 @@ def by_k_center(request: Request) -> Choice:
         sure = max(1, int((distances >= floor).sum()))
         blocks.append(take(images, rows[:sure]) | {"diversity": distances[:sure]})
         chosen = np.concatenate([chosen, embeddings[rows[:sure]]])
-        left = left - sure
+        left -= sure
         if whole_pool or not left:
             return Choice(concatenate(blocks))
 

@@ -10,11 +10,13 @@ from ..pool import Choice, Columns, Pool, everything, highest, take
 from ..strategy import Request, Strategy, needs_ecle
 
 CENTRES = 10
+"""The seed set's k-means centres, to the nearest of which an image's distance is measured."""
 SHORTLIST = 1.5
+"""K-center picks among this many times the budget."""
 
 
 def z_score(values: np.ndarray) -> np.ndarray:
-    """Zeros where the values do not vary."""
+    """Standard scores; all zero if the values do not vary."""
     spread = values.std(ddof=1, dtype=np.float64) if len(values) > 1 else 0
     return (values - values.mean(dtype=np.float64)) / spread if spread > 0 else np.zeros(len(values))
 
