@@ -40,5 +40,5 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def thread_safe(device: torch.device) -> AbstractContextManager:
-    """For all work on a device that threads share: on MPS, two at once crash the process. It cannot be nested."""
+    """A lock to hold while using a device that threads share: on MPS, two at once crash. It cannot be nested."""
     return _MPS_LOCK if device.type == "mps" else nullcontext()

@@ -33,7 +33,8 @@ class Embedder:
         # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.
         pixels = 16 * 112**2 if device.type == "cpu" else 128 * 224**2
         self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 64 if device.type == "cpu" else 256))
-        self._turn = threading.Lock() if device.type == "cuda" else nullcontext()
+        # Threads queue their work on a GPU one at a time.
+        self._gpu_lock = threading.Lock() if device.type == "cuda" else nullcontext()
 
     def __call__(self, images: Tensor) -> np.ndarray:
         """Features (B, F) in float32, not normalised, of images (B, 3, H, W): uint8, or floats in 0..1."""
@@ -41,15 +42,15 @@ class Embedder:
             return np.concatenate([self._batch(batch) for batch in images.split(self.batch_size)])
 
     def _batch(self, images: Tensor) -> np.ndarray:
-        # Kernels are chosen by shape and round differently, so only at one batch size is an embedding the same
-        # whatever is embedded beside it.
+        # A short batch is padded to the full size. Kernels are chosen by shape and round differently, so at varying
+        # sizes an embedding would depend on how many images are embedded beside it.
         count = len(images)
         if count < self.batch_size:
             images = torch.cat([images, images[:1].expand(self.batch_size - count, -1, -1, -1)])
         if self.device.type == "cuda" and not images.is_cuda:
             images = images.pin_memory()
         with torch.inference_mode():
-            with self._turn:
+            with self._gpu_lock:
                 images = images.to(self.device, non_blocking=images.is_pinned())
                 images = images / 255 if images.dtype == torch.uint8 else images
                 output = self.encoder.backbone(
@@ -74,7 +75,7 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 @contextmanager
 def every_core() -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]]:
-    """Gives a `map` with one single-threaded call running on each of this process's cores. Its uses share them.
+    """Gives a `map` that runs one single-threaded call on each of this process's cores. All its uses share one pool.
 
     A batch on a core of its own waits at no barrier, and its sums are added in the same order however many cores
     there are.
@@ -99,5 +100,6 @@ def every_core() -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Ite
 
 
 def on_every_core(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, in order, with one single-threaded call on each core."""
     with every_core() as each:
         yield from each(function, items)

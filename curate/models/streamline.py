@@ -37,7 +37,7 @@ class ClassTokenBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         block = self.block
-        attention = self.block.attn
+        attention = block.attn
         tokens = block.norm1(x)
         shape = (3, attention.num_heads, attention.head_dim)
         weights = attention.qkv.weight.view(*shape, -1)
@@ -74,7 +74,7 @@ def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) ->
 
 
 def _folded(scale: nn.Module, layer: nn.Linear) -> nn.Module:
-    """What is left of a layer scale once the `layer` before it has taken it over."""
+    """Fold a layer scale into the weights of the `layer` before it. Returns the module to put in its place."""
     if type(scale) is not LayerScale:
         return scale
     layer.weight.mul_(scale.gamma[:, None])
@@ -89,9 +89,8 @@ def _is_plain(block: nn.Module) -> bool:
     attention = block.attn
     mlp = block.mlp
     extras = (attention.q_norm, attention.k_norm, getattr(attention, "gate", None))
-    return all(type(layer) is nn.Linear for layer in (attention.qkv, attention.proj, mlp.fc1, mlp.fc2)) and all(
-        extra is None or type(extra) is nn.Identity for extra in extras
-    )
+    linear = all(type(layer) is nn.Linear for layer in (attention.qkv, attention.proj, mlp.fc1, mlp.fc2))
+    return linear and all(extra is None or type(extra) is nn.Identity for extra in extras)
 
 
 def _onednn_runs(dtype: torch.dtype) -> bool:

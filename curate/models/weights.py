@@ -7,12 +7,15 @@ from ..storage import file_hash
 
 
 def weights_file(settings: EncoderSettings) -> str | None:
-    """None for weights that timm fetches."""
-    folder = settings.model.removeprefix("local-dir:")
-    return settings.weights or (os.path.join(folder, "model.safetensors") if folder != settings.model else None)
+    """The local file that holds the weights, or None for weights that timm fetches."""
+    if settings.weights:
+        return settings.weights
+    if settings.model.startswith("local-dir:"):
+        return os.path.join(settings.model.removeprefix("local-dir:"), "model.safetensors")
+    return None
 
 
 def weights_hash(settings: EncoderSettings) -> str | None:
-    """Of weights that lie in a local file. A missing file is reported when the model is built."""
+    """The hash of the local weights, if any. A missing file gives its path, and is reported when the model is built."""
     file = weights_file(settings)
     return file_hash(file) if file and os.path.isfile(file) else file

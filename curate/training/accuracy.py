@@ -42,11 +42,11 @@ def accuracy(hits: np.ndarray, labels: np.ndarray) -> float:
 
 def accuracies(hits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> dict[str, float | None]:
     """For `all` classes and each group, None if it has no test image, and the groups' standard deviation `std`."""
-    found = {
-        name: accuracy(hits[rows], labels[rows])
-        for place, name in enumerate(GROUPS)
-        if (rows := groups[labels] == place).any()
-    }
+    found = {}
+    for place, name in enumerate(GROUPS):
+        rows = groups[labels] == place
+        if rows.any():
+            found[name] = accuracy(hits[rows], labels[rows])
     figures = {"all": accuracy(hits, labels), **found, "std": float(np.std(list(found.values())))}
     return {name: round(figures[name], 2) if name in figures else None for name in ("all", *GROUPS, "std")}
 
@@ -62,12 +62,13 @@ def paired_difference(hits: np.ndarray, baseline: np.ndarray, labels: np.ndarray
     by_seed = change @ weights  # (R,)
     mean = float(by_seed.mean())
     from_images = np.sum((weights * (change.mean(axis=0) - mean / 100)) ** 2) * len(labels) / max(len(labels) - 1, 1)
-    parts = [(from_images, max(len(labels) - 1, 1))]
+    terms = [(from_images, max(len(labels) - 1, 1))]  # (variance, degrees of freedom)
     if len(by_seed) > 1:
-        parts.append((by_seed.var(ddof=1) / len(by_seed), len(by_seed) - 1))
-    if (variance := sum(part for part, _ in parts)) == 0:
+        terms.append((by_seed.var(ddof=1) / len(by_seed), len(by_seed) - 1))
+    variance = sum(term for term, _ in terms)
+    if variance == 0:
         return Difference(mean, mean, mean)
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    freedom = variance**2 / sum(term**2 / degrees for term, degrees in terms)
     margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
     return Difference(mean, mean - margin, mean + margin)
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -35,11 +35,12 @@ class Spool:
     def __init__(self, path: str, size: int) -> None:
         self.path = path
         self.size = size
-        self.places: list[tuple[int, int]] = []
+        self.byte_ranges: list[tuple[int, int]] = []
 
     def pack(self, image: Image.Image) -> bytes:
-        """What `append` takes. Several threads may pack at once."""
-        if (scale := 2 * self.size / min(image.size)) < 1:
+        """Shrink and encode an image for `append`. Several threads may pack at once."""
+        scale = 2 * self.size / min(image.size)
+        if scale < 1:
             image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)
         raw = image.width * image.height <= RAW_PIXELS or max(image.size) > 65_000  # the limit of JPEG
         data = io.BytesIO()
@@ -48,13 +49,15 @@ class Spool:
 
     def append(self, packed: bytes) -> None:
         with open(self.path, "ab") as file:
-            self.places.append((file.tell(), file.write(packed)))
+            start = file.tell()
+            length = file.write(packed)
+            self.byte_ranges.append((start, length))
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.byte_ranges)
 
     def __getitem__(self, row: int) -> Image.Image:
-        start, length = self.places[row]
+        start, length = self.byte_ranges[row]
         with open(self.path, "rb", buffering=0) as file:
             file.seek(start)
             return Image.open(io.BytesIO(file.read(length)), formats=["PPM", "JPEG"])
@@ -90,18 +93,26 @@ class TrainingSet:
         return len(self.images)
 
 
-Job = tuple[int, np.ndarray, np.ndarray]
-"""A step's number, its images' places in the whole batch, and their rows."""
+class BatchShare(NamedTuple):
+    """One process's share of a step's batch."""
+
+    step: int
+    places: np.ndarray
+    """Its images' places in the whole batch."""
+    rows: np.ndarray
+    """Their rows in the training set."""
 
 
-class _Cutter(Dataset):
+class _Crops(Dataset):
+    """Cuts the crops of a whole `BatchShare` at once, perhaps in a loader process."""
+
     def __init__(self, images: Images, views: Views, rng_seed: int) -> None:
         self.images = images
         self.views = views
         self.rng_seed = rng_seed
 
-    def __getitem__(self, job: Job) -> tuple[list[Tensor], dict[str, Tensor]]:
-        step, places, rows = job
+    def __getitem__(self, share: BatchShare) -> tuple[list[Tensor], dict[str, Tensor]]:
+        step, places, rows = share
         rngs = [np.random.default_rng([self.rng_seed, 0, step, place]) for place in places.tolist()]
         return self.views.collate([self.images[row] for row in rows.tolist()], rngs)
 
@@ -118,7 +129,7 @@ def _loader_processes(count: int | None, device: torch.device) -> dict[str, Any]
 
 
 class Batches:
-    """Turns rows into batches. Views depend on the step and the place in the batch, never on who cuts them."""
+    """Turns rows into batches. Views depend on the step and the place in the batch, not on the process."""
 
     def __init__(
         self, data: TrainingSet, views: Views, device: torch.device, rng_seed: int, loaders: int | None
@@ -126,11 +137,11 @@ class Batches:
         self.data = data
         self.views = views
         self.device = device
-        self.jobs: list[Job] = []
+        self.shares: list[BatchShare] = []
         self.loader = DataLoader(
-            _Cutter(data.images, views, rng_seed),
+            _Crops(data.images, views, rng_seed),
             batch_size=None,
-            sampler=self.jobs,
+            sampler=self.shares,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),
             **_loader_processes(loaders, device),
@@ -138,13 +149,15 @@ class Batches:
 
     def of(self, batches: Sequence[np.ndarray], first_step: int) -> Iterator[Batch]:
         """This process's share of each batch of rows."""
-        shares = [np.arange(len(rows))[own_rows(len(rows))] for rows in batches]
-        self.jobs[:] = [(first_step + i, places, batches[i][places]) for i, places in enumerate(shares)]
-        for (_, _, rows), (crops, extras) in zip(self.jobs, self.loader, strict=True):
+        self.shares.clear()  # in place, since the loader holds this list as its sampler
+        for step, rows in enumerate(batches, first_step):
+            places = np.arange(len(rows))[own_rows(len(rows))]
+            self.shares.append(BatchShare(step, places, rows[places]))
+        for (_, _, rows), (crops, extras) in zip(self.shares, self.loader, strict=True):
             draws = extras.pop("draws")
-            index, from_pool, labels = (
-                self._send(torch.from_numpy(each)) for each in (rows, self.data.from_pool[rows], self.data.labels[rows])
-            )
+            index = self._send(torch.from_numpy(rows))
+            from_pool = self._send(torch.from_numpy(self.data.from_pool[rows]))
+            labels = self._send(torch.from_numpy(self.data.labels[rows]))
             views = self.views.finish([self._send(pixels) for pixels in crops], draws)
             extras = {name: self._send(value) for name, value in extras.items()}
             yield Batch(views, index, from_pool, labels, extras | {"draws": draws})

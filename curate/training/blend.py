@@ -16,16 +16,17 @@ from .loop import Trainer
 IMAGES = 512
 NEIGHBOURS = 10
 HALVINGS = 2
+"""How many times an unsafe weight is halved before the pretrained encoder is handed back."""
 HARMLESS = 0.9
-"""With this much agreement, a change is too small to do harm and need not earn its place."""
+"""A blend whose neighbours agree this well with the pretrained encoder's is too small a change to do harm."""
 EARNED = 0.1
-"""Otherwise, steadiness must rise by this share of the agreement that was lost."""
+"""A larger change is kept only if steadiness rises by this share of the agreement that was lost."""
 
 
 @dataclass(frozen=True)
 class Blend:
     weight: float
-    """Of the trained weights in the result. 0 means that the pretrained encoder was handed back."""
+    """The trained encoder's share of the result. 0 means that the pretrained encoder was handed back."""
     agreement: dict[float, float]
     """`neighbour_agreement` with the pretrained encoder, for each weight that was tried."""
     steadiness: dict[float, float]
@@ -33,7 +34,7 @@ class Blend:
 
 
 class Guard:
-    """Made before training, it remembers the weights that will change."""
+    """Blends a trained encoder with its start. Make it before training: it copies the weights that will change."""
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
@@ -60,7 +61,8 @@ class Guard:
         before = measured_at(0.0)
         for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
             after = measured_at(share)
-            kept = agreement[share] = neighbour_agreement(before, after)
+            kept = neighbour_agreement(before, after)
+            agreement[share] = kept
             earned = kept >= HARMLESS or steadiness[share] - steadiness[0] >= EARNED * (1 - kept)
             if after.isfinite().all() and (least_agreement == 0 or (kept >= least_agreement and earned)):
                 return Blend(share, agreement, steadiness)

@@ -44,10 +44,10 @@ def own_device(device: torch.device) -> torch.device:
 
 def agreed(value: T) -> T:
     """The first process's value, in every process: for choices that all must make alike."""
-    box = [value]
+    objects = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(box)
-    return box[0]
+        dist.broadcast_object_list(objects)
+    return objects[0]
 
 
 def own_rows(count: int) -> slice:

@@ -43,7 +43,7 @@ class Position:
 
 
 class _Forward(nn.Module):
-    """DistributedDataParallel watches `forward` alone."""
+    """A method's `loss` as a module's `forward`, the only call whose gradients DistributedDataParallel averages."""
 
     def __init__(self, method: Method) -> None:
         super().__init__()
@@ -92,9 +92,10 @@ class Trainer:
         """Take the remaining steps, and leave the method in eval mode. Returns `Position.history`."""
         at = self.at
         steps = self.plan.steps
-        first = self.at.step
+        first = at.step
         batches = Batches(self.data, self.method.views, self.device, self.rng_seed, self.loaders)
-        # Reading a value waits for a GPU, and agreeing on a checkpoint waits for the other processes.
+        # Logs are read, and a checkpoint is considered, every `stride` steps: reading a value waits for a GPU, and
+        # agreeing on a checkpoint waits for the other processes.
         stride = 1 if self.device.type == "cpu" and distributed.world_size() == 1 else 10
         unread: list[dict[str, Tensor | float]] = []
         times = [time.monotonic()]
@@ -107,19 +108,23 @@ class Trainer:
                 for batch in batches.of([rows.numpy() for rows in at.waiting], at.step):
                     unread.append(self.step(batch))
                     del at.waiting[0]
-                    at.epoch += not at.waiting
+                    if not at.waiting:
+                        at.epoch += 1
                     advance(1)
                     if at.step % stride and at.step < steps:
                         continue
                     self._record(unread)
                     times.append(time.monotonic())
                     at.seconds = earlier + times[-1] - times[0]
-                    if len(times) == 3 and (left := (times[2] - times[1]) / stride * (steps - at.step)) > 30:
-                        log.info(f"Training will take about {tqdm.format_interval(left)} more.")
+                    if len(times) == 3:  # the first stride includes start-up, so the second is timed
+                        seconds_left = (times[2] - times[1]) / stride * (steps - at.step)
+                        if seconds_left > 30:
+                            log.info(f"Training will take about {tqdm.format_interval(seconds_left)} more.")
                     if self.checkpoint and distributed.agreed(times[-1] - saved >= CHECKPOINT_SECONDS):
                         self._save(self.checkpoint)
                         saved = time.monotonic()
-        if not all(weight.isfinite().all() for weight in self.method.parameters()):  # no loss follows the last step
+        # A bad step shows in the next step's loss, but no loss follows the last one.
+        if not all(weight.isfinite().all() for weight in self.method.parameters()):
             raise CurateError("Training left weights that are not finite. Lower the learning rate, or use float32.")
         self.method.eval()
         return at.history
@@ -147,6 +152,7 @@ class Trainer:
         return {name: value.detach() if isinstance(value, Tensor) else value for name, value in logs.items()}
 
     def context(self, purpose: str) -> Context:
+        """Where training stands, with a random generator of its own for this step and `purpose`."""
         plan = self.plan
         at = self.at
         rng = np.random.default_rng([self.rng_seed, 1, at.step, *purpose.encode()])
@@ -209,12 +215,12 @@ class Trainer:
                 f"Lower the learning rate from {self.plan.learning_rate:.2g}, or use a larger batch."
             )
 
-    def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer | torch.GradScaler]:
+    def _stateful(self) -> dict[str, nn.Module | torch.optim.Optimizer | torch.GradScaler]:
         return {"method": self.method, "optimizer": self.optimizer, "scaler": self.scaler}
 
     def _save(self, location: str) -> None:
         if distributed.rank() == 0:
-            state = {name: part.state_dict() for name, part in self._parts().items()}
+            state = {name: holder.state_dict() for name, holder in self._stateful().items()}
             with storage.writing(location) as file:
                 torch.save(state | {"at": vars(self.at), "plan": asdict(self.plan)}, file)
 
@@ -224,8 +230,8 @@ class Trainer:
         if state["plan"] != asdict(self.plan):
             log.warning("The checkpoint was made with another batch size or precision, so training starts again.")
             return
-        for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+        for name, holder in self._stateful().items():
+            holder.load_state_dict(state[name])
         self.at = Position(**state["at"])
         log.info(f"Resuming at step {self.at.step} of {self.plan.steps}.")
 

@@ -64,7 +64,7 @@ class Schedule:
 
     optimizer: Optimizer
     learning_rate: float
-    """At `batch_size`. It follows the batch in proportion, or by the square root under AdamW."""
+    """The rate at `batch_size`. It scales in proportion to the batch, or with its square root under AdamW."""
     weight_decay: float
     batch_size: int
     epochs: int
@@ -96,7 +96,7 @@ class Options(Table):
 
     temperature: float = Field(0.2, gt=0)
     augmentation: str | None = None
-    """A recipe of `data.views`. Unset: `gentle` from a pretrained encoder, the method's own from scratch."""
+    """The name of an augmentation recipe. Unset: `gentle` from a pretrained encoder, the method's own from scratch."""
 
 
 class Method(nn.Module):
@@ -150,7 +150,7 @@ class Method(nn.Module):
         return {name: gather(value) for name, value in self.encode(x).items()}
 
     def features(self, x: Tensor) -> Tensor:
-        """h, (N, F)."""
+        """The representation (N, F) of images (N, 3, H, W), before any projection head."""
         return self.encoder(x)
 
     def take_over(self, earlier: Any) -> None:

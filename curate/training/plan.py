@@ -14,14 +14,18 @@ from .distributed import world_size
 from .method import Method, Schedule
 
 CONTINUING = Schedule("adamw", learning_rate=5e-5, weight_decay=0.05, batch_size=128, epochs=10, clip=3.0)
-"""For every method on a pretrained encoder. `epochs` is the most that a small set gets."""
+"""The schedule of every method on a pretrained encoder. `epochs` is the most that a small set gets."""
 CONTINUING_STEPS = 96
+"""A pretrained encoder gets the fewest whole epochs that make this many steps."""
 HEAD_RATE = 2e-3
-"""New heads on a pretrained encoder have far more to learn than it has."""
+"""The learning rate of new heads on a pretrained encoder, which have far more to learn than it has."""
 LEAST_STEPS = 1000
 """From scratch, a small set gets more epochs until it has this many steps."""
 SHORT_STEPS = 10_000
-"""The published optimizers and rates were tuned for runs several times as long, and barely get going in fewer steps."""
+"""A run of fewer steps uses AdamW, if its method has a `short_rate`.
+
+The published optimizers and rates were tuned for runs several times as long, and barely get going in a short one.
+"""
 ACTIVATION_BYTES = 1.25e9
 """What a step may keep for its backward pass in main memory, so that all of training stays under 4 GB."""
 
@@ -56,7 +60,7 @@ def make_plan(
     continuing: bool,
     sized_for: int | None = None,
 ) -> Plan:
-    """`encoder` lies on the device, frozen as it will be.
+    """The plan for training on `images` images. `encoder` must be on the device, with its frozen layers frozen.
 
     With `sized_for`, steps, batch and rates are those of a set of that size, so that unequal sets get equal training.
     """
@@ -72,7 +76,8 @@ def make_plan(
     else:
         batch_size = settings.batch_size
     batch_size = min(max(batch_size, least), sized_for)
-    per_epoch, own_per_epoch = (min(math.ceil(count / batch_size), count // least) for count in (sized_for, images))
+    per_epoch = min(math.ceil(sized_for / batch_size), sized_for // least)
+    own_per_epoch = min(math.ceil(images / batch_size), images // least)
     if continuing:
         epochs = min(math.ceil(CONTINUING_STEPS / per_epoch), schedule.epochs)
     else:
@@ -105,7 +110,7 @@ def make_plan(
 
 
 def _fitting_batch(encoder: Encoder, passes: float, device: torch.device, precision: str) -> int:
-    """How many images one process has memory for, from what autograd keeps of one image more."""
+    """How many images one process has memory for, judged by how much more autograd keeps for two than for one."""
 
     def kept_for(count: int) -> int:
         kept: dict[int, Tensor] = {}

@@ -84,13 +84,15 @@ def _run(
 ) -> tuple[Trainer, Guard | None]:
     """Take all of a method's steps, after those of any that it follows."""
     kind = load_method(settings)[0]
-    own, own_size = (data.labelled(), None) if kind.labelled_only else (data, sized_for)
+    own = data.labelled() if kind.labelled_only else data
+    own_size = None if kind.labelled_only else sized_for
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
     guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
     if kind.follows:
         earlier = settings.model_copy(update={"method": kind.follows})
         its_checkpoint = checkpoint and f"{checkpoint}.0"
-        method.take_over(_run(earlier, encoder_settings, data, device, rng_seed, sized_for, its_checkpoint)[0].method)
+        its_trainer, _ = _run(earlier, encoder_settings, data, device, rng_seed, sized_for, its_checkpoint)
+        method.take_over(its_trainer.method)
     table = type(settings).__name__.lower()
     log.info(
         f"Training {settings.method or 'simclr'} on {len(own):,} images with {table}.epochs={plan.epochs}: "

@@ -24,7 +24,10 @@ from .parts.tokens import block_mask, tokens, whole_patches
 STUDENT_TEMPERATURE = 0.1
 CLASS_TEMPERATURE = 0.04
 PATCH_TEMPERATURE = 0.07
-"""The teacher's. It rises from `CLASS_TEMPERATURE` over 30 epochs, or over the first third of a shorter run."""
+"""The teacher's temperature for patches.
+
+It rises from `CLASS_TEMPERATURE` over 30 epochs, or over the first third of a shorter run.
+"""
 CENTRE_MOMENTUM = 0.9
 
 
@@ -36,7 +39,7 @@ class IbotOptions(ScoreOptions):
     local_crops: int = Field(0, ge=0, le=10)
     """Further crops, 3/7 as wide, which only the student sees."""
     momentum: float | None = Field(None, ge=0, le=1)
-    """The teacher's at first; it rises to 1. Unset: 0.996, and less in a run of under 5,000 steps."""
+    """The teacher's momentum at first; it rises to 1. Unset: 0.996, and less in a run of under 5,000 steps."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class IBOT(ScoredEitherWay):
     options_type = IbotOptions
     augmentation = "asym"
     passes = 4
-    """Two, and as much again for the head's work on the patches and for local crops."""
+    """Two passes for the global crops, and as much again for the head's work on the patches and for local crops."""
     scores_against_batch = False
     centres: Tensor
     patch_temperature = PATCH_TEMPERATURE

@@ -35,7 +35,7 @@ class InfoMinViews(Views):
 
     tile: int
     operations: int
-    """Of RandAugment, on each of the two views."""
+    """RandAugment operations on each of the two views."""
 
     def cut(self, image: Image.Image, draws: np.ndarray, rng: np.random.Generator) -> list[Image.Image]:
         *pair, whole = super().cut(image, draws, rng)

@@ -21,7 +21,7 @@ class MocoOptions(Options):
     queue: int | None = Field(None, ge=2, le=2**20)
     """Keys in the queue. Unset: half as many as there are images, and at most 65,536."""
     momentum: float | None = Field(None, ge=0, le=1)
-    """Of the key encoder. Unset: 0.999, and less in a run of under 20,000 steps."""
+    """The key encoder's momentum. Unset: 0.999, and less in a run of under 20,000 steps."""
 
 
 class Heads(nn.ModuleList):

@@ -26,7 +26,7 @@ class SpclOptions(Options):
     radius: float = Field(0.6, gt=0.02, lt=0.98)
     """DBSCAN's radius, as a Jaccard distance. A larger one gives fewer and larger clusters."""
     neighbours: int | None = Field(None, ge=2, le=200)
-    """From which that distance is found. Unset: 30, or an eighth of a smaller set."""
+    """The nearest neighbours from which the Jaccard distance is found. Unset: 30, or an eighth of a smaller set."""
 
 
 @full_precision

@@ -22,10 +22,10 @@ class TripletOptions(SiameseOptions):
 def triplet_loss(a: Tensor, b: Tensor, labels: Tensor, margin: float, mining: Mining) -> tuple[Tensor, Tensor]:
     """The mean loss of the mined triplets, and each image's (N,) over all the triplets anchored at its views."""
     distances = pair_distances(a, b)
-    (positive, negative) = pair_kinds(labels)
+    positive, negative = pair_kinds(labels)
     anchors, positives = positive.nonzero(as_tuple=True)
-    gap = distances[anchors] - distances[anchors, positives, None]
-    valid = negative[anchors]  # (positive pairs, 2N)
+    gap = distances[anchors] - distances[anchors, positives, None]  # (positive pairs, 2N)
+    valid = negative[anchors]
     losses = (margin - gap).relu() * valid
     easy = gap > margin
     hard = gap <= 0

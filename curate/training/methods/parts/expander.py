@@ -9,7 +9,7 @@ from .scores import ScoreOptions
 
 class ExpanderOptions(ScoreOptions):
     width: int | None = Field(None, ge=2, le=16_384)
-    """Of the head's three layers. Unset: four times the encoder's, which is the published 8,192 on a ResNet-50."""
+    """The width of the head's three layers. Unset: four times the encoder's, the published 8,192 on a ResNet-50."""
 
 
 def expander(inputs: int, options: ExpanderOptions, *, bias: bool) -> nn.Sequential:
