@@ -6,6 +6,7 @@ from curate.scoring.neighbours.kmeans import kmeans
 from curate.scoring.neighbours.search import quantise, unit
 from curate.selection import api, strategies
 from curate.selection.pool import survivors, take, top_of
+from curate.selection.strategies import k_center
 from curate.selection.strategies.colt import colt
 
 
@@ -30,6 +31,15 @@ def plain_k_center(pool, chosen, budget):
     return picks
 
 
+@pytest.mark.parametrize("name", [name for name in strategies.STRATEGIES if name != "fill"])
+def test_a_strategy_says_why_it_picks_and_why_it_passes_over(name):
+    """Without its own reasons, the report would explain its picks by the scores that only `fill` goes by."""
+    strategy = strategies.STRATEGIES[name]
+    assert strategy.why_picked
+    assert strategy.why_passed_over
+    assert strategy.why_picked != strategy.why_passed_over
+
+
 def test_mak_follows_its_steps():
     seed, pool, _ = world()
     ecle = np.random.default_rng(1).normal(size=len(pool))
@@ -42,7 +52,7 @@ def test_mak_follows_its_steps():
 
 @pytest.mark.parametrize("held", [25, 100_000])
 def test_k_center_is_a_plain_loop_however_few_candidates_it_holds(held, monkeypatch):
-    monkeypatch.setattr(strategies, "K_CENTER_CANDIDATES", held)
+    monkeypatch.setattr(k_center, "K_CENTER_CANDIDATES", held)
     seed, pool, _ = world()
     expected = plain_k_center(quantise(unit(pool)), quantise(unit(seed)), 20)
     assert curate.select(seed, pool, 20, "k-center").indices.tolist() == expected

@@ -98,6 +98,7 @@ def test_the_order_of_tasks_changes_no_byte(tmp_path, small_units):
     run = make_run(tmp_path, 100, **mixed_roles(np.random.default_rng(1)))
     filter_pool(run, Workers())
     first = storage.read_bytes(run.path("filtered.parquet"))
+    assert len(storage.read_table(run.path("filtered.parquet"))) > 100
     filter_pool(run, Unruly())
     assert storage.read_bytes(run.path("filtered.parquet")) == first
 
@@ -156,9 +157,8 @@ def test_the_files_agree_and_a_new_run_forgets_the_last(tmp_path, store):
     counts = filter_pool(run, Workers())
     table = storage.read_table(run.path("filtered.parquet")).to_pydict()
     assert counts == Counter(table["reason"]) == {"copy": 9, "seed copy": 2}
-    assert [name for part in embeddings_files(run, "pool") for name in id_strings(dropped_ids(run, part))] == table[
-        "id"
-    ]
+    dropped = [name for file in embeddings_files(run, "pool") for name in id_strings(dropped_ids(run, file))]
+    assert dropped == table["id"]
     originals = zip(table["copy_of_source"], table["copy_of_member"], strict=True)
     assert table["copy_of"] == [key_of(source[1:], member) for source, member in originals]
     files, scratch = storage.filesystem(run.path("work", "filtering"))
@@ -167,7 +167,7 @@ def test_the_files_agree_and_a_new_run_forgets_the_last(tmp_path, store):
     run = make_run(root, settings={"filter.duplicates": False}, seed={"s": photo(0)}, pool=pool)
     assert filter_pool(run, Workers()) == {}
     assert storage.read_table(run.path("filtered.parquet")).to_pydict() == {column: [] for column in table}
-    assert not any(len(dropped_ids(run, part)) for part in embeddings_files(run, "pool"))
+    assert not any(len(dropped_ids(run, file)) for file in embeddings_files(run, "pool"))
 
 
 def test_a_run_that_dies_leaves_no_table(tmp_path, monkeypatch):
