@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Entry:
+class MethodEntry:
+    """What is known of a training method without importing it."""
+
     target: str
     """`module:Class`, within `methods/`."""
     description: str
@@ -29,33 +31,37 @@ class Entry:
 
 
 METHODS = {
-    "simclr": Entry("simclr:SimCLR", "Each view finds its partner among the batch's views"),
-    "simclr-v2": Entry("simclr_v2:SimCLRv2", "SimCLR with a deeper head"),
-    "simclr-v2-finetune": Entry("simclr_v2:FineTune", "simclr-v2, then classes from its head", ("labels",)),
-    "simclr-v2-distil": Entry("simclr_v2:Distil", "simclr-v2-finetune, then it teaches a student", ("labels",)),
-    "debiased": Entry("debiased:Debiased", "SimCLR that allows for negatives of the same class"),
-    "hcl": Entry("debiased:Hcl", "Debiased, with more weight on hard negatives"),
-    "supcon": Entry("supcon:SupCon", "All views of a class are positives", ("labels",)),
-    "clae": Entry("clae:Clae", "SimCLR with a third, adversarial view"),
-    "loco": Entry("loco:LoCo", "Overlapping blocks, each with its own loss", ("a ResNet",)),
-    "contrastive-clustering": Entry(
+    "simclr": MethodEntry("simclr:SimCLR", "Each view finds its partner among the batch's views"),
+    "simclr-v2": MethodEntry("simclr_v2:SimCLRv2", "SimCLR with a deeper head"),
+    "simclr-v2-finetune": MethodEntry("simclr_v2:FineTune", "simclr-v2, then classes from its head", ("labels",)),
+    "simclr-v2-distil": MethodEntry("simclr_v2:Distil", "simclr-v2-finetune, then it teaches a student", ("labels",)),
+    "debiased": MethodEntry("debiased:Debiased", "SimCLR that allows for negatives of the same class"),
+    "hcl": MethodEntry("debiased:Hcl", "Debiased, with more weight on hard negatives"),
+    "supcon": MethodEntry("supcon:SupCon", "All views of a class are positives", ("labels",)),
+    "clae": MethodEntry("clae:Clae", "SimCLR with a third, adversarial view"),
+    "loco": MethodEntry("loco:LoCo", "Overlapping blocks, each with its own loss", ("a ResNet",)),
+    "contrastive-clustering": MethodEntry(
         "contrastive_clustering:ContrastiveClustering", "Contrasts images and clusters; writes clusters.parquet"
     ),
-    "moco": Entry("moco:MoCo", "MoCo v2: a momentum encoder and a queue of negatives"),
-    "mochi": Entry("mochi:MoCHi", "MoCo with negatives mixed from the hardest"),
-    "looc": Entry("looc:LooC", "MoCo with further heads that keep colour and rotation"),
-    "infomin": Entry("infomin:InfoMin", "MoCo with stronger views and a jigsaw", ("a ResNet or a vision transformer",)),
-    "spcl": Entry("spcl:SpCL", "Contrast against a clustered memory; writes clusters.parquet"),
-    "simsiam": Entry("simsiam:SimSiam", "Each view predicts the other, without negatives"),
-    "barlow-twins": Entry("barlow_twins:BarlowTwins", "Drives the views' cross-correlation to the identity"),
-    "vicreg": Entry("vicreg:VICReg", "Invariance, with a floor on variance and no covariance"),
-    "ibot": Entry("ibot:IBOT", "Predicts a teacher's tokens for masked patches", ("a vision transformer",)),
-    "siamese": Entry("siamese:Siamese", "Pairs with a margin; uses seed labels if given", takes_labels=True),
-    "triplet": Entry("triplet:Triplet", "Mined triplets with a margin; uses seed labels if given", takes_labels=True),
+    "moco": MethodEntry("moco:MoCo", "MoCo v2: a momentum encoder and a queue of negatives"),
+    "mochi": MethodEntry("mochi:MoCHi", "MoCo with negatives mixed from the hardest"),
+    "looc": MethodEntry("looc:LooC", "MoCo with further heads that keep colour and rotation"),
+    "infomin": MethodEntry(
+        "infomin:InfoMin", "MoCo with stronger views and a jigsaw", ("a ResNet or a vision transformer",)
+    ),
+    "spcl": MethodEntry("spcl:SpCL", "Contrast against a clustered memory; writes clusters.parquet"),
+    "simsiam": MethodEntry("simsiam:SimSiam", "Each view predicts the other, without negatives"),
+    "barlow-twins": MethodEntry("barlow_twins:BarlowTwins", "Drives the views' cross-correlation to the identity"),
+    "vicreg": MethodEntry("vicreg:VICReg", "Invariance, with a floor on variance and no covariance"),
+    "ibot": MethodEntry("ibot:IBOT", "Predicts a teacher's tokens for masked patches", ("a vision transformer",)),
+    "siamese": MethodEntry("siamese:Siamese", "Pairs with a margin; uses seed labels if given", takes_labels=True),
+    "triplet": MethodEntry(
+        "triplet:Triplet", "Mined triplets with a margin; uses seed labels if given", takes_labels=True
+    ),
 }
 
 
-def entry_of(settings: Retrain | Scorer) -> Entry:
+def entry_of(settings: Retrain | Scorer) -> MethodEntry:
     name = (settings.method or "simclr").strip().lower().replace("_", "-")
     if name not in METHODS:
         raise unknown_name("method", settings.method, METHODS)
