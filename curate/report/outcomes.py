@@ -195,5 +195,5 @@ def fates(run: Run, file: EmbeddingsFile, decided: Mapping[str, np.ndarray]) -> 
 
 
 def _constraints(run: Run, file: EmbeddingsFile) -> dict[str, np.ndarray]:
-    location = run.path(paths.CONSTRAINTS, run.stages["select"].key, f"{file.name}.safetensors")
+    location = run.path(paths.CONSTRAINTS, run.stages["select"].key, paths.constraints_name(file.name))
     return read_arrays(location) if storage.exists(location) else {}

@@ -13,6 +13,7 @@ from .. import storage
 from ..hashing import key_of
 from ..runfolder import paths
 from ..runfolder.record import Run
+from ..selection.strategies import STRATEGIES
 from ..stages.evaluate.tables import COLUMNS, TITLES, difference_text, groups_line
 from ..workers import Workers
 from . import charts
@@ -56,23 +57,24 @@ def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: 
     script = _asset("page.js").decode()
     own_rule = ["--strategy", run.rule] if run.rule else []
     for_script = {name: contents[name] for name in ("picks", "pictures")}
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            contents,
-            records=records,
-            notes=notes,
-            run=run,
-            folder=shlex.quote(run.root),
-            counts={"embed": run.embedded, "score": run.scored, "select": run.selected},
-            training_curves={name: charts.line(log["step"], values) for name, values in log.items() if name != "step"},
-            style=_asset("page.css").decode(),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            data=for_script
-            | {"key": run.result("select"), "command": shlex.join(["curate", "select", run.root, *own_rule])},
-        )
+    for_script["key"] = run.result("select")
+    for_script["command"] = shlex.join(["curate", "select", run.root, *own_rule])
+    strategy = STRATEGIES.get(run.selected.strategy)  # None for a user's own
+    template = _templates().get_template("page.html")
+    return template.render(
+        contents,
+        records=records,
+        notes=notes,
+        run=run,
+        folder=shlex.quote(run.root),
+        counts={"embed": run.embedded, "score": run.scored, "select": run.selected},
+        # A strategy can stop early only if its gain says what a pick is worth. Another's gain merely ranks.
+        gain_is_worth=strategy is not None and strategy.stops_early,
+        training_curves={name: charts.line(log["step"], values) for name, values in log.items() if name != "step"},
+        style=_asset("page.css").decode(),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=for_script,
     )
 
 

@@ -65,7 +65,7 @@ def embeddings_files(run: Run, role: str) -> list[EmbeddingsFile]:
     """The files of "seed", "pool", "exclude" or "avoid" that hold any rows, in a stable order."""
     listed = storage.read_json(run.path(paths.EMBEDDINGS_LIST)).get(role, [])
     return [
-        EmbeddingsFile(name, run.path(paths.EMBEDDINGS, role, f"{name}.parquet"), rows, content, number)
+        EmbeddingsFile(name, run.path(paths.embeddings_file(role, name)), rows, content, number)
         for number, (name, rows, content) in enumerate(entry for entry in listed if entry[1])
     ]
 

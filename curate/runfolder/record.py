@@ -89,7 +89,7 @@ class Run:
         except InputError:
             raise
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            raise InputError(f"{root} is not a run folder: it has no run.json that curate wrote.") from None
+            raise InputError(f"{root} is not a run folder: it has no {paths.RECORD} that curate wrote.") from None
         if version != FORMAT:
             raise InputError(f"{root} has format {version}, newer than this curate's {FORMAT}. Upgrade curate.")
         try:
@@ -100,7 +100,7 @@ class Run:
             run.stages = {name: StageState.model_validate(state) for name, state in record["stages"].items()}
         except (pydantic.ValidationError, KeyError) as error:
             cause = " ".join(str(error).split()[:20])
-            raise InputError(f"{root}/run.json was edited, or written by a newer curate: {cause}") from None
+            raise InputError(f"{root}/{paths.RECORD} was edited, or written by a newer curate: {cause}") from None
         return run
 
     def save(self) -> None:

@@ -31,7 +31,7 @@ def carry_over(run: Run, lenders: list[Run]) -> list[tuple[str, int, str]]:
     table = pa.concat_tables(tables).sort_by([("id", "ascending"), ("owned", "ascending")])
     table = table.take(pc.index_in(pc.unique(table["id"]), table["id"]))
     name = key_of(table["id"].to_pylist(), table["owned"].to_pylist(), lenders[0].embedded.encoder)
-    storage.write_table(run.path(paths.EMBEDDINGS, "earlier", f"{name}.parquet"), table)
+    storage.write_table(run.path(paths.embeddings_file("earlier", name)), table)
     return [(name, len(table), name)]
 
 

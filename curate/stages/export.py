@@ -38,7 +38,7 @@ class Export(Stage):
         seed = read_all(run, "seed", ["locator"])["locator"].to_pylist() if run.settings.export.with_seed else []
         if not (self.has_the_images(run) and all(seed)):
             raise InputError(
-                "The run started from stored embeddings without images. Its picks are in selection.parquet."
+                f"The run started from stored embeddings without images. Its picks are in {paths.SELECTION}."
             )
 
     @staticmethod
@@ -68,9 +68,9 @@ class Export(Stage):
         entries = picks + (_entries(seed, "seed", seed.select(REF_COLUMNS[:3]).to_pylist()) if seed else [])
         marker = run.path(paths.EXPORT_RECEIPTS, state.key)
         # Whole shards of this very export are kept. Loose files are all written again, once edits are set aside.
-        if settings.format == "folder" or not storage.exists(storage.join(marker, "started")):
+        if settings.format == "folder" or not storage.exists(storage.join(marker, paths.EXPORT_STARTED_NAME)):
             discard_export(run)
-            storage.write_bytes(storage.join(marker, "started"), b"")
+            storage.write_bytes(storage.join(marker, paths.EXPORT_STARTED_NAME), b"")
         shards = self._write_shards(entries, marker)
         if settings.format == "folder":
             write_folder(run, picks, selection.column_names)

@@ -15,6 +15,7 @@ from ...scoring.neighbours.search import EXACT, IvfIndex, nearest
 from ...selection.partitioned import Arrays
 from ...storage.arrays import read_arrays, shared_arrays, write_arrays
 from ...workers import Workers
+from .array_cache import write_if_missing
 
 T = TypeVar("T")
 
@@ -54,8 +55,8 @@ class JobCache:
 
     def hand_over(self, arrays: Mapping[str, np.ndarray]) -> str:
         """The location from which workers can read `arrays`."""
-        if not storage.exists(location := _location(self.folder, arrays)):
-            write_arrays(location, arrays)
+        location = _location(self.folder, arrays)
+        write_if_missing(location, lambda: arrays)
         return location
 
 

@@ -20,10 +20,6 @@ from .images import readable, training_set
 if TYPE_CHECKING:
     from ...training.method import Method
 
-CURRENT = "current.json"
-RECORD = "scorer.json"
-WEIGHTS = "method.safetensors"
-
 
 def train_seed_model(run: Run) -> str:
     """The location of the run's scoring model, trained or borrowed if need be. Its last part is a hash of it."""
@@ -43,7 +39,7 @@ def train_seed_model(run: Run) -> str:
         name = _borrow(run, settings.scorer.reuse) if settings.scorer.reuse else _train(run, seed, checkpoint)
         storage.write_json(done, name)
         storage.remove(checkpoint)
-    storage.write_json(run.path(paths.SEED_MODELS, CURRENT), name := storage.read_json(done))
+    storage.write_json(run.path(paths.CURRENT_SEED_MODEL), name := storage.read_json(done))
     return run.path(paths.SEED_MODELS, name)
 
 
@@ -55,10 +51,12 @@ def load_seed_model(location: str) -> "Method":
     from ...training.catalogue import load_method
     from ...training.method import Setup
 
-    record = storage.read_json(storage.join(location, RECORD))
+    record = storage.read_json(storage.join(location, paths.SEED_MODEL_RECORD_NAME))
     kind, options = load_method(Scorer(**record["scorer"]))
     method = kind(load_encoder(location, EncoderSettings(**record["encoder"])), Setup(**record["setup"]), options)
-    method.load_state_dict(safetensors.torch.load(storage.read_bytes(storage.join(location, WEIGHTS))))
+    method.load_state_dict(
+        safetensors.torch.load(storage.read_bytes(storage.join(location, paths.SEED_MODEL_WEIGHTS_NAME)))
+    )
     return method.eval()
 
 
@@ -96,9 +94,12 @@ def _train(run: Run, seed: list[Ref], checkpoint: str) -> str:
     weights = safetensors.torch.save(state)
     name = hashlib.blake2b(weights, digest_size=8).hexdigest()
     save_encoder(trained.method.encoder, run.path(paths.SEED_MODELS, name), settings.encoder.crop)
-    storage.write_bytes(run.path(paths.SEED_MODELS, name, WEIGHTS), weights)
+    storage.write_bytes(run.path(paths.SEED_MODELS, name, paths.SEED_MODEL_WEIGHTS_NAME), weights)
     record = {"scorer": settings.scorer.model_dump(), "encoder": settings.encoder.model_dump()}
-    storage.write_json(run.path(paths.SEED_MODELS, name, RECORD), record | {"setup": asdict(trained.method.setup)})
+    storage.write_json(
+        run.path(paths.SEED_MODELS, name, paths.SEED_MODEL_RECORD_NAME),
+        record | {"setup": asdict(trained.method.setup)},
+    )
     return name
 
 
@@ -107,16 +108,16 @@ def _borrow(run: Run, lender: str) -> str:
     from ...models.encoder import SAVED_FILES
 
     other = Run.read(lender)
-    if not storage.exists(other.path(paths.SEED_MODELS, CURRENT)):
+    if not storage.exists(other.path(paths.CURRENT_SEED_MODEL)):
         raise InputError(f"{lender} has no seed-trained scoring model. The paper recipe or scorer.method makes one.")
-    name = storage.read_json(other.path(paths.SEED_MODELS, CURRENT))
+    name = storage.read_json(other.path(paths.CURRENT_SEED_MODEL))
     if not (isinstance(name, str) and name.isalnum()):
-        raise InputError(f"{other.path(paths.SEED_MODELS, CURRENT)} was edited. Run `curate select` there again.")
-    theirs = storage.read_json(other.path(paths.SEED_MODELS, name, RECORD))["encoder"]
+        raise InputError(f"{other.path(paths.CURRENT_SEED_MODEL)} was edited. Run `curate select` there again.")
+    theirs = storage.read_json(other.path(paths.SEED_MODELS, name, paths.SEED_MODEL_RECORD_NAME))["encoder"]
     for setting in ("model", "pretrained", "image_size", "small_stem"):
         if theirs[setting] != getattr(run.settings.encoder, setting):
             raise InputError(f"The scoring model of {lender} needs --set encoder.{setting}={theirs[setting]}.")
-    for file in (*SAVED_FILES, WEIGHTS, RECORD):
+    for file in (*SAVED_FILES, paths.SEED_MODEL_WEIGHTS_NAME, paths.SEED_MODEL_RECORD_NAME):
         storage.write_bytes(
             run.path(paths.SEED_MODELS, name, file), storage.read_bytes(other.path(paths.SEED_MODELS, name, file))
         )

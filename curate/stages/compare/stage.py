@@ -1,6 +1,7 @@
 """The compare stage: strategies against the seed set alone and against random picks, in `comparison.json`."""
 
 import time
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -17,10 +18,11 @@ from ...runfolder.record import Run, StageState
 from ...runfolder.results import Compared
 from ...runfolder.seed_labels import seed_label_names
 from ...settings.keys import hashed
-from ...storage.arrays import read_arrays, write_arrays
+from ...storage.arrays import read_arrays
 from ...training.accuracy import accuracies, accuracy, paired_difference
 from ...workers import Workers
 from ..base import Command, Stage
+from ..common.array_cache import write_if_missing
 from ..common.images import Crop, crops_of, read_crops, seed_crops, training_set
 from ..evaluate.probe_sets import Probing
 from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
@@ -140,10 +142,11 @@ class _Trials:
     def hits(self, picks: list[Crop], rng_seed: int) -> Hits:
         picks = sorted(picks, key=lambda shown: shown[0].id)
         stem = self.run.path(paths.COMPARE_TRIALS, key_of(self.key, [(ref.id, box) for ref, box in picks], rng_seed))
-        if not storage.exists(result := f"{stem}.safetensors"):
-            began = time.monotonic()
-            write_arrays(result, self._train(picks, rng_seed, f"{stem}.pt"))
-            storage.remove(f"{stem}.pt")
+        result = f"{stem}.safetensors"
+        checkpoint = f"{stem}.pt"
+        began = time.monotonic()
+        if write_if_missing(result, partial(self._train, picks, rng_seed, checkpoint)):
+            storage.remove(checkpoint)
             self.seconds.append(time.monotonic() - began)
         return read_arrays(result)
 

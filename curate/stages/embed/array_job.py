@@ -30,7 +30,7 @@ def embed_part(run: Run, workers: Workers, share: ArrayPart, dependents: Sequenc
     """Embed every `share.count`-th unit. This puts `dependents` out of date. The run's lock is held, shared."""
     if not run.settings.encoder.pretrained:
         raise InputError("--part needs a pretrained encoder, since each part would train its own. Use --workers.")
-    location = run.path(paths.JOB_ARRAY, "terms.json")
+    location = run.path(paths.JOB_ARRAY_TERMS)
     agreed = None
     with suppress(FileNotFoundError):
         agreed = storage.read_json(location)

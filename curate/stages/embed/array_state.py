@@ -25,14 +25,14 @@ class ArrayPart:
         return cls(int(match[1]) or int(match[2]), int(match[2]))
 
     def receipt(self, run: Run) -> str:
-        return run.path(paths.JOB_ARRAY, "done", str(self.number))
+        return run.path(paths.JOB_ARRAY_DONE, str(self.number))
 
 
 def missing_parts(run: Run) -> list[int] | None:
     """None unless a job array has started the embed stage and no ordinary command has taken it up."""
     if "embed" not in run.stages or not (count := run.stages["embed"].counts.get("parts")):
         return None
-    done = set(storage.list_names(run.path(paths.JOB_ARRAY, "done")))
+    done = set(storage.list_names(run.path(paths.JOB_ARRAY_DONE)))
     return [number for number in range(1, count + 1) if str(number) not in done]
 
 
@@ -44,7 +44,7 @@ def as_ranges(numbers: list[int]) -> str:
 
 def absorb_parts(run: Run) -> None:
     """Count the parts' work as the run's, and forget them. Their embeddings stay."""
-    for name in storage.list_names(run.path(paths.JOB_ARRAY, "done")):
+    for name in storage.list_names(run.path(paths.JOB_ARRAY_DONE)):
         if name.isdecimal():
-            run.encoder_passes.update(storage.read_json(run.path(paths.JOB_ARRAY, "done", name)))
+            run.encoder_passes.update(storage.read_json(run.path(paths.JOB_ARRAY_DONE, name)))
     storage.remove(run.path(paths.JOB_ARRAY))

@@ -129,6 +129,6 @@ def jobs_of(run: Run, workers: Workers, plan: EmbedPlan) -> Iterator[UnitJob]:
         near = donors[bisect_left(reach, unit.span[0]) : bisect_right(firsts, unit.span[1])]
         overlapping = [file for span, file in near if span[1] >= unit.span[0]]
         twin = lent.get(name) or next((files[name] for files in old.values() if name in files), None)
-        return UnitJob(unit, run.path(paths.EMBEDDINGS, role, f"{name}.parquet"), overlapping, twin)
+        return UnitJob(unit, run.path(paths.embeddings_file(role, name)), overlapping, twin)
 
     return (job(role, name, unit) for role, units in plan.units.items() for name, unit in units.items())

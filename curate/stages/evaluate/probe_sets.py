@@ -21,10 +21,11 @@ from ...runfolder import paths
 from ...runfolder.embeddings import read_all, vectors_of
 from ...runfolder.record import Run
 from ...settings.keys import hashed
-from ...storage.arrays import read_arrays, write_arrays
+from ...storage.arrays import read_arrays
 from ...training.accuracy import class_groups
 from ...training.probes import Features, linear_probe, probe_hits
 from ...workers import Workers
+from ..common.array_cache import write_if_missing
 from ..common.encoder import embedded_with, load_embedder
 from ..common.images import Crop, CropBytes, read_crops, readable
 from .leaks import copies_of_picks
@@ -132,11 +133,15 @@ class Probing:
     @cached_property
     def start(self) -> tuple[Features, Features]:
         """The training and test set under the encoder that the run embeds with."""
-        location = self.run.path(paths.PROBE_FEATURES, f"{self.key}.safetensors")
-        if not storage.exists(location):
+
+        def embed_both() -> dict[str, np.ndarray]:
             train, test = self._features(load_embedder(self.encoding))
-            write_arrays(location, {"train": train.x, "test": test.x})
-            storage.keep_only(self.run.path(paths.PROBE_FEATURES), {f"{self.key}.safetensors"})
+            return {"train": train.x, "test": test.x}
+
+        name = f"{self.key}.safetensors"
+        location = self.run.path(paths.PROBE_FEATURES, name)
+        if write_if_missing(location, embed_both):
+            storage.keep_only(self.run.path(paths.PROBE_FEATURES), {name})
         stored = read_arrays(location)
         return Features(stored["train"], self.sets.train.labels), Features(stored["test"], self.sets.test.labels)
 

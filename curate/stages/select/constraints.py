@@ -62,7 +62,7 @@ class Constraints:
             seen.update(*rows)
             allowed = np.array([condition is None or condition(row) for row in rows], bool)
             groups = {cap: _groups(rows, name) for cap, name in zip(self.caps, self.limits, strict=True)}
-            write_arrays(storage.join(folder, f"{file.name}.safetensors"), {"allowed": allowed} | groups)
+            write_arrays(storage.join(folder, paths.constraints_name(file.name)), {"allowed": allowed} | groups)
             left_out += int((~allowed).sum())
         for name in sorted({*self.limits, *(condition.columns if condition else ())} - seen):
             raise unknown_name("metadata column", name, seen)

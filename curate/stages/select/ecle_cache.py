@@ -20,8 +20,9 @@ from ...selection.strategies.colt import density
 from ...selection.strategies.fill import ECLE_CANDIDATES
 from ...selection.strategy import Projection
 from ...settings import Settings
-from ...storage.arrays import read_arrays, shared_arrays, write_arrays
+from ...storage.arrays import read_arrays, shared_arrays
 from ...training.frozen_head import train_head
+from ..common.array_cache import write_if_missing
 from ..common.encoder import embedded_with
 from ..common.images import Crop, crops_of
 from .ecle_model import Arrays, EcleModel
@@ -49,9 +50,8 @@ class EcleCache:
         """ECLE (N,) as `fill` uses it. Only images that have none yet go through the encoder."""
         model = self._model_for(views)
         folder = self._folder("bank", model)
-        bank = storage.join(folder, "bank.safetensors")
-        if not storage.exists(bank):
-            write_arrays(bank, self._bank(model))
+        bank = storage.join(folder, paths.ECLE_BANK_NAME)
+        write_if_missing(bank, partial(self._bank, model))
         shown = crops_of(self.pool.rows(images, NAMED_COLUMNS))
         names = [name_of([one]) for one in shown]
         known: dict[str, float] = {}
@@ -67,18 +67,11 @@ class EcleCache:
         """ECLE (N,) as MAK defines it, for which every unfiltered pool image goes through the encoder."""
         model = self._model_for(views)
         folder = self._folder("pool", model)
-        result = storage.join(folder, f"all-{self.run.result('score')}.safetensors")
-        if not storage.exists(result):
-            whole = replace(self.pool, constraints=None).scan(everything)
-            shown = crops_of(self.pool.rows(whole, NAMED_COLUMNS))
-            # Ids are hashes, so a run of them in sorted order is a random share of the pool.
-            files = list(self._map("pool", model, partial(_encode_chunk, model), folder, shown, ".safetensors"))
-            shares = np.array_split(files, math.ceil(len(shown) / SHUFFLED_TOGETHER))
-            jobs = [(number, share.tolist()) for number, share in enumerate(shares)]
-            scores = np.concatenate(list(self.workers.map(partial(_score_share, model), jobs)))
-            write_arrays(result, {"id": whole["id"], "ecle": scores})
-            storage.keep_only(folder, {result.rsplit("/", 1)[-1]})
-        stored = read_arrays(result)
+        name = f"all-{self.run.result('score')}.safetensors"
+        location = storage.join(folder, name)
+        if write_if_missing(location, partial(self._score_whole_pool, model, folder)):
+            storage.keep_only(folder, {name})  # the encoded views are large, and no longer needed
+        stored = read_arrays(location)
         return stored["ecle"][np.searchsorted(stored["id"], images["id"])]
 
     def contrast(self) -> tuple[np.ndarray, Projection]:
@@ -99,11 +92,26 @@ class EcleCache:
     def _headed(self) -> EcleModel:
         shown = self._head_order(read_all(self.run, "seed", NAMED_COLUMNS))[:HEAD_IMAGES]
         head = storage.join(self._folder("head", self._plain), f"{name_of(shown)}.safetensors")
-        if not storage.exists(head):
-            train = partial(train_head, temperature=self._plain.temperature, rng_seed=self.rng_seed)
-            (weights,) = on_every_core(train, [self._seed_views(self._plain, shown)["h"]])  # one thread: one result
-            write_arrays(head, weights)
+        write_if_missing(head, partial(self._train_head, shown))
         return replace(self._plain, head=head)
+
+    def _train_head(self, shown: list[Crop]) -> Arrays:
+        features = self._seed_views(self._plain, shown)["h"]
+        train = partial(train_head, temperature=self._plain.temperature, rng_seed=self.rng_seed)
+        # As one task it runs on one thread, so the weights do not depend on the number of cores.
+        (weights,) = on_every_core(train, [features])
+        return weights
+
+    def _score_whole_pool(self, model: EcleModel, folder: str) -> Arrays:
+        """The `id` and `ecle` of every unfiltered pool image, whatever the constraints, sorted by id."""
+        whole = replace(self.pool, constraints=None).scan(everything)
+        shown = crops_of(self.pool.rows(whole, NAMED_COLUMNS))
+        files = list(self._map("pool", model, partial(_encode_chunk, model), folder, shown, ".safetensors"))
+        # Ids are hashes, so consecutive ones in sorted order are a random subset of the pool.
+        subsets = np.array_split(files, math.ceil(len(shown) / SHUFFLED_TOGETHER))
+        jobs = [(number, subset.tolist()) for number, subset in enumerate(subsets)]
+        scores = np.concatenate(list(self.workers.map(partial(_score_share, model), jobs)))
+        return {"id": whole["id"], "ecle": scores}
 
     def _model_for(self, views: int) -> EcleModel:
         if uses_head(self.run.settings):
@@ -182,10 +190,8 @@ def _joined(files: Iterable[str]) -> Arrays:
 def _encode_chunk(model: EcleModel, job: tuple[str, list[Crop]]) -> int:
     """Returns the number of images encoded."""
     location, shown = job
-    if storage.exists(location):
-        return 0
-    write_arrays(location, model.encode(shown))
-    return len(shown)
+    encoded = write_if_missing(location, partial(model.encode, shown))
+    return len(shown) if encoded else 0
 
 
 def _score_chunk(model: EcleModel, bank: str, job: tuple[str, list[Crop]]) -> int:

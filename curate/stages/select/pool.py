@@ -104,7 +104,7 @@ def _scan_file(run: Run, constraints: str | None, measure: Measure | None, file:
     columns = {name: table[name].to_numpy() for name in table.column_names if name != "id"}
     columns |= {"id": ids_of(table), "file": np.full(file.rows, file.number, np.int32), "row": np.arange(file.rows)}
     if constraints:
-        columns |= read_arrays(storage.join(constraints, f"{file.name}.safetensors"))
+        columns |= read_arrays(storage.join(constraints, paths.constraints_name(file.name)))
     if measure:
         columns |= measure(vectors_of(file.read(["embedding"])))
     allowed = ~columns.pop("filtered") & columns.pop("allowed", True)
