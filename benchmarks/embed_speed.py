@@ -29,7 +29,8 @@ SHARDS = 2
 
 class Shards(torch.utils.data.IterableDataset):
     def __init__(self, paths: list[Path], transform) -> None:
-        self.paths, self.transform = paths, transform
+        self.paths = paths
+        self.transform = transform
 
     def __iter__(self):
         worker = torch.utils.data.get_worker_info()
@@ -63,7 +64,8 @@ def bare_rate(settings: EncoderSettings, device: torch.device, count: int) -> fl
 
 def rates(image_size: int, images: int, megapixels: float, shards: int = SHARDS) -> dict[str, float]:
     """Images a second."""
-    settings, device = EncoderSettings(image_size=image_size), resolve_device("auto")
+    settings = EncoderSettings(image_size=image_size)
+    device = resolve_device("auto")
     width = round((megapixels * 1e6 * 4 / 3) ** 0.5)
     photos = [photo(number, (width, width * 3 // 4)) for number in range(8)]
     with tempfile.TemporaryDirectory() as scratch:
@@ -71,9 +73,8 @@ def rates(image_size: int, images: int, megapixels: float, shards: int = SHARDS)
         for path in paths:
             write_tar(path, (photos[number % len(photos)] for number in range(images // shards)))
         plain = plain_rate(paths, settings, device)
-        stage = curate.run(pool=paths, out=Path(scratch, "run"), image_size=image_size, until="embed")["stages"][
-            "embed"
-        ]
+        summary = curate.run(pool=paths, out=Path(scratch, "run"), image_size=image_size, until="embed")
+    stage = summary["stages"]["embed"]
     ours = stage["counts"]["pool"] / stage["seconds"]
     return {"plain loop": plain, "curate embed": ours, "bare model": bare_rate(settings, device, images)}
 

@@ -34,7 +34,8 @@ def main() -> None:
     settings = {f"encoder.{name}": value for name, value in encoder} | {"select.stop_early": False}
 
     with tempfile.TemporaryDirectory() as scratch:
-        root, budget = Path(scratch), arguments.compared // 10
+        root = Path(scratch)
+        budget = arguments.compared // 10
         photos = [photo(number, (500, 375)) for number in range(arguments.compared + budget)]
         write_tar(root / "seed.tar", photos[:budget])
         write_tar(root / "pool.tar", photos[budget:])

@@ -46,10 +46,8 @@ def tail_auroc(run: Run, table: str) -> float:
     third = max(1, len(classes) // 3)
     stored = StoredPool(run, Workers())
     images = stored.scan(everything)
-    ecle, names = (
-        EcleCache(stored).within_pool(STRATEGIES["mak"].views, images),
-        [labels.get(image, "") for image in id_strings(images["id"])],
-    )
+    ecle = EcleCache(stored).within_pool(STRATEGIES["mak"].views, images)
+    names = [labels.get(image, "") for image in id_strings(images["id"])]
     head, tail = np.isin(names, classes[:third]), np.isin(names, classes[-third:])
     return roc_auc_score(tail[head | tail], ecle[head | tail])
 
@@ -58,7 +56,9 @@ def work(given: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(UNFINISHED))  # so that temporary files are removed
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    task, out, table = given.task.resolve(), given.out.resolve(), str((given.task / given.labels).resolve())
+    task = given.task.resolve()
+    out = given.out.resolve()
+    table = str((given.task / given.labels).resolve())
     shared = {"seed_set": task / "seed", "pool": task / "pool", "budget": given.budget, "until": "select"}
     shared |= {"eval_train": task / "probe", "eval_test": task / "test", "eval_labels": table}
     default = {"encoder.image_size": 112, "select.stop_early": False} | parse_overrides(given.set_default)

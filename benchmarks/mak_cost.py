@@ -15,7 +15,8 @@ def main() -> None:
     parser.add_argument("task", type=Path, help="holds seed/ and pool/")
     parser.add_argument("--budget", type=int, default=100)
     parser.add_argument("--out", type=Path, help="keep the two run folders here")
-    arguments, runs = parser.parse_args(), {}
+    arguments = parser.parse_args()
+    runs = {}
     common = ["--seed-set", arguments.task / "seed", "--pool", arguments.task / "pool", "--budget", arguments.budget]
     with tempfile.TemporaryDirectory() as scratch:
         for strategy in ("fill", "mak"):

@@ -28,14 +28,17 @@ def main() -> None:
         for number in range(units):
             np.save(pool / f"{number}.npy", rng.normal(size=(2, 8)).astype(np.float32))
         command = [sys.executable, "-m", "curate_cli", "embed", "--pool", pool, "--out", out, "--workers", "2"]
-        written, shown = out / "embeddings" / "pool", -1
+        written = out / "embeddings" / "pool"
+        printed_step = -1
         print("units done  client MB  client CPU s")
         with subprocess.Popen(command) as process:
             client = psutil.Process(process.pid)
             while process.poll() is None:
                 done = len(os.listdir(written)) if written.exists() else 0
-                if 0 < done < units and (step := done * 20 // units) > shown:
-                    shown, seconds = step, sum(client.cpu_times()[:2])
+                step = done * 20 // units
+                if 0 < done < units and step > printed_step:
+                    printed_step = step
+                    seconds = sum(client.cpu_times()[:2])
                     print(f"{done:10,}  {client.memory_info().rss / 1e6:9.1f}  {seconds:12.1f}", flush=True)
                 time.sleep(1)
     sys.exit(process.returncode)

@@ -25,7 +25,7 @@ def rate(folder: Path, settings: Settings, count: int) -> float:
     run = Run(str(folder / f"run-{count}"), Inputs(pools=[str(folder / "pool")]), settings)
     with workers_for(run, count, None) as workers:
         bring_up_to_date(Embed(run, workers, Command(rescan=True)))
-    return run.stages["embed"].counts["pool"] / run.stages["embed"].seconds
+    return run.embedded.pool / run.stages["embed"].seconds
 
 
 def main() -> None:

@@ -1,4 +1,7 @@
-"""What the commands have in common: turning options into settings, opening a run, and printing."""
+"""What the commands have in common: turning options into settings, opening a run, and printing.
+
+Throughout `cli/`, the library is imported inside functions, so that `curate --help` is quick.
+"""
 
 import importlib
 import json
@@ -34,7 +37,10 @@ def overrides(
 
 
 def strategy_of(name: str | None) -> str | Callable | None:
-    """A strategy's name, or the function that `module:function` names. Only this, on the command line, imports."""
+    """A strategy's name, or the function that `module:function` names.
+
+    Only here is a user's code imported: a name that is read from a run folder or a recipe never is.
+    """
     if name is None or ":" not in name:
         return name
     module, _, function = name.partition(":")
@@ -63,7 +69,7 @@ def changed_run(location: str, settings: dict[str, Any], **inputs: str | None) -
 
 
 def finish(summary: dict[str, Any], as_json: bool, more: Sequence[str] = ()) -> None:
-    """Print the summary. A run that could not read all its inputs does not pass for complete."""
+    """Print the summary, and exit with status 1 if the run could not read all its inputs."""
     from curate.runfolder.record import Run
 
     show(Run.read(summary["run"]), as_json, more)
@@ -78,7 +84,10 @@ def show(run: "Run", as_json: bool, more: Sequence[str] = ()) -> None:
     if as_json:
         print(json.dumps(summarise(run), indent=1))
     else:
-        print("\n".join([*summary_lines(run), *(["", *more] if more else [])]))
+        lines = summary_lines(run)
+        if more:
+            lines += ["", *more]
+        print("\n".join(lines))
 
 
 def measured(summary: dict[str, Any]) -> list[str]:

@@ -30,9 +30,8 @@ def demo(
     root = storage.absolute(out)
     if storage.is_remote(root):
         raise curate.InputError("The demo needs a local folder for --out.")
-    chosen = {"select.budget": BUDGET, "encoder.image_size": 112, "retrain.epochs": 4} | overrides(
-        settings, run__device=device
-    )
+    defaults = {"select.budget": BUDGET, "encoder.image_size": 112, "retrain.epochs": 4}
+    chosen = defaults | overrides(settings, run__device=device)
     images = storage.join(root, paths.DEMO_IMAGES)
     if storage.exists(storage.join(root, paths.RECORD)) and not storage.exists(images):
         raise curate.InputError(f"--out {root} holds another run, which the demo would replace. Give a new folder.")
@@ -47,6 +46,5 @@ def demo(
         sets["seed"], sets["pool"], out=root, eval_train=sets["probe"], eval_test=sets["test"], settings=chosen
     )
     members = storage.read_table(summary["results"][paths.SELECTION], ["member"])["member"].to_pylist()
-    finish(
-        summary, False, [*measured(summary), "", "The picks by class, which curate never saw:", *class_table(members)]
-    )
+    by_class = ["The picks by class, which curate never saw:", *class_table(members)]
+    finish(summary, as_json=False, more=[*measured(summary), "", *by_class])

@@ -26,10 +26,10 @@ def report(
     from curate.settings.load import changed
 
     with opened(storage.absolute(folder)) as run:
-        changed(run.settings, overrides(settings))
-        run.result("select")
-        with workers_for(run, workers, scheduler) as hands:
-            write_report(run, hands, afresh=True)
+        changed(run.settings, overrides(settings))  # only to refuse a wrong --set
+        run.result("select")  # refuses a run without current picks before any worker starts
+        with workers_for(run, workers, scheduler) as started_workers:
+            write_report(run, started_workers, afresh=True)
         print(run.path(paths.REPORT))
 
 
@@ -49,7 +49,7 @@ def explain(
     from curate.settings.load import changed
 
     run = Run.read(storage.absolute(folder))
-    changed(run.settings, overrides(settings))
+    changed(run.settings, overrides(settings))  # only to refuse a wrong --set
     about = explain(run, image)
     print(json.dumps(about, indent=1) if as_json else "\n".join(explanation_lines(about)))
 
@@ -110,7 +110,7 @@ def status(folder: o.RunFolder, settings: o.Set = None, as_json: o.Json = False)
     from curate.settings.load import changed
 
     run = Run.read(storage.absolute(folder))
-    changed(run.settings, overrides(settings))
+    changed(run.settings, overrides(settings))  # only to refuse a wrong --set
     show(run, as_json)
 
 
@@ -123,7 +123,8 @@ def methods(settings: o.Set = None) -> None:
     from curate.settings.load import changed
     from curate.training.catalogue import METHODS
 
-    changed(Settings(), overrides(settings))
+    changed(Settings(), overrides(settings))  # only to refuse a wrong --set
     width = max(map(len, METHODS))
     for name, entry in METHODS.items():
-        print(f"{name:{width}}  {entry.description}" + (f" (needs {' and '.join(entry.needs)})" if entry.needs else ""))
+        needs = f" (needs {' and '.join(entry.needs)})" if entry.needs else ""
+        print(f"{name:{width}}  {entry.description}{needs}")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from curate.names import STRATEGY_NAMES
 
 INPUTS = "Inputs"
-STEERING = "Constraints"
+CONSTRAINTS = "Constraints"
 MACHINE = "Where it runs"
 LABELLED = "Labelled sets"
 
@@ -39,14 +39,16 @@ Exclude = Annotated[list[str] | None, _option("IMAGES", "Never pick these or cop
 Reuse = Annotated[str | None, _option("RUN", "Take the embeddings that this run has made.", INPUTS)]
 Boxes = Annotated[str | None, _option("TABLE", "Crop boxes to embed instead of whole images.", INPUTS)]
 
-After = Annotated[list[str] | None, _option("RUN", "An earlier round, whose picks you now own.", STEERING)]
-Avoid = Annotated[list[str] | None, _option("IMAGES", "Hold back images that look like these.", STEERING)]
+After = Annotated[list[str] | None, _option("RUN", "An earlier round, whose picks you now own.", CONSTRAINTS)]
+Avoid = Annotated[list[str] | None, _option("IMAGES", "Hold back images that look like these.", CONSTRAINTS)]
 SeedLabels = Annotated[
-    str | None, _option("TABLE", "Labels of seed images; or the seed set itself, for its class folders.", STEERING)
+    str | None, _option("TABLE", "Labels of seed images; or the seed set itself, for its class folders.", CONSTRAINTS)
 ]
-Metadata = Annotated[str | None, _option("TABLE", "More columns for --where and --max-per.", STEERING)]
-Where = Annotated[str | None, _option("CONDITION", "Pick only images that meet it, such as 'width >= 256'.", STEERING)]
-MaxPer = Annotated[list[str] | None, _option("COLUMN=N", "At most N picks for one value. Repeatable.", STEERING)]
+Metadata = Annotated[str | None, _option("TABLE", "More columns for --where and --max-per.", CONSTRAINTS)]
+Where = Annotated[
+    str | None, _option("CONDITION", "Pick only images that meet it, such as 'width >= 256'.", CONSTRAINTS)
+]
+MaxPer = Annotated[list[str] | None, _option("COLUMN=N", "At most N picks for one value. Repeatable.", CONSTRAINTS)]
 
 EvalTrain = Annotated[str | None, _option("IMAGES", "Labelled images to fit the probes on.", LABELLED)]
 EvalTest = Annotated[str | None, _option("IMAGES", "Labelled images to test the probes on.", LABELLED)]

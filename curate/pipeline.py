@@ -53,8 +53,8 @@ def run(
     Only what is missing or out of date in `out` is done. Wrong input raises `InputError`.
     """
     stages = stages_until(until, evaluates=bool(eval_train))
-    share = None if part is None else ArrayPart.parse(part)
-    if share and until != "embed":
+    array_part = None if part is None else ArrayPart.parse(part)
+    if array_part and until != "embed":
         raise InputError('Only embedding is done in parts. Give until="embed".')
     if not out:
         raise InputError("Give --out, the folder for the results.")
@@ -82,14 +82,14 @@ def run(
         boxes=boxes,
         seed_labels=seed_labels,
     )
-    with created(storage.absolute(out), inputs, chosen, shared=share is not None) as folder:
+    with created(storage.absolute(out), inputs, chosen, shared=array_part is not None) as folder:
         folder.rule = rule_name(rule)
         check(folder, stages)
-        with workers_for(folder, workers, scheduler) as hands:
-            if share:
-                embed_part(folder, hands, share, dependents("embed"))
+        with workers_for(folder, workers, scheduler) as started_workers:
+            if array_part:
+                embed_part(folder, started_workers, array_part, dependents("embed"))
             else:
-                advance(folder, hands, stages, Command(rule, rescan=True, images_needed=until is not None))
+                advance(folder, started_workers, stages, Command(rule, rescan=True, images_needed=until is not None))
         return summarise(folder)
 
 
@@ -99,19 +99,21 @@ def run_stage(
     """Do what the stage's own command does in an open run, and return the run's summary."""
     catches_up = STAGES[name].catches_up
     stages = up_to(name) if catches_up is None else [*catches_up, name]
-    if catches_up != ():  # a stage on its own refuses wrong input itself, and needs no other stage's inputs
+    # A stage that runs alone refuses wrong input itself, and must not be stopped by what only other stages need.
+    if catches_up != ():
         check(run, stages)
-    with workers_for(run, workers, scheduler) as hands:
-        advance(run, hands, stages, command)
+    with workers_for(run, workers, scheduler) as started_workers:
+        advance(run, started_workers, stages, command)
     return summarise(run)
 
 
 def stages_until(until: str | None, *, evaluates: bool) -> list[str]:
-    """The stages of `curate run --until`. Without it, a run ends with retraining, or else with evaluation if it can."""
+    """The stages of `curate run --until`. Without it, a run ends with evaluation if it can, or else retraining."""
     known = [name for name, stage in STAGES.items() if stage.in_run]
     if until not in (None, *known):
         raise unknown_name("stage", until, known)
-    return up_to(until or ("evaluate" if evaluates else "retrain"))
+    usual_end = "evaluate" if evaluates else "retrain"
+    return up_to(until or usual_end)
 
 
 def check(run: Run, stages: Sequence[str]) -> None:
@@ -128,7 +130,8 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
         if not (command.images_needed or STAGES[name].has_the_images(run)):
             break
         bring_up_to_date(STAGES[name](run, workers, command))
-        if name == "embed" and command.vetoes:  # as soon as the images are known, so a wrong list outdates nothing
+        # Vetoes are read as soon as the images are known, so that a wrong list is refused before later stages start.
+        if name == "embed" and command.vetoes:
             reject(run, command.vetoes)
     run.save()
     if run.is_done("select"):

@@ -24,11 +24,14 @@ def summarise(run: Run) -> dict[str, Any]:
 
 
 def summary_lines(run: Run) -> list[str]:
+    """A line for each stage that has started, with its notes, and then where the results are."""
     lines = []
     for name, stage in STAGES.items():
-        if (state := run.stages.get(name)) is None:
+        state = run.stages.get(name)
+        if state is None:
             continue
-        if name == "embed" and (missing := missing_parts(run)) is not None:
+        missing = missing_parts(run) if name == "embed" else None
+        if missing is not None:
             left = f"missing parts: {as_ranges(missing)}" if missing else f"go on with: curate score {run.root}"
             parts = state.counts["parts"]
             lines.append(f"{name:9} {parts - len(missing)} of {parts} parts done; {left}")

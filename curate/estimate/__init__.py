@@ -32,7 +32,8 @@ def estimate(inputs: Inputs, settings: Settings, until: str | None = None) -> di
         for stage in stages:
             if stage == "export" and forecast.stored:
                 break
-            if time_it := getattr(forecast, stage, None):  # a stage that `Forecast` does not know counts as free
+            time_it = getattr(forecast, stage, None)
+            if time_it:  # a stage that `Forecast` does not know counts as free
                 log.info(f"Timing {stage}.")
                 time_it()
         return {
@@ -81,6 +82,7 @@ def estimate_lines(result: dict[str, Any]) -> list[str]:
 
 
 def _count(count: int, exact: bool) -> str:
+    """A count in full, or an estimate of one to three digits."""
     return f"{count:,}" if exact else f"about {round(float(f'{count:.3g}')):,}"
 
 

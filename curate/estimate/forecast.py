@@ -32,7 +32,11 @@ VIEW_BYTES = 4 * 128
 
 
 class Forecast:
-    """`seconds` and `disk` fill up by stage. Every rate in them is measured in this process."""
+    """A method named after each stage times it on the trial run, and scales that up into `seconds` and `disk`.
+
+    Call them in the order of the stages, since later ones use what earlier ones found. Every rate is measured in this
+    process.
+    """
 
     def __init__(self, run: Run, folder: Path, evaluates: bool) -> None:
         start = time.monotonic()
@@ -60,16 +64,16 @@ class Forecast:
     def embed(self) -> None:
         rates = self.trial.embed(self.drawn)
         # Reading overlaps with the encoder, so it shows only where it is the slower.
-        self.embedding = {
+        self.embed_seconds = {
             role: max(each.count * rates.get(role, rates["pool"]), each.read_seconds)
             for role, each in self.drawn.items()
         }
         roles = [role for role in self.drawn if role != "labelled"]
-        self.seconds["embed"] = sum(self.embedding[role] for role in roles)
+        self.seconds["embed"] = sum(self.embed_seconds[role] for role in roles)
         row = bytes_in(self.trial.run.path(paths.EMBEDDINGS, "pool")) / self.trial.count("pool")
         self.disk["embed"] = row * sum(self.drawn[role].count for role in roles)
         if not (self.stored or self.settings.encoder.pretrained):
-            self._scorer("embed")
+            self._add_seed_training("embed")
 
     def score(self) -> None:
         """Fitting grows with its bounded sample; all else with the pool."""
@@ -77,15 +81,19 @@ class Forecast:
         run = self.trial.run
         filtering = timed(partial(filter_pool, run, trial.workers))
         fitting = max(trial.seconds_of(Score) - filtering, 0)
-        small = trial.count("seed") + trial.count("pool")
-        self.fitted = self.seed + min(self.pool, uniform_count(self.seed) + NEIGHBOURS)
+        trial_images = trial.count("seed") + trial.count("pool")
+        self.fit_rows = self.seed + min(self.pool, uniform_count(self.seed) + NEIGHBOURS)
         self.width = embeddings_files(run, "pool")[0].width
         self.fitted_width = fitted_of(run).landmarks.shape[1]
-        searching = search_seconds(self.pool, self.fitted, self.fitted_width)
-        searching += 2 * search_seconds(self.pool, self.seed, self.width)  # once to survey, once to score
-        self.seconds["score"] = (filtering * (self.seed + self.pool) + fitting * self.fitted) / small + searching
+        searching = search_seconds(self.pool, self.fit_rows, self.fitted_width)
+        searching += 2 * search_seconds(
+            self.pool, self.seed, self.width
+        )  # once to draw the fit's sample, once to score
+        self.seconds["score"] = (
+            filtering * (self.seed + self.pool) + fitting * self.fit_rows
+        ) / trial_images + searching
         self.disk["score"] = bytes_in(run.path(paths.SCORES)) * self.pool / trial.count("pool")
-        self.disk["score"] += bytes_in(run.path(paths.FITS)) * self.fitted / small
+        self.disk["score"] += bytes_in(run.path(paths.FITS)) * self.fit_rows / trial_images
 
     def select(self) -> None:
         trial = self.trial
@@ -95,25 +103,30 @@ class Forecast:
             raise needs_ecle(self.settings.select.strategy)
         run.settings = changed(run.settings, {"select.budget": min(self.picks, max(1, trial.count("pool") // 2))})
         seconds = trial.seconds_of(Select)
-        self.scale = self.picks / max(run.selected.picks, 1)
+        scale = self.picks / max(run.selected.picks, 1)
         views = self._ecle()
-        seconds *= self.scale * (1 + ECLE_CANDIDATES * (strategy.ecle == "bank" and views > 0))
+        seconds *= scale
+        if strategy.ecle == "bank" and views:  # it first picks a larger shortlist, to compute ECLE for
+            seconds *= 1 + ECLE_CANDIDATES
         if strategy.ecle == "bank":  # it places a shortlist among the landmarks
-            seconds += search_seconds(min(self.pool, candidate_count(self.picks)), self.fitted, self.fitted_width)
+            seconds += search_seconds(min(self.pool, candidate_count(self.picks)), self.fit_rows, self.fitted_width)
         elif strategy.scans_distances:
-            chosen = self.seed + self.picks * (strategy.scans_distances == "to the seed set and the picks")
+            chosen = self.seed
+            if strategy.scans_distances == "to the seed set and the picks":
+                chosen += self.picks
             seconds += search_seconds(self.pool, chosen, self.width, exact=True)
         self.seconds["select"] = self.seconds.get("select", 0) + seconds
         self.seconds["report"] = timed(partial(write_report, run, trial.workers))
-        self.disk["select"] = bytes_in(run.path(paths.SETTLED)) * self.scale
-        self.disk["select"] += VIEW_BYTES * views * (strategy.ecle == "pool")
+        self.disk["select"] = bytes_in(run.path(paths.SETTLED)) * scale
+        if strategy.ecle == "pool":
+            self.disk["select"] += VIEW_BYTES * views
         self.disk["report"] = bytes_in(run.path(paths.REPORT)) + bytes_in(run.path(paths.REPORT_WORK))
 
     def export(self) -> None:
         run = self.trial.run
         pool = self.drawn["pool"]
         seconds = self.trial.seconds_of(Export)
-        images = self.picks + self.seed * self.settings.export.with_seed
+        images = self.picks + (self.seed if self.settings.export.with_seed else 0)
         scale = images / max(run.exported.images, 1)
         self.seconds["export"] = seconds * scale + images * pool.read_seconds / pool.count
         self.disk["export"] = (bytes_in(run.path(paths.SHARDS)) + bytes_in(run.path(paths.PICKS))) * scale
@@ -122,14 +135,16 @@ class Forecast:
         from .training_cost import training_cost
 
         measured = training_cost(self.trial, self.settings, self.settings.retrain, self.seed, self.picks)
-        self.seconds["retrain"], self.details["steps"], self.disk["retrain"] = measured
+        self.seconds["retrain"] = measured.seconds
+        self.details["steps"] = measured.steps
+        self.disk["retrain"] = measured.model_bytes
 
     def evaluate(self) -> None:
         """The labelled images go through the starting and the retrained encoder."""
-        self.seconds["evaluate"] = 2 * self.embedding["labelled"]
+        self.seconds["evaluate"] = 2 * self.embed_seconds["labelled"]
 
     def relevance(self) -> dict[str, Any] | None:
-        """None where the encoder is yet to be trained, or nothing was scored."""
+        """The share of the sampled pool that is on target. None if nothing was scored, or the encoder is untrained."""
         if "score" not in self.seconds or not (self.stored or self.settings.encoder.pretrained):
             return None
         share = self.trial.run.scored.on_target / self.trial.count("pool")
@@ -144,18 +159,18 @@ class Forecast:
 
         if not uses_views(self.settings):
             return 0
-        views, headed = views_needed(self.settings, self.seed, self.pool, self.picks)
+        views, head_images = views_needed(self.settings, self.seed, self.pool, self.picks)
         self.details["views"] = views
-        self.seconds["select"] = ecle_seconds(self.trial, self.trial.encoding, self.settings, views, headed)
+        self.seconds["select"] = ecle_seconds(self.trial, self.trial.encoding, self.settings, views, head_images)
         if self.settings.encoder.pretrained and STRATEGIES[self.settings.select.strategy].ecle:
-            self._scorer("select")
+            self._add_seed_training("select")
         return views
 
-    def _scorer(self, stage: str) -> None:
-        from .training_cost import training_cost, trains_scorer
+    def _add_seed_training(self, stage: str) -> None:
+        """Add the time of training a model on the seed set, if the run does, to the stage that would train it."""
+        from .training_cost import training_cost, trains_seed_model
 
-        if trains_scorer(self.settings):
-            seconds, self.details["scorer_steps"], _ = training_cost(
-                self.trial, self.settings, self.settings.scorer, self.seed, 0
-            )
-            self.seconds[stage] += seconds
+        if trains_seed_model(self.settings):
+            measured = training_cost(self.trial, self.settings, self.settings.scorer, self.seed, 0)
+            self.details["scorer_steps"] = measured.steps
+            self.seconds[stage] += measured.seconds

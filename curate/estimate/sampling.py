@@ -25,6 +25,8 @@ Item = bytes | np.ndarray
 
 @dataclass
 class Drawn:
+    """A random sample of a set of images, and what reading it showed of the whole set."""
+
     count: int = 0
     """The set's images, scaled up from those that were read."""
     read: int = 0
@@ -51,12 +53,13 @@ def draw(units: Sequence[Unit], rng: np.random.Generator) -> Drawn:
     chosen = [files[row] for row in rng.choice(len(files), min(len(files), IMAGES), replace=False)]
     handfuls = [tuple(chosen[start : start + FILES_AT_ONCE]) for start in range(0, len(chosen), FILES_AT_ONCE)]
     packed = [unit for unit in units if not isinstance(unit, FilesUnit) and unit.size]
-    # Any first few of this order lie evenly over the whole.
+    # Steps of the golden ratio: wherever reading stops, the units read so far lie evenly over the whole set.
     spread = [packed[row] for row in np.argsort((0.5 + np.arange(len(packed))) * GOLDEN % 1)]
     kinds = [
         _read([(FilesUnit(handful), len(handful)) for handful in handfuls], len(files), rng),
         _read([(unit, unit.size) for unit in spread], sum(unit.size for unit in packed), rng),
     ]
+    # Loose and packed images are kept at the same rate, so that the sample mixes them as the set does.
     share = min((len(kind.items) / kind.count for kind in kinds if kind.items), default=0)
     items = [item for kind in kinds for item in kind.items[: max(1, round(share * kind.count))]]
     return Drawn(
@@ -68,21 +71,26 @@ def draw(units: Sequence[Unit], rng: np.random.Generator) -> Drawn:
 
 
 def _read(units: list[tuple[Unit, int]], whole: int, rng: np.random.Generator) -> Drawn:
-    """Each unit comes with its part of `whole`."""
+    """Read units until time is up, and keep a random sample of bounded size.
+
+    Each unit comes with its weight, and `whole` is the weight of the entire set, which the counts are scaled to.
+    """
     kept: list[tuple[float, int, Item]] = []
-    read = done = held = 0
+    read = 0
+    weight_read = 0
+    held = 0
     start = time.monotonic()
     for unit, weight in units:
         for item in _items(unit):
-            read = read + 1
-            held = held + len(item)
+            read += 1
+            held += len(item)
             heapq.heappush(kept, (rng.random(), read, item))
             while len(kept) > (VECTORS if unit.stored else IMAGES) or (held > BYTES and len(kept) > FILES_AT_ONCE):
                 held -= len(heapq.heappop(kept)[2])
-        done += weight
+        weight_read += weight
         if read and time.monotonic() - start > SECONDS:
             break
-    scale = whole / max(done, 1)
+    scale = whole / max(weight_read, 1)
     seconds = time.monotonic() - start
     return Drawn(round(read * scale), read, seconds * scale, [item for *_, item in sorted(kept)])
 

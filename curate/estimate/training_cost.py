@@ -48,21 +48,22 @@ def uses_views(settings: Settings) -> bool:
     return strategy.ecle == "pool" or strategy.uses_contrast
 
 
-def trains_scorer(settings: Settings) -> bool:
+def trains_seed_model(settings: Settings) -> bool:
     return not (settings.scorer.reuse or uses_head(settings))
 
 
-def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: int, headed: int) -> float:
+def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: int, head_images: int) -> float:
+    """The time to encode so many views, and to train the projection head on `head_images` seed images."""
     model = EcleModel(encoding, SEED_VIEWS, 0, settings.score.temperature)
     images = _pool_images(trial, 2 * torch.get_num_threads() * load_embedder(encoding).batch_size)
     seconds = 0.0
     rounds = 0
     while seconds < VIEW_SECONDS and rounds < 3:
-        seconds = seconds + timed(partial(model.encode, images))
-        rounds = rounds + 1
+        seconds += timed(partial(model.encode, images))
+        rounds += 1
     seconds *= views / (rounds * len(images) * SEED_VIEWS)
-    if headed:
-        shape = (SEED_VIEWS, headed, embeddings_files(trial.run, "pool")[0].width)
+    if head_images:
+        shape = (SEED_VIEWS, head_images, embeddings_files(trial.run, "pool")[0].width)
         features = np.random.default_rng(0).standard_normal(shape, np.float32)
         train = partial(train_head, temperature=settings.score.temperature, rng_seed=0)
         seconds += timed(lambda: list(on_every_core(train, [features])))
@@ -70,7 +71,7 @@ def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: in
 
 
 def training_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, seed: int, picks: int) -> Cost:
-    """Of a method and of any that it follows, on so many images."""
+    """The cost of training with a method on so many images, with that of any method that must run before it."""
     kind = load_method(table)[0]
     own = _own_cost(trial, settings, table, seed if kind.labelled_only else seed + picks)
     if not kind.follows:
@@ -80,12 +81,12 @@ def training_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, see
 
 
 def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images: int) -> Cost:
-    """From a few real steps."""
+    """The cost of one method alone, scaled up from a few real steps."""
     device = resolve_device(settings.run.device)
-    shown = _pool_images(trial, TRAINING_IMAGES)
+    crops = _pool_images(trial, TRAINING_IMAGES)
     start = time.monotonic()
-    with training_set(settings.encoder.image_size, shown) as sample:
-        seconds = (time.monotonic() - start) * images / len(shown)
+    with training_set(settings.encoder.image_size, crops) as sample:
+        seconds = (time.monotonic() - start) * images / len(crops)
         labelled = "labels" in entry_of(table).needs
         start = time.monotonic()
         plan = prepare(table, settings.encoder, _repeated(sample, images, labelled), device)[1]
@@ -109,8 +110,9 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
 
 
 def _pool_images(trial: Trial, count: int) -> list[Crop]:
-    shown = [image for file in embeddings_files(trial.run, "pool") for image in crops_of(file.read(NAMED_COLUMNS))]
-    return list(islice(cycle(shown), count))
+    """So many of the trial's pool images, repeated if it has fewer."""
+    crops = [image for file in embeddings_files(trial.run, "pool") for image in crops_of(file.read(NAMED_COLUMNS))]
+    return list(islice(cycle(crops), count))
 
 
 class _Cycled:

@@ -22,7 +22,7 @@ from ..workers import Workers
 from .sampling import VECTORS, Drawn
 
 EMBED_SECONDS = 20
-TELLING_IMAGES = 700
+ENOUGH_IMAGES = 700
 """With fewer, nearly everything looks related. A slow encoder gets up to twice the time to reach this many."""
 SEED_SHARE = 0.6
 """Of the trial's images. The seed set comes first: a rare concept that it misses looks off target."""
@@ -50,33 +50,34 @@ def search_seconds(queries: int, base: int, width: int, *, exact: bool = False) 
 
 
 class Trial:
-    """It leaves out ECLE and training, which are timed apart, and fills its budget whatever the sample holds."""
+    """The small run. It leaves out ECLE and training, which are timed apart, and always fills its budget."""
 
     def __init__(self, folder: Path, settings: Settings, *, has_images: bool) -> None:
         self.folder = folder
         self.workers = Workers()
-        plain: dict[str, object] = {"score.ecle": False, "select.stop_early": False}
-        plain |= {"select.where": None, "select.max_per": {}}
+        changes: dict[str, object] = {"score.ecle": False, "select.stop_early": False}
+        changes |= {"select.where": None, "select.max_per": {}}
         strategy = STRATEGIES[settings.select.strategy]
         if strategy.ecle == "pool" or strategy.uses_contrast:
-            plain["select.strategy"] = "fill"
+            changes["select.strategy"] = "fill"  # a stand-in that can pick without augmented views
         if has_images and not settings.encoder.pretrained:
-            plain |= self._untrained(settings)
-        self.run = Run(str(folder / "run"), Inputs(), changed(settings, plain))
+            changes |= self._untrained(settings)
+        self.run = Run(str(folder / "run"), Inputs(), changed(settings, changes))
         self.encoding = encoding_of(self.run, self.workers) if has_images else None
         if self.encoding:
             load_embedder(self.encoding)
 
     def embed(self, drawn: Mapping[str, Drawn]) -> dict[str, float]:
-        """Embed what there is time for. Returns the seconds an image of the pool and of the seed set."""
+        """Embed what there is time for. Returns the seconds for one image, by role: "pool" and "seed"."""
         room = int(EMBED_SECONDS * _encoder_rate(self.encoding)) if self.encoding else 2 * VECTORS
-        room = max(room, min(2 * room, TELLING_IMAGES))
+        room = max(room, min(2 * room, ENOUGH_IMAGES))
         seed = min(len(drawn["seed"].items), max(LEAST_IMAGES, int(SEED_SHARE * room)))
         seconds = {}
         for role, field, most in (("pool", "pools", max(LEAST_IMAGES, room - seed)), ("seed", "seed_set", seed)):
-            self.run.inputs = self.run.inputs.model_copy(update={field: [drawn[role].write(self.folder / role, most)]})
+            location = drawn[role].write(self.folder / role, most)
+            self.run.inputs = self.run.inputs.model_copy(update={field: [location]})
             stage = Embed(self.run, self.workers, Command(rescan=True))
-            stage.key()  # which lists the inputs, a cost that does not grow with the images
+            stage.key()  # lists the inputs now, to keep that out of the time for an image
             seconds[role] = timed(partial(bring_up_to_date, stage)) / min(most, len(drawn[role].items))
         return seconds
 
@@ -104,4 +105,5 @@ def _encoder_rate(encoding: Encoding) -> float:
     side = encoding.settings.image_size
     cores = torch.get_num_threads()
     batches = [torch.zeros(embedder.batch_size, 3, side, side, dtype=torch.uint8)] * cores
-    return cores * embedder.batch_size / min(timed(lambda: list(on_every_core(embedder, batches))) for _ in range(2))
+    seconds = min(timed(lambda: list(on_every_core(embedder, batches))) for _ in range(2))
+    return cores * embedder.batch_size / seconds

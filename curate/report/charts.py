@@ -17,9 +17,12 @@ def ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
     """A few round numbers, from at most `low` to at least `high`."""
     span = high - low or abs(high) or 1
     power = 10.0 ** math.floor(math.log10(span / 5))
-    step = max(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 5), whole)
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 5)
+    if whole:
+        step = max(step, 1)
     first = math.floor(low / step + 1e-9)
-    return [float(f"{i * step:.12g}") for i in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
+    last = max(math.ceil(high / step - 1e-9), first + 1)
+    return [float(f"{i * step:.12g}") for i in range(first, last + 1)]  # rounded, or 3 * 0.1 would show its error
 
 
 def line(x: Sequence[float] | np.ndarray, y: Sequence[float | None] | np.ndarray) -> dict[str, Any] | None:
@@ -34,7 +37,7 @@ def line(x: Sequence[float] | np.ndarray, y: Sequence[float | None] | np.ndarray
     xs, ys = (np.array([run.mean() for run in np.array_split(v, min(len(v), LINE_POINTS))]) for v in (xs, ys))
     across = [tick for tick in ticks(0, last, whole=True) if tick <= last]
     up = ticks(min(0, ys.min()), max(0, ys.max()))
-    points = zip(100 * xs / last, 100 - _share(ys, up[0], up[-1]), strict=True)
+    points = zip(100 * xs / last, 100 - _per_cent(ys, up[0], up[-1]), strict=True)
     return {
         "points": " ".join(f"{a:.2f},{b:.2f}" for a, b in points),
         "x": _marks(across, 0, last),
@@ -54,16 +57,20 @@ def histograms(pool: np.ndarray, picks: np.ndarray) -> dict[str, Any] | None:
     high = EDGES[starts[0]] + len(starts) * width * (EDGES[1] - EDGES[0])
     up = ticks(0, max(map(np.max, shares)))
     return {
-        "bars": _share(np.stack(shares, axis=1), 0, up[-1]).tolist(),
+        "bars": _per_cent(np.stack(shares, axis=1), 0, up[-1]).tolist(),
         "x": _marks([tick for tick in ticks(low, high) if low - 1e-9 <= tick <= high + 1e-9], low, high),
         "y": _marks(up, 0, up[-1], "%"),
     }
 
 
 def stacks(before: np.ndarray, added: np.ndarray) -> dict[str, Any]:
-    """Bars of two parts each, in per cent of the plot."""
+    """Stacked bars of two values each, in per cent of the plot."""
     up = ticks(0, (before + added).max(), whole=True)
-    return {"bars": _share(np.stack([before, added], axis=1), 0, up[-1]).tolist(), "x": [], "y": _marks(up, 0, up[-1])}
+    return {
+        "bars": _per_cent(np.stack([before, added], axis=1), 0, up[-1]).tolist(),
+        "x": [],
+        "y": _marks(up, 0, up[-1]),
+    }
 
 
 def flat_map(embeddings: np.ndarray) -> np.ndarray:
@@ -78,9 +85,9 @@ def flat_map(embeddings: np.ndarray) -> np.ndarray:
     return (2 + 96 * (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-9)).astype(float).round(1)
 
 
-def _share(values: np.ndarray, low: float, high: float) -> np.ndarray:
+def _per_cent(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return (100 * (values - low) / (high - low)).round(2)
 
 
 def _marks(values: list[float], low: float, high: float, unit: str = "") -> list[tuple[float, str]]:
-    return [(float(_share(np.float64(value), low, high)), f"{value:,.10g}{unit}") for value in values]  # type: ignore[arg-type]
+    return [(float(_per_cent(np.float64(value), low, high)), f"{value:,.10g}{unit}") for value in values]  # type: ignore[arg-type]

@@ -35,6 +35,7 @@ MAP_PICKS = 300
 LEAST_MAPPED = 8
 
 Card = dict[str, Any]
+"""An image on the page: its `picture` number, its `name`, and whatever is said of it."""
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -43,12 +44,14 @@ def spread(count: int, most: int) -> np.ndarray:
 
 
 def listed_ranks(count: int) -> np.ndarray:
-    """All of them if they fit; otherwise the best, and as many spread over the rest."""
+    """The ranks of the picks to list: all if they fit, or else the best and as many spread over the rest."""
     best = min(count, PICKS // 2)
     return np.concatenate([np.arange(best), best + spread(count - best, PICKS - best)])
 
 
 class Contents:
+    """Reads a run whose picks are current. `gather` gives the values that the templates are filled with."""
+
     def __init__(self, run: Run, workers: Workers, labels: list[str | None] | None) -> None:
         self.run = run
         self.workers = workers
@@ -63,24 +66,25 @@ class Contents:
         self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.seed["id"]).to_numpy()
         self.filtered = _filtered_examples(run)
         asked_for = [row[name] for row in self.filtered for name in ("id", "copy_of") if row[name]]
-        self.census = pool_stats_of(run, workers, len(self.concepts.sizes), asked_for)
+        self.stats = pool_stats_of(run, workers, len(self.concepts.sizes), asked_for)
         self.order = np.argsort(-self.concepts.sizes, kind="stable")[: np.count_nonzero(self.concepts.sizes)]
+        """The concepts that have seed images, from common to rare."""
         on_target = self.selection["on_target"].to_numpy()
         self.pick_concepts = np.where(on_target, self.selection["concept"].to_numpy(), -1)
         self.added = np.bincount(self.pick_concepts[on_target], minlength=len(self.concepts.sizes))
 
     def gather(self) -> dict[str, Any]:
-        shown = self.order[spread(len(self.order), CONCEPTS)]
-        examples = {int(c): np.flatnonzero(self.pick_concepts == c)[:PICK_EXAMPLES] for c in shown}
-        picks, embeddings = self._picks(
-            np.unique(np.concatenate([listed_ranks(len(self.selection)), *examples.values()]))
-        )
+        listed = self.order[spread(len(self.order), CONCEPTS)]
+        examples = {int(c): np.flatnonzero(self.pick_concepts == c)[:PICK_EXAMPLES] for c in listed}
+        ranks_with_cards = np.unique(np.concatenate([listed_ranks(len(self.selection)), *examples.values()]))
+        picks, embeddings = self._picks(ranks_with_cards)
         charted = self.order[spread(len(self.order), CHARTED_CONCEPTS)]
+        titles = [f"{self.concepts.names[c]}: {self.concepts.sizes[c]:,} + {self.added[c]:,}" for c in charted]
         by_rank = {pick["rank"]: pick for pick in picks}
         ranks = np.arange(1, len(self.selection) + 1)
-        unfilled = [c for c in self.order[::-1] if self.concepts.rare[c] and not self.census.supply[c]]
+        unfilled = [c for c in self.order[::-1] if self.concepts.rare[c] and not self.stats.supply[c]]
         contents = {
-            "fates": {fate.name.lower(): int(self.census.fates[fate]) for fate in Fate},
+            "fates": {fate.name.lower(): int(self.stats.fates[fate]) for fate in Fate},
             "picks": picks,
             "off_target_picks": int((self.pick_concepts < 0).sum()),
             "rare_picks": int(self.added[self.concepts.rare].sum()),
@@ -88,10 +92,7 @@ class Contents:
             "concept_count": len(self.order),
             "concepts": [self._concept(c) | {"picks": [by_rank[r] for r in rows]} for c, rows in examples.items()],
             "concept_names": [(int(c), self.concepts.names[c]) for c in self.order if self.added[c]][:PICKS],
-            "sizes": charts.stacks(self.concepts.sizes[charted], self.added[charted])
-            | {
-                "titles": [f"{self.concepts.names[c]}: {self.concepts.sizes[c]:,} + {self.added[c]:,}" for c in charted]
-            },
+            "sizes": charts.stacks(self.concepts.sizes[charted], self.added[charted]) | {"titles": titles},
             "unfilled_count": len(unfilled),
             "unfilled": [self._concept(c) for c in unfilled[:UNFILLED]],
             "passed_over": {fate.name.lower(): self._passed_over(fate) for fate in Fate if fate > Fate.FILTERED},
@@ -99,19 +100,20 @@ class Contents:
             "skipped": _skipped(self.run),
             "histograms": {
                 name: charts.histograms(pool, histogram(self.selection[name].to_numpy()))
-                for name, pool in zip(SCORES, self.census.histograms, strict=True)
+                for name, pool in zip(SCORES, self.stats.histograms, strict=True)
             },
             "curves": {name: charts.line(ranks, self.selection[name].to_numpy()) for name in ("gain", "diversity")},
             "map": self._map(picks, embeddings),
         }
         pictures = self.gallery.pictures(self.run, self.workers)
-        gone = sum(bool(ref.locator) and not data for (ref, _), data in zip(self.gallery.shown, pictures, strict=True))
+        gone = sum(bool(ref.locator) and not data for (ref, _), data in zip(self.gallery.crops, pictures, strict=True))
         return contents | {"pictures": pictures, "pictures_gone": gone}
 
     def _seed_images(self, rows: np.ndarray) -> list[Card]:
         return [self.gallery.add(row) for row in self.seed.select(NAMED_COLUMNS).take(rows).to_pylist()]
 
     def _picks(self, ranks: np.ndarray) -> tuple[list[Card], np.ndarray]:
+        """The cards and the embeddings of the picks of these ranks."""
         if not len(ranks):
             return [], np.empty((0, self.pool.width), np.float32)
         table = rows_at(self.run.path(paths.SETTLED), [*NAMED_COLUMNS, "embedding"], ranks)
@@ -127,7 +129,7 @@ class Contents:
         return picks, vectors_of(table)
 
     def _concept(self, concept: int) -> dict[str, Any]:
-        """With its most typical seed image, then those nearest its best picks, then more typical ones."""
+        """A concept's counts and seed examples: the most typical, those nearest its best picks, then more typical."""
         rows = np.flatnonzero(self.concepts.of_seed == concept)[:1024]
         members = vectors_of(self.seed.select(["embedding"]).take(rows))
         typical = rows[np.argsort(-members @ members.mean(axis=0), kind="stable")[:SEED_EXAMPLES]]
@@ -139,7 +141,7 @@ class Contents:
             "rare": bool(self.concepts.rare[concept]),
             "size": int(self.concepts.sizes[concept]),
             "added": int(self.added[concept]),
-            "supply": int(self.census.supply[concept]),
+            "supply": int(self.stats.supply[concept]),
             "seed": self._seed_images(np.array(list(examples)[:SEED_EXAMPLES])),
         }
 
@@ -147,7 +149,7 @@ class Contents:
         return self.pool.rows(images, NAMED_COLUMNS).to_pylist() if len(images["id"]) else []
 
     def _passed_over(self, fate: Fate) -> list[Card]:
-        images = self.census.group(fate)
+        images = self.stats.group(fate)
         return [
             self.gallery.add(row) | {"reason": self.reasons.of(fate, take(images, number))}  # type: ignore[arg-type]
             for number, row in enumerate(self._pool_rows(images))
@@ -155,14 +157,15 @@ class Contents:
 
     def _filtered(self) -> list[dict[str, Any]]:
         """For each reason its count and examples, copies beside their originals."""
-        asked = self.census.group(ASKED_FOR)
+        asked = self.stats.group(ASKED_FOR)
         rows = {"pool": dict(zip(id_strings(asked["id"]), self._pool_rows(asked), strict=True))}
-        homes = {"copy": "pool", "seed copy": "seed", "earlier round": "earlier", "excluded copy": "exclude"}
+        role_of_original = {"copy": "pool", "seed copy": "seed", "earlier round": "earlier", "excluded copy": "exclude"}
         examples = defaultdict(list)
         for row in self.filtered:
             example = {"image": self.gallery.add(rows["pool"][row["id"]])}
             if row["copy_of"]:
-                if (role := homes[row["reason"]]) not in rows:
+                role = role_of_original[row["reason"]]
+                if role not in rows:
                     rows[role] = _with_ids(self.run, role, [each["copy_of"] for each in self.filtered])
                 example["original"] = self.gallery.add(rows[role][row["copy_of"]])
             examples[row["reason"]].append(example)
@@ -179,11 +182,11 @@ class Contents:
         near = self.nearest_seed[[picks[row]["rank"] for row in pick_rows]]
         seed_rows = np.union1d(spread(len(self.seed), MAP_SEED), near)
         seed = self.seed.take(seed_rows)
-        others = self.pool.embeddings(self.census.group(FOR_MAP))
+        others = self.pool.embeddings(self.stats.group(FOR_MAP))
         if len(seed) + len(others) + len(pick_rows) < LEAST_MAPPED:
             return None
         points = iter(charts.flat_map(np.concatenate([others, vectors_of(seed), embeddings[pick_rows]])).tolist())
-        numbers = {ref.id: number for number, (ref, _) in enumerate(self.gallery.shown)}
+        numbers = {ref.id: number for number, (ref, _) in enumerate(self.gallery.crops)}
         pictures: dict[str, list[int | None]] = {
             "pool": [None] * len(others),
             "seed": [numbers.get(image) for image in seed["id"].to_pylist()],

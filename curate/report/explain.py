@@ -37,7 +37,8 @@ def explain(run: Run, image: str) -> dict[str, Any]:
         return about | {"outcome": "skipped", "reason": reason}
     if found.role != "pool":
         return about | {"outcome": "not a candidate", "reason": NOT_CANDIDATES[found.role]} | _seed_concept(run, found)
-    if run.is_done("score") and (dropped := _row_of(run.path(paths.FILTERED), found.ref.id)):
+    dropped = _row_of(run.path(paths.FILTERED), found.ref.id) if run.is_done("score") else None
+    if dropped:
         original = {name: dropped[f"copy_of_{name}"] for name in ("source", "member")}
         about |= {"outcome": "filtered", "reason": filtered_reason(dropped["reason"])}
         return about | ({"copy_of": original} if dropped["copy_of"] else {})
@@ -78,10 +79,12 @@ def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
     if found.role != "seed" or not run.is_done("score"):
         return {}
     concepts = Concepts.of(run, labels_if_there(run))
-    return _concept(concepts, concepts.of_seed[pc.index(read_all(run, "seed", ["id"])["id"], found.ref.id).as_py()])
+    seed_row = pc.index(read_all(run, "seed", ["id"])["id"], found.ref.id).as_py()
+    return _concept(concepts, concepts.of_seed[seed_row])
 
 
 def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
+    """The outcome, reason and scores of a pool image that passed the filters."""
     concepts = Concepts.of(run, labels_if_there(run))
     all_fates, ids, table = fates(run, file, decisions(run))
     row = int(np.argmax(ids == id_numbers([image])[0]))
@@ -89,7 +92,8 @@ def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     (scores,) = table.slice(row, 1).to_pylist()
     (nearest,) = read_all(run, "seed", ["source", "member"]).slice(scores["nearest_seed"], 1).to_pylist()
     about = {"outcome": "not picked", "reason": Reasons(run, concepts).of(fate, scores), "nearest_seed": nearest}
-    if fate == Fate.PICKED and (pick := _row_of(run.path(paths.SELECTION), image)):
+    pick = _row_of(run.path(paths.SELECTION), image) if fate == Fate.PICKED else None
+    if pick:
         about |= {"outcome": "picked", "rank": pick["rank"]}
         scores |= {name: pick[name] for name in PICK_SCORES}
     about["scores"] = {name: round(scores[name], 4) for name in SCORE_TITLES if scores.get(name) is not None}

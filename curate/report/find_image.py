@@ -23,7 +23,7 @@ from ..runfolder.embeddings import NAMED_COLUMNS, EmbeddingsFile, embeddings_fil
 from ..runfolder.record import Run
 
 SEARCH_ORDER = ("pool", "seed", "exclude", "avoid", "earlier")
-"""Of images with one id or one place, the first is meant."""
+"""Where several roles hold an image with the same id or path, the user is taken to mean the first."""
 LARGEST_FILE = 1 << 30
 
 
@@ -54,7 +54,8 @@ def find_image(run: Run, name: str) -> Found:
         found = next(_holding(run, text.lower(), ["id"]), None)
     if is_file:
         found = found or _by_name(run, printable(storage.absolute(name))) or _by_bytes(run, storage.absolute(name))
-    if found := found or _by_name(run, text):
+    found = found or _by_name(run, text)
+    if found:
         return found
     raise InputError(f"{run.root} has no image {text!r}. Give its path, file name, name in its tar, or id.")
 
@@ -83,6 +84,7 @@ def _with_text(table: pa.Table, text: str, columns: list[str]) -> pa.Table:
 
 
 def _holding(run: Run, text: str, columns: list[str]) -> Iterator[Found]:
+    """The images that have `text` anywhere in one of these columns."""
     for role in SEARCH_ORDER:
         for file in embeddings_files(run, role):
             for ref, metadata in named(_with_text(file.read(NAMED_COLUMNS), text, columns)):

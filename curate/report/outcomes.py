@@ -40,7 +40,7 @@ FILTERED = {
 
 
 class Fate(IntEnum):
-    """An image has the first that applies."""
+    """What became of a pool image. It has the first of these that applies."""
 
     PICKED = 0
     FILTERED = 1
@@ -94,7 +94,8 @@ class Concepts:
         names = [""] * len(sizes)
         uses = Counter[str]()
         for place, concept in enumerate(np.argsort(-sizes, kind="stable").tolist(), 1):
-            uses[name := labelled.get(concept, f"Concept {place}")] += 1
+            name = labelled.get(concept, f"Concept {place}")
+            uses[name] += 1
             names[concept] = name if uses[name] == 1 else f"{name} ({uses[name]})"
         return cls(of_seed, sizes, names)
 
@@ -125,17 +126,17 @@ class Reasons:
         if fate == Fate.CAPPED:
             caps = ", ".join(f"{column}={limit}" for column, limit in settings.max_per.items())
             return f"Its group already has all the picks that a cap allows ({caps})."
-        rule = self.why_picked if fate == Fate.PICKED else self.why_passed_over
+        strategy_reason = self.why_picked if fate == Fate.PICKED else self.why_passed_over
         if not scores["on_target"]:
-            if rule or fate == Fate.PICKED:
-                return f"{rule or 'Picked to fill the budget.'} It looks off target."
+            if strategy_reason or fate == Fate.PICKED:
+                return f"{strategy_reason or 'Picked to fill the budget.'} It looks off target."
             avoided = ", or is like the images to avoid" if self.run.inputs.avoid else ""
             return f"Off target: it belongs to none of the seed set's concepts{avoided}."
         concept = int(scores["concept"])
         name = self.concepts.names[concept]
         size = counted(int(self.concepts.sizes[concept]), "seed image")
-        if rule:
-            return f"{rule} It falls in {name} ({size})."
+        if strategy_reason:
+            return f"{strategy_reason} It falls in {name} ({size})."
         if fate == Fate.COMMON:
             return f"Common: {name} ({size}) already has many like it."
         if fate == Fate.OUTRANKED:
@@ -161,7 +162,8 @@ def decisions(run: Run) -> dict[str, np.ndarray]:
     picked = picked_ids(run)
     caps = Constraints(run, limits, key="").caps
     used: dict[str, Counter[int]] = {cap: Counter() for cap in caps}
-    for file in embeddings_files(run, "pool") if caps else ():
+    files = embeddings_files(run, "pool") if caps else []
+    for file in files:
         rows = among(ids_of(file.read(["id"])), picked)
         constraints = _constraints(run, file)
         for cap in caps.keys() & constraints.keys():
@@ -182,7 +184,7 @@ def fates(run: Run, file: EmbeddingsFile, decided: Mapping[str, np.ndarray]) -> 
     constraints = _constraints(run, file) if conditional or run.settings.select.max_per else {}
     for cap in decided.keys() & constraints.keys():
         capped |= np.isin(constraints[cap], decided[cap])
-    tests = [
+    tests = [  # one for each `Fate` but the last, in their order
         among(ids, decided["picked"]),
         scores["filtered"].to_numpy(),
         among(ids, decided["vetoed"]),

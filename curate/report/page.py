@@ -37,19 +37,16 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
     basis = key_of(made, labels, _own_key())
     notes = [note for state in states.values() for note in state.notes]
     written = {"contents": basis, "page": key_of(records, notes, run.root, run.inputs.model_dump())}
-    before = (
-        storage.read_json(run.path(paths.REPORT_KEYS))
-        if storage.exists(run.path(paths.REPORT_KEYS)) and not afresh
-        else {}
-    )
+    keys_file = run.path(paths.REPORT_KEYS)
+    before = storage.read_json(keys_file) if storage.exists(keys_file) and not afresh else {}
     if before == written and storage.exists(run.path(paths.REPORT)):
         return
-    storage.remove(run.path(paths.REPORT_KEYS))
+    storage.remove(keys_file)  # first, so that a page left half made is not taken for current
     if before.get("contents") != basis or not storage.exists(run.path(paths.REPORT_CONTENTS)):
         storage.write_json(run.path(paths.REPORT_CONTENTS), Contents(run, workers, labels).gather())
     page = _render(run, storage.read_json(run.path(paths.REPORT_CONTENTS)), records, notes)
     storage.write_bytes(run.path(paths.REPORT), page.encode(errors="backslashreplace"))
-    storage.write_json(run.path(paths.REPORT_KEYS), written)
+    storage.write_json(keys_file, written)
 
 
 def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: list[str]) -> str:

@@ -1,5 +1,6 @@
 """One pass over the pool's scores: counts, histograms, and a few images of every fate."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -34,22 +35,22 @@ class PoolStats:
     supply: np.ndarray  # (K,) unfiltered images that are on target, by concept
     histograms: np.ndarray  # (len(SCORES), bins) of the unfiltered images
     images: Columns
-    """`group`, `id`, `part`, `row`, `concept`, `rarity` and `on_target` of the images that were kept."""
+    """`group`, `id`, `file`, `row`, `concept`, `rarity` and `on_target` of the images that were kept."""
 
     def group(self, group: int) -> Columns:
         return take(self.images, self.images["group"] == group)
 
 
 def pool_stats_of(run: Run, workers: Workers, concept_count: int, asked_for: Sequence[str]) -> PoolStats:
-    """`asked_for` are ids whose place in the embeddings files is wanted."""
+    """The statistics of the whole pool. `asked_for` are ids whose place in the embeddings files is wanted."""
     known = decisions(run) | {"asked_for": np.sort(id_numbers(asked_for))}
     location = run.path(paths.REPORT_WORK, f"{key_of(run.stages['select'].key, run.result('select'))}.safetensors")
     write_arrays(location, known)
     pool = embeddings_files(run, "pool")
-    stride = -(-len(pool) // MAP_FILES)
-    census = reduce(_merged, workers.map(partial(_count, run, location, stride, concept_count), enumerate(pool)))
+    stride = math.ceil(len(pool) / MAP_FILES)
+    stats = reduce(_merged, workers.map(partial(_count, run, location, stride, concept_count), enumerate(pool)))
     storage.remove(location)
-    return census
+    return stats
 
 
 def histogram(values: np.ndarray) -> np.ndarray:
@@ -57,7 +58,8 @@ def histogram(values: np.ndarray) -> np.ndarray:
 
 
 def _count(run: Run, location: str, stride: int, concept_count: int, job: tuple[int, EmbeddingsFile]) -> PoolStats:
-    (number, file) = job
+    """The statistics of one numbered embeddings file. Only every `stride`-th file gives images to the map."""
+    number, file = job
     known = shared_arrays(location)
     fate, ids, scores = fates(run, file, known)
     columns = {name: scores[name].to_numpy() for name in ("concept", "rarity", "on_target")}
@@ -87,4 +89,5 @@ def _few(blocks: list[Columns]) -> Columns:
     images = take(images, np.lexsort((images["id"], images["group"])))
     group = images["group"]
     place = place_in_group(group)
-    return take(images, (place < np.where(group == FOR_MAP, MAP_POOL, EXAMPLES)) | (group == ASKED_FOR))
+    most = np.where(group == FOR_MAP, MAP_POOL, EXAMPLES)
+    return take(images, (place < most) | (group == ASKED_FOR))

@@ -39,25 +39,26 @@ class Gallery:
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
-        self.shown: list[Crop] = []
+        self.crops: list[Crop] = []
 
     def add(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """From a row of `NAMED_COLUMNS`, the `picture` number and `name` by which the page shows it."""
         ref = Ref(*(row[column] for column in REF_COLUMNS))
         box = box_of(row["metadata"])
-        number = self.numbers.setdefault(key_of(ref.id, box), len(self.shown))
-        if number == len(self.shown):
-            self.shown.append((ref, box))
+        number = self.numbers.setdefault(key_of(ref.id, box), len(self.crops))
+        if number == len(self.crops):
+            self.crops.append((ref, box))
         return {"picture": number, "name": short_name(ref.source, ref.member)}
 
     def pictures(self, run: Run, workers: Workers) -> list[str | None]:
         """Base64 WebP by number; None for an image that is gone, or is only an embedding."""
-        limit = ALL_BYTES // max(len(self.shown), 1)
+        limit = ALL_BYTES // max(len(self.crops), 1)
         cache = run.path(paths.THUMBNAILS)
         kept = storage.read_json(cache) if storage.exists(cache) else {}
+        # Cached pictures serve if they fit this page's limit. Base64 has four characters for three bytes, and pads.
         made = {name: kept[name] for name in self.numbers if name in kept and len(kept[name]) * 3 // 4 <= limit + 2}
         by_source = defaultdict(list)
-        for name, (ref, box) in zip(self.numbers, self.shown, strict=True):
+        for name, (ref, box) in zip(self.numbers, self.crops, strict=True):
             if ref.locator and name not in made:
                 by_source[ref.source].append((name, (ref, box)))
         jobs = [
@@ -99,13 +100,16 @@ def _make(job: tuple[int, dict[str, Crop]]) -> tuple[dict[str, str], bool]:
     made: dict[str, str] = {}
 
     def shrink(item: tuple[str, bytes]) -> None:
+        name, data = item
+        _, box = images[name]
         try:
-            made[item[0]] = base64.b64encode(thumbnail(item[1], images[item[0]][1], limit)).decode()
+            made[name] = base64.b64encode(thumbnail(data, box, limit)).decode()
         except BadImage:
-            return  # a decoder that has since been uninstalled
+            return  # it decoded when it was embedded, so its decoder has since been uninstalled
 
     files = _still_there({name: ref for name, (ref, _) in images.items()})
-    with ThreadPoolExecutor(cores := min(os.cpu_count() or 1, 8)) as threads:
+    cores = min(os.cpu_count() or 1, 8)
+    with ThreadPoolExecutor(cores) as threads:
         try:
             while batch := list(islice(files, 4 * cores)):
                 list(threads.map(shrink, batch))
@@ -115,6 +119,7 @@ def _make(job: tuple[int, dict[str, Crop]]) -> tuple[dict[str, str], bool]:
 
 
 def _still_there(refs: dict[str, Ref]) -> Iterator[tuple[str, bytes]]:
+    """The name and bytes of each image that can still be read. A store that is down raises `ConnectionError`."""
     names = list(refs)
     done = 0
     misses = 0
@@ -122,11 +127,11 @@ def _still_there(refs: dict[str, Ref]) -> Iterator[tuple[str, bytes]]:
         try:
             for sample in fetch([refs[name] for name in names[done:]], fields=False):
                 yield names[done], sample.image
-                done = done + 1
+                done += 1
                 misses = 0
         except Exception as error:  # each store has errors of its own, and none of them may fail a finished run
             gone = isinstance(error.__cause__, FileNotFoundError | ValueError)
             if storage.is_remote(refs[names[done]].source) and not gone:
                 raise ConnectionError from error  # every further try would wait out the outage again
-            done = done + 1
-            misses = misses + 1
+            done += 1
+            misses += 1

@@ -64,9 +64,10 @@ def schema(width: int) -> pa.Schema:
 def embeddings_files(run: Run, role: str) -> list[EmbeddingsFile]:
     """The files of "seed", "pool", "exclude" or "avoid" that hold any rows, in a stable order."""
     listed = storage.read_json(run.path(paths.EMBEDDINGS_LIST)).get(role, [])
+    with_rows = [(name, rows, content) for name, rows, content in listed if rows]
     return [
         EmbeddingsFile(name, run.path(paths.embeddings_file(role, name)), rows, content, number)
-        for number, (name, rows, content) in enumerate(entry for entry in listed if entry[1])
+        for number, (name, rows, content) in enumerate(with_rows)
     ]
 
 
@@ -84,7 +85,8 @@ def map_bundles(
 def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
     """All rows of a role that fits in memory, so never the pool, sorted by id. "Seed row" means a row of this."""
     tables = [file.read(list(dict.fromkeys(["id", *columns]))) for file in embeddings_files(run, role)]
-    return (pa.concat_tables(tables) if tables else schema(1).empty_table()).sort_by("id").select(list(columns))
+    table = pa.concat_tables(tables) if tables else schema(1).empty_table()
+    return table.sort_by("id").select(list(columns))
 
 
 def ids_of(table: pa.Table) -> np.ndarray:

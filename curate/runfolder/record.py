@@ -47,6 +47,8 @@ class Inputs(Table):
 
 
 class StageState(pydantic.BaseModel):
+    """One stage's entry in `run.json`. An "incomplete" stage finished, but could not read all its inputs."""
+
     state: Literal["started", "done", "incomplete", "outdated"] = "started"
     key: str
     """A hash of all that the stage depended on."""
@@ -196,6 +198,7 @@ class Run:
         state.result = state.result or key
         if state.state == "started":
             state.state = "done"
+        # The same result as before, as when deleted files were made again, leaves the later stages current.
         if before and (before.key, before.result) == (key, state.result):
             for later in outdated:
                 later.state = "done"

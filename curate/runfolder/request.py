@@ -20,7 +20,7 @@ def requested(recipe: str, overrides: Mapping[str, Any], **given: Locations | No
         if typed is not None:
             takes_many = isinstance(Inputs.model_fields[name].default, list)
             values[name] = _locations(typed) if takes_many else storage.absolute(typed)  # type: ignore[arg-type]
-    if test_set := values.get("eval_test"):
+    if test_set := values.get("eval_test"):  # no test image, and no copy of one, may be picked
         values["exclude"] = [*values.get("exclude", ()), test_set]
     inputs, inherited = _inherit(Inputs(**values))
     return inputs, changed(Settings(), inherited, read_recipe(recipe), overrides)

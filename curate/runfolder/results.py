@@ -79,4 +79,5 @@ class Evaluated(BaseModel):
 
 class Compared(BaseModel):
     contenders: int
+    """The number of arms."""
     repeats: int

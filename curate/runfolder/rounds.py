@@ -17,25 +17,32 @@ def earlier_runs(run: Run) -> list[Run]:
     for root in dict.fromkeys([*run.inputs.after, *filter(None, [run.inputs.reuse])]):
         if root == run.root:
             raise InputError(f"A run cannot follow or reuse itself. Give another --out than {root}.")
-        found.append(Run.read(root))
-        found[-1].result("select" if root in run.inputs.after else "embed")
+        other = Run.read(root)
+        needed_stage = "select" if root in run.inputs.after else "embed"
+        other.result(needed_stage)  # refuses a run that has not finished it
+        found.append(other)
     return found
 
 
-def carry_over(run: Run, lenders: list[Run]) -> list[tuple[str, int, str]]:
-    """Copy what earlier rounds settled into this run, as the embeddings of the role "earlier"."""
-    tables = [storage.read_table(other.path(paths.SETTLED)) for other in lenders if other.root in run.inputs.after]
+def carry_over(run: Run, reused_runs: list[Run]) -> list[tuple[str, int, str]]:
+    """Copy the picks and vetoes of earlier rounds into this run, as the embeddings of the role "earlier".
+
+    Returns the name, rows and content hash of the one file that it wrote, or an empty list.
+    """
+    tables = [storage.read_table(other.path(paths.SETTLED)) for other in reused_runs if other.root in run.inputs.after]
     tables = [table for table in tables if len(table)]
     if not tables:
         return []
+    # Keep the first row of each id. A veto sorts before a pick, so an image that was both counts as vetoed.
     table = pa.concat_tables(tables).sort_by([("id", "ascending"), ("owned", "ascending")])
     table = table.take(pc.index_in(pc.unique(table["id"]), table["id"]))
-    name = key_of(table["id"].to_pylist(), table["owned"].to_pylist(), lenders[0].embedded.encoder)
+    name = key_of(table["id"].to_pylist(), table["owned"].to_pylist(), reused_runs[0].embedded.encoder)
     storage.write_table(run.path(paths.embeddings_file("earlier", name)), table)
     return [(name, len(table), name)]
 
 
 def settled_before(run: Run, width: int) -> pa.Table:
+    """The embeddings rows of earlier rounds' picks and vetoes. The column `owned` is true for picks."""
     layout = schema(width).append(pa.field("owned", pa.bool_()))
     return pa.concat_tables(
         [layout.empty_table(), *(file.read(layout.names) for file in embeddings_files(run, "earlier"))]

@@ -9,7 +9,10 @@ from .record import Run
 
 
 def seed_label_names(run: Run, *, for_selection: bool = False) -> list[str | None] | None:
-    """Each seed row's label; None without `--seed-labels`."""
+    """Each seed row's label; None without `--seed-labels`.
+
+    `for_selection` ignores labels that were given only to retrain, evaluate or compare.
+    """
     location = run.inputs.seed_labels if for_selection else run.inputs.any_seed_labels
     if location is None:
         return None

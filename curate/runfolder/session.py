@@ -41,9 +41,13 @@ def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False)
     names = [name for name in storage.list_names(root) if not name.startswith(paths.OWN_PREFIX)]
     if storage.exists(record):
         Run.read(root)  # so that no lock is put in a folder that is not ours
-    elif foreign := [name for name in names if not name.endswith(storage.PARTIAL) and name != ".DS_Store"]:
-        raise InputError(f"--out {root} holds files that are not curate's, such as {foreign[0]}. Give a new folder.")
-    made = [folder for folder in (Path(root), *Path(root).parents) if local and not folder.exists()]
+    else:
+        foreign = [name for name in names if not name.endswith(storage.PARTIAL) and name != ".DS_Store"]
+        if foreign:
+            raise InputError(
+                f"--out {root} holds files that are not curate's, such as {foreign[0]}. Give a new folder."
+            )
+    new_folders = [folder for folder in (Path(root), *Path(root).parents) if local and not folder.exists()]
     held = False
     try:
         with locked(root, shared):
@@ -56,7 +60,7 @@ def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False)
             yield run
     finally:
         if held:
-            briefly(lambda: _remove_if_unused(root, made))
+            briefly(lambda: _remove_if_unused(root, new_folders))
 
 
 @contextmanager
@@ -90,7 +94,7 @@ def admission_for(run: Run) -> Iterator[Admission]:
         briefly(lambda: storage.remove(probe))
 
 
-def _remove_if_unused(root: str, made: list[Path]) -> None:
+def _remove_if_unused(root: str, new_folders: list[Path]) -> None:
     """Take back a folder that never became a run, unless another command is starting in it."""
     record = storage.join(root, paths.RECORD)
     if storage.exists(record):
@@ -101,7 +105,7 @@ def _remove_if_unused(root: str, made: list[Path]) -> None:
         for name in storage.list_names(root):
             if name.startswith(paths.OWN_PREFIX) and name != LEASES:
                 storage.remove(storage.join(root, name))
-        for folder in made:
+        for folder in new_folders:
             folder.rmdir()
 
 

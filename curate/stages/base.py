@@ -29,7 +29,7 @@ class Command:
 
 
 class Stage(ABC):
-    """One step of a run. It is made once the stages before it have finished, and only `work` writes results."""
+    """One step of a run. An instance is made once the stages before it have finished. Only `work` writes results."""
 
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()

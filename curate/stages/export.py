@@ -15,7 +15,7 @@ from ..hashing import id_numbers, key_of, uniform_by_id
 from ..progress import progress
 from ..runfolder import paths
 from ..runfolder.boxes import box_of
-from ..runfolder.embeddings import NAMED_COLUMNS, REF_COLUMNS, read_all, refs_of
+from ..runfolder.embeddings import NAMED_COLUMNS, read_all, refs_of
 from ..runfolder.loose_picks import discard_export, write_folder
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Exported
@@ -43,7 +43,7 @@ class Export(Stage):
 
     @staticmethod
     def has_the_images(run: Run) -> bool:
-        """Stored embeddings may name their images' files, so it goes by the picks."""
+        """Whether every pick names its image's file, which even stored embeddings may do."""
         return all(picked_rows(run, ["locator"])["locator"].to_pylist())
 
     def key(self) -> str:
@@ -64,14 +64,17 @@ class Export(Stage):
         settings = run.settings.export
         selection = storage.read_table(run.path(paths.SELECTION))
         picks = _entries(picked_rows(run, NAMED_COLUMNS), "pool", selection.to_pylist())
-        seed = read_all(run, "seed", NAMED_COLUMNS) if settings.with_seed else None
-        entries = picks + (_entries(seed, "seed", seed.select(REF_COLUMNS[:3]).to_pylist()) if seed else [])
-        marker = run.path(paths.EXPORT_RECEIPTS, state.key)
-        # Whole shards of this very export are kept. Loose files are all written again, once edits are set aside.
-        if settings.format == "folder" or not storage.exists(storage.join(marker, paths.EXPORT_STARTED_NAME)):
+        entries = list(picks)
+        if settings.with_seed:
+            seed = read_all(run, "seed", NAMED_COLUMNS)
+            entries += _entries(seed, "seed", seed.select(["id", "source", "member"]).to_pylist())
+        receipts = run.path(paths.EXPORT_RECEIPTS, state.key)
+        # An interrupted export under the same key keeps its finished shards. One with loose files starts afresh,
+        # since the user may have edited those, and `discard_export` sets edited files aside.
+        if settings.format == "folder" or not storage.exists(storage.join(receipts, paths.EXPORT_STARTED_NAME)):
             discard_export(run)
-            storage.write_bytes(storage.join(marker, paths.EXPORT_STARTED_NAME), b"")
-        shards = self._write_shards(entries, marker)
+            storage.write_bytes(storage.join(receipts, paths.EXPORT_STARTED_NAME), b"")
+        shards = self._write_shards(entries, receipts)
         if settings.format == "folder":
             write_folder(run, picks, selection.column_names)
         state.count(Exported(images=len(entries), shards=shards))
@@ -82,7 +85,7 @@ class Export(Stage):
         counts = run.exported
         return f"{counts.images:,} images in {counts.shards:,} shard{'s' * (counts.shards != 1)}"
 
-    def _write_shards(self, entries: list[Exportable], marker: str) -> int:
+    def _write_shards(self, entries: list[Exportable], receipts: str) -> int:
         """Shuffle the entries into shards, and write their index. Returns the number of shards."""
         run = self.run
         ids = id_numbers(ref.id for ref, _ in entries)
@@ -91,7 +94,7 @@ class Export(Stage):
         shards = [[entries[row] for row in order[start : start + size]] for start in range(0, len(order), size)]
         index = []
         with progress("export", len(entries)) as advance:
-            for shard in self.workers.map(partial(_write, run.path(paths.SHARDS), marker), enumerate(shards)):
+            for shard in self.workers.map(partial(_write, run.path(paths.SHARDS), receipts), enumerate(shards)):
                 index.append(shard)
                 advance(shard["count"])
         storage.keep_only(run.path(paths.SHARDS), {shard["name"] for shard in index})
@@ -103,15 +106,18 @@ def _entries(rows: pa.Table, role: str, records: list[dict[str, Any]]) -> list[E
     entries = []
     for ref, metadata, record in zip(refs_of(rows), rows["metadata"].to_pylist(), records, strict=True):
         box = box_of(metadata)
-        entries.append((ref, record | {"set": role} | ({"box": list(box)} if box else {})))
+        added: dict[str, Any] = {"set": role}
+        if box:
+            added["box"] = list(box)
+        entries.append((ref, record | added))
     return entries
 
 
-def _write(folder: str, marker: str, job: tuple[int, list[Exportable]]) -> dict[str, Any]:
-    """One shard, unless an interrupted run of this very export wrote it."""
+def _write(folder: str, receipts: str, job: tuple[int, list[Exportable]]) -> dict[str, Any]:
+    """Write one shard, unless an interrupted export under the same key did. Returns its entry in the index."""
     number, entries = job
     name = f"{number:06d}.tar"
-    receipt = storage.join(marker, f"{name}.json")
+    receipt = storage.join(receipts, f"{name}.json")
     if not (storage.exists(receipt) and storage.exists(storage.join(folder, name))):
         samples = fetch([ref for ref, _ in entries])
         # WebDataset ends a key at the name's first dot, so source names cannot be keys.

@@ -72,7 +72,7 @@ class Retrain(Stage):
 
         job = (self.run, self.labels, state.key)
         with distributed.joined():
-            distributed.agreed(job)
+            distributed.agreed(job)  # sends it to the other processes, which wait in `follow`
             _write(self.run, _train(*job), state)
 
     def skip(self) -> None:
@@ -113,12 +113,13 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
 
 
 def follow() -> None:
-    """All that a follower does: train beside the first process, on the run as that one sees it."""
+    """The whole work of any `torchrun` process but the first: receive the first one's job, and train beside it."""
     from ..training import distributed
 
     job: tuple[Run, np.ndarray | None, str] | None = None
     with distributed.joined():
-        if job := distributed.agreed(job):
+        job = distributed.agreed(job)
+        if job:
             _train(*job)
 
 
@@ -143,6 +144,7 @@ def _train(run: Run, labels: np.ndarray | None, key: str) -> "Trained":
 
 
 def _write(run: Run, trained: "Trained", state: StageState) -> None:
+    """Write the model, its clusters if it has any, and the training log."""
     from ..models.encoder import save_encoder
 
     settings = run.settings.retrain
@@ -152,6 +154,7 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
     storage.remove(run.path(paths.CLUSTERS))
     if trained.clusters is not None:
         storage.write_table(run.path(paths.CLUSTERS), _cluster_table(run, trained.clusters))
+    # The first and last loss are means over this many steps, since one step's loss is noisy.
     ends = max(1, min(len(loss) // 10, trained.plan.steps_per_epoch))
     counts = Retrained(
         method=settings.method,
@@ -179,6 +182,7 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
 
 
 def _cluster_table(run: Run, clusters: np.ndarray) -> pa.Table:
+    """Each training image with its cluster: the seed set first, then the picks, as training numbered them."""
     columns = ["id", "source", "member"]
     rows = [row | {"set": "seed"} for row in read_all(run, "seed", columns).to_pylist()]
     rows += [{name: record[name] for name in (*columns, "set")} for record, _ in exported_picks(run)]
@@ -186,11 +190,11 @@ def _cluster_table(run: Run, clusters: np.ndarray) -> pa.Table:
 
 
 def _thinned(history: dict[str, list[float]]) -> dict[str, list[Any]]:
-    """Means over runs of steps, each under its last `step`, so that a long training's log stays small."""
+    """The training log as means over consecutive steps, each under its last `step`, so that it stays small."""
     steps = len(history["loss"])
-    runs = np.array_split(np.arange(steps), min(steps, LOGGED_POINTS))
-    log: dict[str, list[Any]] = {"step": [int(rows[-1]) + 1 for rows in runs]}
+    windows = np.array_split(np.arange(steps), min(steps, LOGGED_POINTS))
+    log: dict[str, list[Any]] = {"step": [int(rows[-1]) + 1 for rows in windows]}
     for name, values in history.items():
-        means = (float(np.mean(values[rows[0] : rows[-1] + 1])) for rows in runs)
+        means = (float(np.mean(values[rows[0] : rows[-1] + 1])) for rows in windows)
         log[name] = [round(mean, 5) if math.isfinite(mean) else None for mean in means]
     return log

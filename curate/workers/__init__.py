@@ -29,10 +29,13 @@ class Workers:
         return function(items)
 
     def bundles(self, items: Sequence[T], rows: Sequence[int]) -> list[list[T]]:
-        """Runs of `items`, which hold so many `rows` each, that are worth a task and still keep every worker busy."""
+        """Group consecutive `items`, which hold so many `rows` each, into one task's worth.
+
+        A bundle is large enough to outweigh a task's overhead, and small enough that every worker gets several.
+        """
         most = min(BUNDLE_ROWS, math.ceil(sum(rows) / (BUNDLES_PER_WORKER * self.count)))
         bundles: list[list[T]] = []
-        held = math.inf
+        held = math.inf  # so that the first item starts a bundle
         for item, count in zip(items, rows, strict=True):
             if held + count > most:
                 bundles.append([])

@@ -37,8 +37,8 @@ from .dask_worker import Admission, one_item
 QUEUED = 2
 """Unfinished tasks for each worker: one to work on, and one to go on with at once."""
 WINDOW = 16
-"""Tasks for each worker from the oldest result that is awaited to the newest, so that a slow one stalls nobody."""
-ROLL_CALL_SECONDS = 1.0
+"""The most tasks, for each worker, whose results are not yet handed on. Others work ahead while one task is slow."""
+POLL_SECONDS = 1.0
 
 _HOST_CONFIG: dict[str, object] = {
     "distributed.scheduler.http.routes": [],
@@ -53,7 +53,8 @@ _TLS_FIELDS = ("tls_ca_file", "tls_client_key", "tls_client_cert")
 @contextmanager
 def cluster(admission: Admission, count: int | None, scheduler: str | None) -> Iterator[Workers]:
     """`count` new local workers, or those of `scheduler`. One that is unfit for the run is refused before any work."""
-    if count and count > (most := max(16, 2 * CPU_COUNT)):
+    most = max(16, 2 * CPU_COUNT)
+    if count and count > most:
         raise InputError(f"--workers {count} is too many for {CPU_COUNT} cores. Give at most {most}, or a --scheduler.")
     with ExitStack() as stack:
         stack.enter_context(_quiet())
@@ -72,7 +73,7 @@ def cluster(admission: Admission, count: int | None, scheduler: str | None) -> I
 
 class _Client(Client):
     def start(self, **options: object) -> None:
-        """One that failed to connect is closed now. Closed by the garbage collector, it can deadlock the next."""
+        """Close a client that failed to connect. Left to the garbage collector, it can deadlock the next one."""
         try:
             super().start(**options)
         except BaseException:
@@ -90,80 +91,85 @@ class ClusterWorkers(Workers):
         self.version = metadata.version("open-world-curate")
         self.task = _task(self.version)
         self.addresses: list[str] = []
-        self.places: dict[object, str] = {}
-        """Each unfinished task's worker at the last roll call, for Dask moves some."""
-        self.called = -ROLL_CALL_SECONDS
+        self.worker_of_task: dict[object, str] = {}
+        """Each unfinished task's worker at the last poll. Dask may move a task from the worker that it was sent to."""
+        self.polled_at = -POLL_SECONDS
 
     def check_all(self) -> None:
-        """An empty task for each worker. One that joins later is checked by its first task."""
+        """Send each worker an empty task, to check its version and access. A later one is checked by its first task."""
         with self._failures():
-            self._roll_call()
+            self._poll_workers()
             nothing = pickle.dumps(bool)
             item = pickle.dumps(None)
             self._gather([self._submit("check", nothing, item, address) for address in self.addresses])
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Give each item to the least busy worker, drawing items only as workers have room, and yield in order."""
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
         pickled = map(cloudpickle.dumps, items)
         exhausted = False
-        ahead: deque[Future] = deque()
+        pending: deque[Future] = deque()
         running: dict[Future, str | None] = {}
-        news = threading.Event()
+        task_finished = threading.Event()
         with self._failures():
             # A task's result, unlike scattered data, is made again if the workers that hold it die.
-            shared = self.client.submit(bytes, cloudpickle.dumps(function), key=f"function-{uuid.uuid4().hex}")
-        while ahead or not exhausted:
-            news.clear()
+            function_future = self.client.submit(bytes, cloudpickle.dumps(function), key=f"function-{uuid.uuid4().hex}")
+        while pending or not exhausted:
+            task_finished.clear()
             with self._failures():
-                self._roll_call()
-            running = {task: self.places.get(task.key, at) for task, at in running.items() if not task.done()}
+                self._poll_workers()
+            running = {task: self.worker_of_task.get(task.key, at) for task, at in running.items() if not task.done()}
             load = Counter(running.values())
-            while not exhausted and len(ahead) < WINDOW * self.count:
+            while not exhausted and len(pending) < WINDOW * self.count:
                 address = min(self.addresses, key=load.__getitem__, default=None)
                 if load[address] >= QUEUED:
                     break
-                if (item := next(pickled, None)) is None:
+                item = next(pickled, None)
+                if item is None:
                     exhausted = True
                     break
                 with self._failures():
-                    future = self._submit(name, shared, item, address)
-                future.add_done_callback(lambda _: news.set())
-                ahead.append(future)
+                    future = self._submit(name, function_future, item, address)
+                future.add_done_callback(lambda _: task_finished.set())
+                pending.append(future)
                 running[future] = address
                 load[address] += 1
-            if ready := list(islice(takewhile(Future.done, ahead), self.count)):
+            ready = list(islice(takewhile(Future.done, pending), self.count))
+            if ready:
                 for result in self._gather(ready):
-                    ahead.popleft()
+                    pending.popleft()
                     yield pickle.loads(result)
-            elif ahead:
-                news.wait(ROLL_CALL_SECONDS)
+            elif pending:
+                task_finished.wait(POLL_SECONDS)
 
     def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
         return self.map(partial(one_item, function), items)
 
     def _submit(self, name: str, function: Future | bytes, item: bytes, address: str | None) -> Future:
-        """Left to itself, Dask would pile tasks on a worker with many threads that holds the function already."""
+        """Submit a task to one worker. Dask would pile tasks on a many-threaded worker that has the function."""
         place = {"workers": [address], "allow_other_workers": True} if address else {}
         return self.client.submit(self.task, self.admission, function, item, key=f"{name}-{uuid.uuid4().hex}", **place)
 
     def _gather(self, futures: list[Future]) -> list[bytes]:
         with self._failures():
             results = self.client.gather(futures)
-        if refusal := next((result for result in results if isinstance(result, str)), None):
+        refusal = next((result for result in results if isinstance(result, str)), None)
+        if refusal:
             raise InputError(f"{refusal}, and this command is {self.version}. Install that there, and restart it.")
         return results
 
-    def _roll_call(self) -> None:
-        if time.monotonic() - self.called < ROLL_CALL_SECONDS:
+    def _poll_workers(self) -> None:
+        """Ask the scheduler which workers there are and what they run, at most once in `POLL_SECONDS`."""
+        if time.monotonic() - self.polled_at < POLL_SECONDS:
             return
         if self.client.status != "running":
             raise CommClosedError
-        storage.check_write_guards(self.probe)
-        had_some = bool(self.addresses) or self.called < 0
+        storage.check_write_guards(self.probe)  # stops the command if it has lost the run folder's lock
+        had_some = bool(self.addresses) or self.polled_at < 0  # the first poll counts too
         tasks = self.client.processing()
-        self.called = time.monotonic()
+        self.polled_at = time.monotonic()
         self.addresses = sorted(tasks)
-        self.places = {key: at for at, keys in tasks.items() for key in keys}
+        self.worker_of_task = {key: at for at, keys in tasks.items() for key in keys}
         self.count = max(len(self.addresses), 1)
         if had_some and not self.addresses:
             log.info("The cluster has no workers. Waiting for some to join.")
@@ -186,9 +192,9 @@ class ClusterWorkers(Workers):
 
 
 def _task(version: str) -> Callable[[bytes, bytes, bytes], bytes | str]:
-    """A nested function is pickled whole, so it runs even on a worker that has another curate, or none.
+    """The function that Dask runs for each task. It returns the pickled result, or text if the version is wrong.
 
-    It returns the pickled result, or as text what is wrong with the worker's version.
+    It is nested because a nested function is pickled whole, and so runs on a worker with another curate, or none.
     """
 
     def task(admission: bytes, function: bytes, item: bytes) -> bytes | str:
@@ -202,8 +208,10 @@ def _task(version: str) -> Callable[[bytes, bytes, bytes], bytes | str]:
                 worker.loop.add_callback(profiler.stop)
             with suppress(metadata.PackageNotFoundError):
                 worker.curate_version = metadata.version("open-world-curate")  # type: ignore[attr-defined]
-        if (found := getattr(worker, "curate_version", None)) != version:
-            return f"The worker {worker.address} has {f'curate {found}' if found else 'no curate'}"
+        found = getattr(worker, "curate_version", None)
+        if found != version:
+            installed = f"curate {found}" if found else "no curate"
+            return f"The worker {worker.address} has {installed}"
         from curate.workers.dask_worker import perform
 
         return perform(worker.address, min(worker.state.nthreads, CPU_COUNT), admission, function, item)
@@ -213,7 +221,7 @@ def _task(version: str) -> Callable[[bytes, bytes, bytes], bytes | str]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Whatever matters of Dask's logs and warnings reaches the user as an error of ours."""
+    """Silence Dask's logs and warnings. Whatever matters in them reaches the user as one of curate's errors."""
     loggers = {each: each.level for each in map(logging.getLogger, ("distributed", "distributed.client"))}
     try:
         for each in loggers:
@@ -235,25 +243,27 @@ def _local(count: int) -> Iterator[tuple[str, Security]]:
     """
     code = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import host; host({count})"
     with (
-        tempfile.TemporaryFile() as said,
+        tempfile.TemporaryFile() as errors,
         subprocess.Popen(
             [sys.executable, "-c", code],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=said,
+            stderr=errors,
             start_new_session=True,
         ) as process,
     ):
         assert process.stdin and process.stdout
         try:
-            if not (line := process.stdout.readline()):
-                said.seek(0)
-                cause = said.read().decode(errors="replace").strip().rpartition("\n")[2]
+            line = process.stdout.readline()
+            if not line:
+                errors.seek(0)
+                cause = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise CurateError(f"The local workers did not start: {cause}")
             address, *keys = json.loads(line)
             yield address, Security(require_encryption=True, **dict(zip(_TLS_FIELDS, keys, strict=True)))
         finally:
-            with suppress(OSError):  # a line, and not only the pipe's end, which a forked child may hold open
+            # Send a line to stop it. Closing the pipe may not, since a forked child can hold the pipe open.
+            with suppress(OSError):
                 process.stdin.write(b"\n")
                 process.stdin.close()
 
@@ -263,8 +273,12 @@ def host(count: int) -> None:
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the workers' prints must not fill a pipe that nobody reads
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    cores = max(1, min(CPU_COUNT // count, int(asked) if asked.isdecimal() else CPU_COUNT))
-    scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="curate-cluster-")
+    most_cores = int(asked) if asked.isdecimal() else CPU_COUNT
+    cores = max(1, min(CPU_COUNT // count, most_cores))
+    # All temporary files go to one folder, so that those of killed workers are deleted too.
+    scratch = tempfile.mkdtemp(prefix="curate-cluster-")
+    tempfile.tempdir = scratch
+    os.environ["TMPDIR"] = scratch
     # Loopback is open to every account on the machine, and whoever reaches a scheduler can run code on it.
     security = Security.temporary()
 

@@ -23,7 +23,7 @@ from ..errors import InputError
 from ..hashing import key_of
 from . import R, T
 
-_turn = threading.Lock()
+_one_task_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,14 @@ class Admission:
 
 def perform(worker: str, cores: int, admission: bytes, function: bytes, item: bytes) -> bytes:
     """One task at a time on all the worker's cores, exactly as without a cluster, however many threads Dask has."""
-    with _turn:
+    with _one_task_at_a_time:
         _admit(worker, admission)
         _use_cores(threading.get_ident(), cores)
         return cloudpickle.dumps(_function(function)(pickle.loads(item)))
 
 
 def one_item(function: Callable[[Iterable[T]], Iterator[R]], item: T) -> R:
+    """Apply a function over a stream of items to a single item."""
     (result,) = function([item])
     return result
 
@@ -58,21 +59,26 @@ def _function(pickled: bytes) -> Callable:
 
 @lru_cache(maxsize=16)
 def _admit(worker: str, pickled: bytes) -> None:
+    """Check, once a command, that this worker can read the inputs and write the run folder. Then set it up."""
     admission: Admission = pickle.loads(pickled)
     needs = "Every worker needs the same files at the same paths, or the same endpoint and keys for a store."
     what = f"see the run folder {admission.root}"
     try:
         storage.read_bytes(admission.probe)
         what = f"write to the run folder {admission.root}"
-        storage.write_bytes(answer := f"{admission.probe}-{uuid.uuid4().hex}", b"")
+        answer = f"{admission.probe}-{uuid.uuid4().hex}"
+        storage.write_bytes(answer, b"")
         storage.remove(answer)
         for location in admission.inputs:
             what = f"see the input {location}"
             if not storage.exists(location):
                 raise FileNotFoundError
     except (OSError, InputError) as error:
-        cause = "it is not there" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
-        raise InputError(f"The worker {worker} cannot {what}: {str(cause).rstrip('.')}. {needs}") from None
+        if isinstance(error, FileNotFoundError):
+            cause = "it is not there"
+        else:
+            cause = str(getattr(error, "strerror", None) or error)
+        raise InputError(f"The worker {worker} cannot {what}: {cause.rstrip('.')}. {needs}") from None
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     _keep_freed_memory()
     if admission.wants_gpu:
@@ -82,15 +88,20 @@ def _admit(worker: str, pickled: bytes) -> None:
 def _keep_freed_memory() -> None:
     """Dask has glibc hand every freed tensor back to the system, which can nearly double an encoder's time."""
     if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        # The numbers of mallopt's parameters, from malloc.h.
         trim_threshold = -1
-        mmap_threshold = -3  # set to the most that glibc raises them to by itself
+        mmap_threshold = -3
+        # The values are the most that glibc would raise them to by itself.
         ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 @cache
 def _use_cores(thread: int, cores: int) -> None:
-    """Once for each of Dask's threads, since OpenMP keeps a count for each. Dask has set them all to one."""
+    """Let this thread compute on `cores` cores, where Dask has set one.
+
+    OpenMP keeps a count for each thread, so `thread` is there to make the cache run this once for each.
+    """
     import torch
 
     torch.set_num_threads(cores)

@@ -15,6 +15,7 @@ from ...scoring.filters.signature import DECODE_SIDE
 from ...settings import EncoderSettings
 from ...settings.keys import hashed
 from ...workers import Workers
+from .seed_model import load_seed_model, train_seed_model
 
 if TYPE_CHECKING:
     from ...models.inference import Embedder
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Encoding:
+    """An encoder with its image size, device and precision. It holds no weights, so it is cheap to send."""
+
     key: str
     """A hash of all that shapes an embedding."""
     settings: EncoderSettings
@@ -35,6 +38,7 @@ class Encoding:
         return decode(data, max(round(self.settings.image_size / self.settings.crop), DECODE_SIDE))
 
     def clean_view(self, image: Image.Image, box: Box | None = None) -> Image.Image:
+        """The image without augmentation, as it is embedded: its box, or else its central square."""
         if box is None and self.settings.crop < 1:
             x, y = ((1 - self.settings.crop * min(image.size) / length) / 2 for length in image.size)
             box = (x, y, 1 - x, 1 - y)
@@ -47,12 +51,7 @@ def load_embedder(encoding: Encoding) -> "Embedder":
     from ...models.encoder import build_encoder
     from ...models.inference import Embedder
 
-    if encoding.trained:
-        from .seed_model import load_seed_model
-
-        encoder = load_seed_model(encoding.trained).encoder
-    else:
-        encoder = build_encoder(encoding.settings)
+    encoder = load_seed_model(encoding.trained).encoder if encoding.trained else build_encoder(encoding.settings)
     return Embedder(encoder, resolve_device(encoding.device), encoding.precision)
 
 
@@ -63,7 +62,7 @@ def _fastest_precision(device: str) -> str:
 
 
 def embedded_with(run: Run, workers: Workers) -> Encoding:
-    """`encoding_of`, for work whose results meet the run's embeddings."""
+    """The encoder that made the run's embeddings. It is refused if its weights have changed since."""
     encoding = encoding_of(run, workers)
     if encoding.key != run.embedded.encoder:
         raise InputError(
@@ -78,15 +77,17 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
     settings = run.settings.encoder
     device = run.settings.run.device
     precision = run.settings.embed.precision
-    if precision == "auto" and "embed.precision" not in run.resolved:
-        (run.resolved["embed.precision"],) = workers.map(_fastest_precision, [device])
-    resolved = run.resolved["embed.precision"] if precision == "auto" else precision
+    if precision == "auto":
+        if "embed.precision" not in run.resolved:  # a worker decides, since its hardware may differ from ours
+            (run.resolved["embed.precision"],) = workers.map(_fastest_precision, [device])
+        resolved = run.resolved["embed.precision"]
+    else:
+        resolved = precision
     trained = None
     if not settings.pretrained:
-        from .seed_model import train_seed_model
-
         run.save()
         trained = train_seed_model(run)
     weights = trained.rsplit("/", 1)[-1] if trained else weights_hash(settings)
+    # Local weights count by their content and not their path, so that they can move.
     described = hashed(settings, without={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
     return Encoding(key_of(described, weights, resolved), settings, device, resolved, trained)

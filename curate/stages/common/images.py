@@ -29,53 +29,52 @@ if TYPE_CHECKING:
     from ...training.batches import TrainingSet
 
 Crop = tuple[Ref, Box | None]
-"""An image, and the part of it that the encoder sees."""
+"""An image, and the box in it that the encoder sees. None is the whole image."""
 CropBytes = tuple[bytes, Box | None]
 """The same, with the image's file read."""
 
 
 def crops_of(table: pa.Table) -> list[Crop]:
-    """From rows of the embeddings files."""
+    """The crop of each row of an embeddings file. The table needs `NAMED_COLUMNS`."""
     return list(zip(refs_of(table), map(box_of, table["metadata"].to_pylist()), strict=True))
 
 
 def seed_crops(run: Run) -> list[Crop]:
-    """In the order of the seed rows."""
-    shown = crops_of(read_all(run, "seed", NAMED_COLUMNS))
-    if not all(ref.locator for ref, _ in shown):
+    """The seed set's crops, sorted by id as the seed rows are."""
+    crops = crops_of(read_all(run, "seed", NAMED_COLUMNS))
+    if not all(ref.locator for ref, _ in crops):
         raise InputError("Training needs images, and the seed set was given as stored embeddings.")
-    return shown
+    return crops
 
 
 def readable(run: Run, refs: Sequence[Ref]) -> list[Crop]:
-    """Those of the images that decode, with their boxes: for images that have not been embedded."""
+    """The crops of those images that decode. It is for images that have no row in an embeddings file yet."""
     table = Boxes.checked(run.inputs.boxes).table() if run.inputs.boxes else None
-    shown = []
+    crops = []
     for sample in fetch(refs, fields=False):
         try:
             region = table.lookup(sample.ref) if table else None
             _, box = region.decode(sample.image, 8) if region else (decode(sample.image, 8), None)
         except BadImage:
             continue
-        shown.append((sample.ref, box))
-    return shown
+        crops.append((sample.ref, box))
+    return crops
 
 
-def read_crops(shown: Sequence[Crop]) -> Iterator[CropBytes]:
-    samples = fetch([ref for ref, _ in shown], fields=False)
-    return ((sample.image, box) for sample, (_, box) in zip(samples, shown, strict=True))
+def read_crops(crops: Sequence[Crop]) -> Iterator[CropBytes]:
+    samples = fetch([ref for ref, _ in crops], fields=False)
+    return ((sample.image, box) for sample, (_, box) in zip(samples, crops, strict=True))
 
 
 def exported_picks(run: Run) -> Iterator[tuple[dict[str, Any], CropBytes]]:
     """The pool images in the run's shards, each with its record. Seed images among them are left out."""
-
     index = storage.read_json(run.path(paths.SHARD_INDEX))
     count = 0
     for shard in index["shards"]:
         for unit in find_units({"picks": [run.path(paths.SHARDS, shard["name"])]})["picks"]:
             for sample in (item for item in unit.read() if isinstance(item, Sample)):
                 record = json.loads(sample.fields["json"])[RECORD_KEY]
-                count = count + 1
+                count += 1
                 if record["set"] == "pool":
                     yield record, (sample.image, tuple(record["box"]) if "box" in record else None)
     if count != index["count"]:
@@ -86,10 +85,11 @@ def exported_picks(run: Run) -> Iterator[tuple[dict[str, Any], CropBytes]]:
 
 
 def picture(data: bytes, box: Box | None, size: int) -> Image.Image:
-    """What views of `size` are cut from. They are crops, which need more pixels than the clean view."""
+    """Decode an image or its box for augmentation. It keeps twice `size`, since random crops zoom in."""
     if box is None:
         return decode(data, 2 * size).image
-    return square(Region(box, in_pixels=False).decode(data, 2 * size)[0].image, 2 * size, box)
+    decoded, _ = Region(box, in_pixels=False).decode(data, 2 * size)
+    return square(decoded.image, 2 * size, box)
 
 
 @contextmanager

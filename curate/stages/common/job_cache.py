@@ -20,7 +20,7 @@ from .array_cache import write_if_missing
 T = TypeVar("T")
 
 QUERIES = 65_536
-"""In one job of a search. A search of no more is made on the spot."""
+"""Queries in one job of a search. A search that fits in one job runs in this process."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,21 @@ class JobCache:
     folder: str
 
     def map(self, function: Callable[[T], Arrays], jobs: Iterable[T]) -> Iterator[Arrays]:
-        """A job must name all that its result depends on."""
+        """`Workers.map`, with each result cached. A job must name all that its result depends on."""
         return self.workers.map(partial(_once, self.folder, function), jobs)
 
     def nearest(
         self, queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A `Search`. The rows must be quantised, which makes them exact in float16."""
+        """`search.nearest`, split over the workers. The rows must be quantised, which makes them exact in float16."""
         if len(queries) <= QUERIES:
             return nearest(queries, base, k, cells)
         index = self.hand_over({"base": base.astype(np.float16), **cells._asdict()})
         blocks = (queries[start : start + QUERIES].astype(np.float16) for start in range(0, len(queries), QUERIES))
+        jobs = ((self.hand_over({"rows": block}), index, k) for block in blocks)
         found = []
         with progress("search", len(queries)) as advance:
-            for result in self.map(_search, ((self.hand_over({"rows": block}), index, k) for block in blocks)):
+            for result in self.map(_search, jobs):
                 found.append(result)
                 advance(len(result[0]))
         similarity, rows = map(np.concatenate, zip(*found, strict=True))
@@ -54,13 +55,14 @@ class JobCache:
         storage.remove(self.folder)
 
     def hand_over(self, arrays: Mapping[str, np.ndarray]) -> str:
-        """The location from which workers can read `arrays`."""
+        """Write `arrays` where workers can read them, and return that location."""
         location = _location(self.folder, arrays)
         write_if_missing(location, lambda: arrays)
         return location
 
 
 def ivf_in(arrays: Mapping[str, np.ndarray]) -> IvfIndex:
+    """The IVF index whose fields are among these named arrays."""
     return IvfIndex(*(arrays[name] for name in IvfIndex._fields))
 
 
@@ -69,7 +71,9 @@ def _location(folder: str, content: object) -> str:
 
 
 def _once(folder: str, function: Callable[[T], Arrays], job: T) -> Arrays:
-    if storage.exists(location := _location(folder, (function, job))):
+    """The job's cached result, or else the one computed and cached now. This runs on a worker."""
+    location = _location(folder, (function, job))
+    if storage.exists(location):
         kept = read_arrays(location)
         return tuple(kept[str(place)] for place in range(len(kept)))
     result = function(job)
@@ -78,7 +82,7 @@ def _once(folder: str, function: Callable[[T], Arrays], job: T) -> Arrays:
 
 
 def _search(job: tuple[str, str, int]) -> Arrays:
-    queries = read_arrays(job[0])["rows"]
-    index = shared_arrays(job[1])
-    k = job[2]
+    queries_location, index_location, k = job
+    queries = read_arrays(queries_location)["rows"]
+    index = shared_arrays(index_location)
     return nearest(queries.astype(np.float32), index["base"].astype(np.float32), k, ivf_in(index))

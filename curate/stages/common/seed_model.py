@@ -1,4 +1,7 @@
-"""The scoring model: a method trained on the seed set alone, kept in the run folder and open to other runs."""
+"""The seed-trained model: a training method run on the seed set alone, as the settings under `scorer` say.
+
+It gives ECLE, and it is the encoder of a run without pretrained weights. Other runs can copy it.
+"""
 
 import hashlib
 from dataclasses import asdict
@@ -15,6 +18,7 @@ from ...runfolder.record import Run
 from ...settings import EncoderSettings, Scorer
 from ...settings.keys import hashed
 from ...storage import file_hash
+from ...training.catalogue import check_method, load_method
 from .images import readable, training_set
 
 if TYPE_CHECKING:
@@ -22,7 +26,10 @@ if TYPE_CHECKING:
 
 
 def train_seed_model(run: Run) -> str:
-    """The location of the run's scoring model, trained or borrowed if need be. Its last part is a hash of it."""
+    """The folder of the run's seed-trained model, which is trained or copied if need be.
+
+    The folder's name is a hash of the weights.
+    """
     settings = run.settings
     if settings.scorer.reuse:
         seed = []
@@ -36,19 +43,19 @@ def train_seed_model(run: Run) -> str:
     done = run.path(paths.SEED_MODELS, f"{key}.json")
     if not storage.exists(done):
         checkpoint = run.path(paths.SEED_MODELS, f"{key}.pt")
-        name = _borrow(run, settings.scorer.reuse) if settings.scorer.reuse else _train(run, seed, checkpoint)
+        name = _copy_from(run, settings.scorer.reuse) if settings.scorer.reuse else _train(run, seed, checkpoint)
         storage.write_json(done, name)
         storage.remove(checkpoint)
-    storage.write_json(run.path(paths.CURRENT_SEED_MODEL), name := storage.read_json(done))
+    name = storage.read_json(done)
+    storage.write_json(run.path(paths.CURRENT_SEED_MODEL), name)
     return run.path(paths.SEED_MODELS, name)
 
 
 def load_seed_model(location: str) -> "Method":
-    """On the CPU and in eval mode. It downloads nothing."""
+    """The model in a folder that `train_seed_model` returned, on the CPU and in eval mode. It downloads nothing."""
     import safetensors.torch
 
     from ...models.encoder import load_encoder
-    from ...training.catalogue import load_method
     from ...training.method import Setup
 
     record = storage.read_json(storage.join(location, paths.SEED_MODEL_RECORD_NAME))
@@ -61,8 +68,10 @@ def load_seed_model(location: str) -> "Method":
 
 
 def _seed_refs(run: Run) -> list[Ref]:
-    """Read from the inputs, since an encoder without pretrained weights is trained before anything is embedded."""
+    """The seed images, sorted by id.
 
+    They are read from the inputs, since an encoder without pretrained weights is trained before anything is embedded.
+    """
     refs = {}
     sets = {"seed": run.inputs.seed_set, "pool": run.inputs.pools}  # a pool may lie inside the seed set's folder
     for unit in find_units(sets, ignore=[run.root], cache=run.path(paths.TAR_INDEXES))["seed"]:
@@ -77,11 +86,11 @@ def _seed_refs(run: Run) -> list[Ref]:
 
 
 def _train(run: Run, seed: list[Ref], checkpoint: str) -> str:
+    """Train and save the model. Returns its folder's name."""
     import safetensors.torch
 
     from ...models.device import resolve_device
     from ...models.encoder import save_encoder
-    from ...training.catalogue import check_method
     from ...training.regimes import train
 
     settings = run.settings
@@ -103,20 +112,22 @@ def _train(run: Run, seed: list[Ref], checkpoint: str) -> str:
     return name
 
 
-def _borrow(run: Run, lender: str) -> str:
-    """Copy another run's scoring model, so that this run no longer needs that one."""
+def _copy_from(run: Run, other_root: str) -> str:
+    """Copy another run's seed-trained model, so that this run no longer needs that one. Returns its folder's name."""
     from ...models.encoder import SAVED_FILES
 
-    other = Run.read(lender)
+    other = Run.read(other_root)
     if not storage.exists(other.path(paths.CURRENT_SEED_MODEL)):
-        raise InputError(f"{lender} has no seed-trained scoring model. The paper recipe or scorer.method makes one.")
+        raise InputError(
+            f"{other_root} has no seed-trained scoring model. The paper recipe or scorer.method makes one."
+        )
     name = storage.read_json(other.path(paths.CURRENT_SEED_MODEL))
     if not (isinstance(name, str) and name.isalnum()):
         raise InputError(f"{other.path(paths.CURRENT_SEED_MODEL)} was edited. Run `curate select` there again.")
     theirs = storage.read_json(other.path(paths.SEED_MODELS, name, paths.SEED_MODEL_RECORD_NAME))["encoder"]
     for setting in ("model", "pretrained", "image_size", "small_stem"):
         if theirs[setting] != getattr(run.settings.encoder, setting):
-            raise InputError(f"The scoring model of {lender} needs --set encoder.{setting}={theirs[setting]}.")
+            raise InputError(f"The scoring model of {other_root} needs --set encoder.{setting}={theirs[setting]}.")
     for file in (*SAVED_FILES, paths.SEED_MODEL_WEIGHTS_NAME, paths.SEED_MODEL_RECORD_NAME):
         storage.write_bytes(
             run.path(paths.SEED_MODELS, name, file), storage.read_bytes(other.path(paths.SEED_MODELS, name, file))

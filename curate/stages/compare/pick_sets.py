@@ -29,20 +29,24 @@ SECOND_DRAW = "random again"
 
 def arms_of(run: Run, workers: Workers, lists: Sequence[str], rng_seeds: Sequence[int]) -> dict[str, list[pa.Table]]:
     """Each arm's picks for each random seed, as rows of the embeddings files."""
+    # By arm: its strategy, and what is added to the random seed. Random picks are always an arm, as the baseline.
+    # Asked for as well, they are drawn a second time, which shows how far two arms differ by luck alone.
     strategies: dict[str, tuple[str, int]] = {RANDOM: (RANDOM, 0)}
     for strategy in run.settings.compare.strategies:
-        strategies |= {SECOND_DRAW: (RANDOM, 2**31)} if strategy == RANDOM else {strategy: (strategy, 0)}
+        if strategy == RANDOM:
+            strategies[SECOND_DRAW] = (RANDOM, 2**31)
+        else:
+            strategies[strategy] = (strategy, 0)
     brought: dict[str, list[list[str]]] = {}
     for given in lists:
         name, location = _name_and_location(given)
         if name in {START, SEED_ONLY, *strategies, *brought}:
             raise InputError(f"Two contenders are called {name!r}. Rename the list, as in --picks mine={location}.")
-        brought[name] = [listed_ids(storage.absolute(location), named_images(run, "pool"))[: budget_of(run)]] * len(
-            rng_seeds
-        )
+        listed = listed_ids(storage.absolute(location), named_images(run, "pool"))
+        brought[name] = [listed[: budget_of(run)]] * len(rng_seeds)
     ids: dict[str, list[list[str]]] = {SEED_ONLY: [[]] * len(rng_seeds)}
-    for name, (rule, offset) in strategies.items():
-        ids[name] = [[ref.id for ref in picks_for(run, workers, rule, each + offset)] for each in rng_seeds]
+    for name, (strategy_name, offset) in strategies.items():
+        ids[name] = [[ref.id for ref in picks_for(run, workers, strategy_name, each + offset)] for each in rng_seeds]
     ids |= brought
     wanted = [image for repeats in ids.values() for picks in repeats for image in picks]
     rows = pa.concat_tables(
@@ -76,10 +80,13 @@ class Rehearsal:
         self.seed = self._on_target(seed, self.seed_labels)
 
     def hits(self, picks: pa.Table) -> np.ndarray:
-        """Picks without a label, or of a class that the test does not know, cost budget and teach nothing."""
+        """For each test image, whether the probe gets it right with these picks.
+
+        Picks without a label, or of a class that the test does not know, cost budget and teach nothing.
+        """
         added = self._on_target(picks, [self.labels.get(image) for image in picks["id"].to_pylist()])
         train = Features(np.concatenate([self.seed.x, added.x]), np.concatenate([self.seed.labels, added.labels]))
-        test = self.probing.start[1]
+        _, test = self.probing.start
         return (linear_probe(train, test.x) == test.labels).astype(float)
 
     def _on_target(self, rows: pa.Table, names: Sequence[str | None]) -> Features:
@@ -88,8 +95,10 @@ class Rehearsal:
 
 
 def _name_and_location(given: str) -> tuple[str, str]:
-    if (parted := re.fullmatch(r"([\w .-]+)=(.+)", given)) and not storage.exists(storage.absolute(given)):
-        return parted[1], parted[2]
+    """From `NAME=FILE`, or from `FILE`, whose stem is then the name. A file may have `=` in its own name."""
+    match = re.fullmatch(r"([\w .-]+)=(.+)", given)
+    if match and not storage.exists(storage.absolute(given)):
+        return match[1], match[2]
     return PurePath(given).stem, given
 
 

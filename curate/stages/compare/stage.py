@@ -31,7 +31,7 @@ from ..select.stage import budget_of
 from .pick_sets import RANDOM, SEED_ONLY, START, Rehearsal, arms_of
 
 Hits = dict[str, np.ndarray]
-"""By measure, for each test image."""
+"""By measure, how far each test image was classified rightly. A training adds its `steps` and `held_back`."""
 
 
 class Compare(Stage):
@@ -100,7 +100,8 @@ class Compare(Stage):
             log.info(f"Training {done + 1} of {len(trials)}: {name}.{trainer.time_for(len(trials) - done)}")
             hits[name][repeat] |= trainer.hits(crops_of(arms[name][repeat]), self.rng_seeds[repeat])
         for name, repeats in hits.items():
-            if held := sum(bool(each.get("held_back")) for each in repeats):
+            held = sum(bool(each.get("held_back")) for each in repeats)
+            if held:
                 state.note(f"The guard lowered the trained weights' share in {held} of {name}'s trainings.")
 
     def _measured(self, hits: dict[str, list[Hits]]) -> dict[str, Any]:
@@ -109,8 +110,11 @@ class Compare(Stage):
         groups, grouping = self.probing.groups(seed_labels)
         test = self.probing.sets.test.labels
         start = self.probing.hits() if self.settings.train else {}
+        taken = list(PROBES) if self.settings.train else []
+        if self.rehearsal:
+            taken.append("labelled")
         measures = {}
-        for measure in (*(PROBES if self.settings.train else ()), *(["labelled"] if self.rehearsal else ())):
+        for measure in taken:
             stacked = {START: start[measure][None]} if measure in start else {}
             stacked |= {name: np.stack([each[measure] for each in repeats]) for name, repeats in hits.items()}
             measures[measure] = {name: _figures(name, stacked, test, groups) for name in stacked}
@@ -140,7 +144,7 @@ class _Trials:
         return f" About {tqdm.format_interval(np.mean(self.seconds) * trials)} to go." if self.seconds else ""
 
     def hits(self, picks: list[Crop], rng_seed: int) -> Hits:
-        picks = sorted(picks, key=lambda shown: shown[0].id)
+        picks = sorted(picks, key=lambda crop: crop[0].id)
         stem = self.run.path(paths.COMPARE_TRIALS, key_of(self.key, [(ref.id, box) for ref, box in picks], rng_seed))
         result = f"{stem}.safetensors"
         checkpoint = f"{stem}.pt"
@@ -155,7 +159,7 @@ class _Trials:
         from ...training.regimes import train
 
         settings = self.run.settings
-        device = resolve_device(self.run.settings.run.device)
+        device = resolve_device(settings.run.device)
         with training_set(settings.encoder.image_size, self.seed, read_crops(picks), len(picks), self.labels) as data:
             trained = train(
                 settings.retrain,
@@ -172,10 +176,15 @@ class _Trials:
 
 
 def _figures(name: str, hits: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+    """One arm's accuracies, and its difference from each baseline that comes before it.
+
+    `hits` holds an array (repeats, test images) for each arm.
+    """
     figures = accuracies(hits[name].mean(axis=0), labels, groups)
     if name == START:
         return figures
-    baselines = takewhile(lambda other: other != name, (each for each in (START, SEED_ONLY, RANDOM) if each in hits))
+    present = [baseline for baseline in (START, SEED_ONLY, RANDOM) if baseline in hits]
+    baselines = takewhile(lambda other: other != name, present)
     return figures | {
         "by_random_seed": [round(accuracy(each, labels), 2) for each in hits[name]],
         "against": {other: paired_difference(hits[name], hits[other], labels).record() for other in baselines},
@@ -183,12 +192,17 @@ def _figures(name: str, hits: dict[str, np.ndarray], labels: np.ndarray, groups:
 
 
 def _verdicts(measures: dict[str, dict[str, dict[str, Any]]]) -> list[str]:
-    """From one figure for each question. Among dozens of intervals, some would exclude zero by luck."""
+    """Sentences that set each arm against random picks.
+
+    Only one measure answers each question, since among dozens of intervals some would exclude zero by luck.
+    """
     questions = {"linear": "After retraining", "labelled": "With the picks labelled"}
     words = {"better": "is better than", "worse": "is worse than", "no measurable gain": "has no measurable gain over"}
-    return [
-        f"{question}, {name} {words[change['verdict']]} random picks: {difference_text(change)} points."
-        for measure, question in questions.items()
-        for name, figures in measures.get(measure, {}).items()
-        if (change := figures.get("against", {}).get(RANDOM))
-    ]
+    verdicts = []
+    for measure, question in questions.items():
+        for name, figures in measures.get(measure, {}).items():
+            change = figures.get("against", {}).get(RANDOM)
+            if change:
+                verdict = words[change["verdict"]]
+                verdicts.append(f"{question}, {name} {verdict} random picks: {difference_text(change)} points.")
+    return verdicts

@@ -1,7 +1,8 @@
 """One part of the embed stage, for job arrays: the parts run at the same time and know nothing of each other.
 
-The first to be ready publishes its terms, and the others must meet them. So all would write the same run.json,
-and each writes only the embeddings of its own units. The next ordinary command finds these, and ends the stage.
+The first part to be ready publishes its *terms*: the inputs, settings and encoder. A part whose terms differ is
+refused. So all parts would write the same run.json, and each writes only the embeddings of its own units. The next
+command without `--part` finds these, and finishes the stage.
 """
 
 import json
@@ -26,32 +27,32 @@ from .stream import embed_units
 PRECISION = "the precision that auto came to"
 
 
-def embed_part(run: Run, workers: Workers, share: ArrayPart, dependents: Sequence[str]) -> None:
-    """Embed every `share.count`-th unit. This puts `dependents` out of date. The run's lock is held, shared."""
+def embed_part(run: Run, workers: Workers, part: ArrayPart, dependents: Sequence[str]) -> None:
+    """Embed every `part.count`-th unit. This puts `dependents` out of date. The run's lock is held, shared."""
     if not run.settings.encoder.pretrained:
         raise InputError("--part needs a pretrained encoder, since each part would train its own. Use --workers.")
     location = run.path(paths.JOB_ARRAY_TERMS)
     agreed = None
     with suppress(FileNotFoundError):
         agreed = storage.read_json(location)
-    plan = _plan(run, workers, share, agreed)
+    plan = _plan(run, workers, part, agreed)
     if agreed is None:
         if is_embedded(run, plan):
             return
-        terms = _terms(run, share, plan)
+        terms = _terms(run, part, plan)
         agreed = json.loads(storage.write_first(location, json.dumps(terms, indent=1).encode()))
         if agreed != terms:  # another part came first
-            plan = _plan(run, workers, share, agreed)
-    counts = {"parts": share.count, "terms": key_of(agreed)}
+            plan = _plan(run, workers, part, agreed)
+    counts = {"parts": part.count, "terms": key_of(agreed)}
     if "embed" not in run.stages or run.stages["embed"].counts != counts:
         run.begin("embed", plan.key, dependents, counts)
-    _embed(run, workers, share, plan)
+    _embed(run, workers, part, plan)
 
 
-def _terms(run: Run, share: ArrayPart, plan: EmbedPlan | None) -> dict[str, Any]:
+def _terms(run: Run, part: ArrayPart, plan: EmbedPlan | None) -> dict[str, Any]:
     """What all parts have in common, by the name that users know it by. Only the device may differ."""
     tables = run.settings.model_dump(mode="json", exclude={"run": {"device"}})
-    terms: dict[str, Any] = {"the number of parts": share.count}
+    terms: dict[str, Any] = {"the number of parts": part.count}
     terms |= {f"the input {name}": value for name, value in run.inputs.model_dump(mode="json").items()}
     terms |= {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
     if plan:
@@ -60,11 +61,11 @@ def _terms(run: Run, share: ArrayPart, plan: EmbedPlan | None) -> dict[str, Any]
     return terms
 
 
-def _plan(run: Run, workers: Workers, share: ArrayPart, agreed: dict[str, Any] | None) -> EmbedPlan:
+def _plan(run: Run, workers: Workers, part: ArrayPart, agreed: dict[str, Any] | None) -> EmbedPlan:
     """The plan under the agreed terms, if there are any yet."""
 
     def refuse_any_difference(plan: EmbedPlan | None) -> None:
-        for name, value in _terms(run, share, plan).items():
+        for name, value in _terms(run, part, plan).items():
             if agreed and agreed.get(name) != value:
                 raise InputError(
                     f"The parts of {run.root} were started with {name} = {agreed.get(name)}, and this one with "
@@ -79,23 +80,24 @@ def _plan(run: Run, workers: Workers, share: ArrayPart, agreed: dict[str, Any] |
     return plan
 
 
-def _embed(run: Run, workers: Workers, share: ArrayPart, plan: EmbedPlan) -> None:
+def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan) -> None:
+    """Embed this part's units, and record that it has finished."""
     everything = [(role, unit) for role, units in plan.units.items() for unit in units.values()]
-    own = everything[share.number - 1 :: share.count]
-    jobs = islice(jobs_of(run, workers, plan), share.number - 1, None, share.count)
+    own = everything[part.number - 1 :: part.count]
+    jobs = islice(jobs_of(run, workers, plan), part.number - 1, None, part.count)
     results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
     passes = Counter[str]()
     missed = []
-    with progress(f"embed, part {share.number}", sum(unit.size for _, unit in own), "B") as advance:
+    with progress(f"embed, part {part.number}", sum(unit.size for _, unit in own), "B") as advance:
         for (role, unit), summary in zip(own, results, strict=True):
             passes[role] += summary.passes
             missed += [item for item in summary.skipped if item.retry]
             advance(unit.size)
     if missed:
         raise CurateError(
-            f"{len(missed):,} inputs of part {share.number} could not be read, such as {missed[0].source} "
+            f"{len(missed):,} inputs of part {part.number} could not be read, such as {missed[0].source} "
             f"{missed[0].member} ({missed[0].reason}). The same command tries them again."
         )
     with suppress(FileNotFoundError):
-        passes.update(storage.read_json(share.receipt(run)))
-    storage.write_json(share.receipt(run), passes)
+        passes.update(storage.read_json(part.done_file(run)))  # of an earlier run of the same part
+    storage.write_json(part.done_file(run), passes)

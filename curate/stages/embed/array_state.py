@@ -1,4 +1,4 @@
-"""The parts of `curate embed --part I/N`: their numbers, and the receipts of those that have finished."""
+"""The parts of `curate embed --part I/N`: their numbers, and which have finished."""
 
 import re
 from dataclasses import dataclass
@@ -24,22 +24,30 @@ class ArrayPart:
             raise InputError(f"--part takes I/N with I from 1 to N, such as 3/16, not {text!r}.")
         return cls(int(match[1]) or int(match[2]), int(match[2]))
 
-    def receipt(self, run: Run) -> str:
+    def done_file(self, run: Run) -> str:
         return run.path(paths.JOB_ARRAY_DONE, str(self.number))
 
 
 def missing_parts(run: Run) -> list[int] | None:
-    """None unless a job array has started the embed stage and no ordinary command has taken it up."""
-    if "embed" not in run.stages or not (count := run.stages["embed"].counts.get("parts")):
+    """The numbers of a job array's unfinished parts.
+
+    None if no job array started the embed stage, or if a command without `--part` has since taken it over.
+    """
+    count = run.stages["embed"].counts.get("parts") if "embed" in run.stages else None
+    if not count:
         return None
     done = set(storage.list_names(run.path(paths.JOB_ARRAY_DONE)))
     return [number for number in range(1, count + 1) if str(number) not in done]
 
 
 def as_ranges(numbers: list[int]) -> str:
-    """Such as `2,5-7`, which `sbatch --array` takes."""
-    runs = [[number for _, number in same] for _, same in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    return ",".join(f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in runs)
+    """Sorted numbers as text such as `2,5-7`, which `sbatch --array` takes."""
+    ranges = []
+    # Consecutive numbers all differ from their place in the list by the same amount.
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in pairs)
+        ranges.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ",".join(ranges)
 
 
 def absorb_parts(run: Run) -> None:

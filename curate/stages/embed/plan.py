@@ -1,4 +1,4 @@
-"""What embedding a run comes to: its work units, its encoder, and the files that hold some of its images already."""
+"""The plan of the embed stage: its work units, its encoder, and the files that hold some of its images already."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -25,13 +25,14 @@ from .unit_file import UnitJob, read_summary
 
 @dataclass(frozen=True)
 class EmbedPlan:
-    """What embedding a run comes to, found before anything is written."""
+    """What there is to embed and with what, found before any embedding is written."""
 
     units: dict[str, dict[str, Unit]]
     """By role, then by the name of the unit's file."""
     encoding: Encoding | None
     boxes: Boxes | None
-    lenders: list[Run]
+    reused_runs: list[Run]
+    """Those named by `--after` and `--reuse`."""
     key: str
 
 
@@ -50,30 +51,31 @@ def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:
 def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
     """Lists the inputs and loads the encoder, so that whatever is wrong with them is said before any work."""
     listing = list_units(run, run.path(paths.TAR_INDEXES))
-    kinds = {unit.stored for units in listing.values() for unit in units}
-    if len(kinds) > 1 and "model" not in run.settings.encoder.model_fields_set:
+    all_units = [unit for units in listing.values() for unit in units]
+    any_stored = any(unit.stored for unit in all_units)
+    any_images = not all(unit.stored for unit in all_units)
+    if any_stored and any_images and "model" not in run.settings.encoder.model_fields_set:
         raise InputError(
             "The inputs mix images and stored embeddings, which can be compared only if one model made both. "
             "Give all as embeddings, or name that model with --set encoder.model=NAME."
         )
     boxes = Boxes.checked(run.inputs.boxes) if run.inputs.boxes else None
-    lenders = earlier_runs(run)
-    encoding = encoding_of(run, workers) if False in kinds else None
+    reused_runs = earlier_runs(run)
+    encoding = encoding_of(run, workers) if any_images else None
     encoder = encoding.key if encoding else STORED
-    for lender in lenders:
-        if lender.embedded.encoder != encoder:
-            theirs = lender.settings.encoder
+    for other in reused_runs:
+        if other.embedded.encoder != encoder:
+            theirs = other.settings.encoder
             raise InputError(
-                f"{lender.root} was embedded with another encoder, image size or precision ({theirs.model} at "
+                f"{other.root} was embedded with another encoder, image size or precision ({theirs.model} at "
                 f"{theirs.image_size} px), so its embeddings do not fit this run. Use the same settings."
             )
-    # A new decoder may read what was skipped before.
+    # pillow-heif counts because, once installed, it reads images that were skipped before.
     shaped_by = (encoder, boxes and boxes.key, find_spec("pillow_heif") is not None)
     units = {role: {key_of(unit.key, shaped_by): unit for unit in found} for role, found in listing.items()}
-    rounds = [lender.result("select") for lender in lenders if lender.root in run.inputs.after]
-    plan = EmbedPlan(
-        units, encoding, boxes, lenders, key_of({role: list(found) for role, found in units.items()}, rounds)
-    )
+    rounds = [other.result("select") for other in reused_runs if other.root in run.inputs.after]
+    key = key_of({role: list(found) for role, found in units.items()}, rounds)
+    plan = EmbedPlan(units, encoding, boxes, reused_runs, key)
     if encoding and not is_embedded(run, plan):
         list(workers.map(_can_load, [encoding] * workers.count))
     return plan
@@ -106,29 +108,37 @@ def has_all_files(run: Run, plan: EmbedPlan) -> bool:
 
 
 def _files(run: Run, role: str) -> dict[str, str]:
-    """Locations by name."""
+    """The locations of the embeddings files that a role has in the run folder, by name."""
     names = storage.list_names(run.path(paths.EMBEDDINGS, role))
     return {n.removesuffix(".parquet"): run.path(paths.EMBEDDINGS, role, n) for n in names if n.endswith(".parquet")}
 
 
 def jobs_of(run: Run, workers: Workers, plan: EmbedPlan) -> Iterator[UnitJob]:
-    """A job for each unit, with the files of this run and of its lenders that may hold its images already."""
-    old = {role: _files(run, role) for role in ROLES}
-    lent = {name: file for lender in plan.lenders for role in ROLES for name, file in _files(lender, role).items()}
+    """A job for each unit, with the files of this run and of reused runs that may hold its images already."""
+    own_files = {role: _files(run, role) for role in ROLES}
+    reused_files = {
+        name: file for other in plan.reused_runs for role in ROLES for name, file in _files(other, role).items()
+    }
     wanted = {name for units in plan.units.values() for name in units}
-    spare = [file for files in (*old.values(), lent) for name, file in files.items() if name not in wanted]
-    donors = sorted(
+    # A file that no unit is named after is of inputs that have changed. Most of its embeddings may still serve.
+    spare = [
+        file for files in (*own_files.values(), reused_files) for name, file in files.items() if name not in wanted
+    ]
+    older_files = sorted(
         (summary.span, file)
         for file, summary in zip(spare, workers.map(read_summary, spare), strict=True)
         if summary and summary.rows and plan.encoding and summary.encoder == plan.encoding.key
     )
-    firsts = [span[0] for span, _ in donors]
-    reach = list(accumulate((span[1] for span, _ in donors), max))
+    # A span is the names of a unit's first and last input. Both lists are sorted, so that bisecting them finds the
+    # files whose span may overlap a unit's.
+    starts = [span[0] for span, _ in older_files]
+    furthest_ends = list(accumulate((span[1] for span, _ in older_files), max))
 
     def job(role: str, name: str, unit: Unit) -> UnitJob:
-        near = donors[bisect_left(reach, unit.span[0]) : bisect_right(firsts, unit.span[1])]
-        overlapping = [file for span, file in near if span[1] >= unit.span[0]]
-        twin = lent.get(name) or next((files[name] for files in old.values() if name in files), None)
-        return UnitJob(unit, run.path(paths.embeddings_file(role, name)), overlapping, twin)
+        first, last = unit.span
+        near = older_files[bisect_left(furthest_ends, first) : bisect_right(starts, last)]
+        overlapping = [file for span, file in near if span[1] >= first]
+        same_file = reused_files.get(name) or next((files[name] for files in own_files.values() if name in files), None)
+        return UnitJob(unit, run.path(paths.embeddings_file(role, name)), overlapping, same_file)
 
     return (job(role, name, unit) for role, units in plan.units.items() for name, unit in units.items())

@@ -53,7 +53,9 @@ class Embed(Stage):
         return self.trusts_last_listing or has_all_files(self.run, self.plan)
 
     def skip(self) -> None:
-        self.run.stages[self.name].count(self.run.embedded.model_copy(update={"request": _request(self.run)}))
+        """Record the request, so that later commands with the same one need not list the inputs again."""
+        counts = self.run.embedded.model_copy(update={"request": _request(self.run)})
+        self.run.stages[self.name].count(counts)
 
     def work(self, state: StageState) -> None:
         run = self.run
@@ -78,11 +80,12 @@ class Embed(Stage):
                 skipped += [(role, item) for item in summary.skipped]
                 run.encoder_passes[role] += summary.passes
                 advance(unit.size)
-        listed["earlier"] = carry_over(run, plan.lenders)
+        listed["earlier"] = carry_over(run, plan.reused_runs)
         _write_lists(run, listed, skipped)
         state.result = key_of(listed)
         state.count(_counts(run, plan, listed, len(skipped)))
-        if missed := [item for _, item in skipped if item.retry]:
+        missed = [item for _, item in skipped if item.retry]
+        if missed:
             state.state = "incomplete"
             state.note(
                 f"{len(missed):,} inputs could not be read, such as {missed[0].source} {missed[0].member} "

@@ -23,10 +23,10 @@ DECODE_IMAGES = 8
 DECODE_BYTES = 1 << 20
 """A decoding task ends at either of these."""
 LONGEST_BATCH = 4096
-"""Entries, most of which then need no encoder."""
+"""The most stream items in a batch. It bounds memory where few of them need the encoder."""
 
 StreamItem = Row | Skipped | Draft
-"""A unit's draft follows its last image."""
+"""An image, an input that could not be read, or a unit's draft, which marks the end of that unit."""
 
 
 def embed_units(encoding: Encoding | None, boxes: Boxes | None, jobs: Iterable[UnitJob]) -> Iterator[Summary]:
@@ -38,10 +38,12 @@ def embed_units(encoding: Encoding | None, boxes: Boxes | None, jobs: Iterable[U
     from ...models.inference import every_core
 
     with every_core() as each:
-        decoded = chain.from_iterable(each(partial(_decode, encoding, boxes), chain.from_iterable(map(_tasks, drafts))))
+        tasks = chain.from_iterable(map(_tasks, drafts))
+        decoded = chain.from_iterable(each(partial(_decode, encoding, boxes), tasks))
+        embedded = chain.from_iterable(each(partial(_embed, encoding), _batches(decoded, encoding)))
         rows: list[Row] = []
         skipped: list[Skipped] = []
-        for entry in chain.from_iterable(each(partial(_embed, encoding), _batches(decoded, encoding))):
+        for entry in embedded:
             if isinstance(entry, Row):
                 rows.append(entry)
             elif isinstance(entry, Skipped):
@@ -53,6 +55,7 @@ def embed_units(encoding: Encoding | None, boxes: Boxes | None, jobs: Iterable[U
 
 
 def _tasks(draft: Draft) -> Iterator[tuple[Draft, list[Sample | Skipped | Draft]]]:
+    """Cut a unit's inputs into decoding tasks. The last one ends with the draft itself."""
     items: list[Sample | Skipped | Draft] = []
     size = 0
     for item in draft.images():
@@ -73,6 +76,7 @@ def _decode(
 
 
 def _row(encoding: Encoding, boxes: Boxes | None, draft: Draft, sample: Sample) -> Row | Skipped:
+    """Decode an image into its row, with an older file's embedding or else a view for the encoder."""
     try:
         region = boxes.table().lookup(sample.ref) if boxes else None
         decoded = encoding.decode(sample.image)  # the signature must not depend on the box
@@ -93,14 +97,19 @@ def _row(encoding: Encoding, boxes: Boxes | None, draft: Draft, sample: Sample) 
 
 
 def _batches(entries: Iterable[StreamItem], encoding: Encoding) -> Iterator[list[StreamItem]]:
-    """Runs of entries that hold one batch of views. One without views ends with its unit."""
+    """Cut the stream into lists that each hold one encoder batch of views.
+
+    A list without views ends with its unit, so that a unit which needs no encoder is written at once.
+    """
     batch: list[StreamItem] = []
     views = 0
     for entry in entries:
         batch.append(entry)
-        views += isinstance(entry, Row) and entry.new
-        full = views == load_embedder(encoding).batch_size if views else isinstance(entry, Draft)
-        if full or len(batch) == LONGEST_BATCH:
+        if isinstance(entry, Row) and entry.new:
+            views += 1
+        is_full = views > 0 and views == load_embedder(encoding).batch_size
+        ends_without_views = views == 0 and isinstance(entry, Draft)
+        if is_full or ends_without_views or len(batch) == LONGEST_BATCH:
             yield batch
             batch = []
             views = 0
@@ -110,7 +119,8 @@ def _batches(entries: Iterable[StreamItem], encoding: Encoding) -> Iterator[list
 def _embed(encoding: Encoding, batch: list[StreamItem]) -> list[StreamItem]:
     from ...models.inference import pixels
 
-    if waiting := [(entry, entry.view) for entry in batch if isinstance(entry, Row) and entry.view]:
+    waiting = [(entry, entry.view) for entry in batch if isinstance(entry, Row) and entry.view]
+    if waiting:
         vectors = unit_rows(load_embedder(encoding)(pixels([view for _, view in waiting])))
         for (row, _), vector in zip(waiting, vectors, strict=True):
             row.view = None

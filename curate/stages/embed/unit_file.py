@@ -37,12 +37,14 @@ class Summary:
 
 @dataclass(frozen=True)
 class UnitJob:
+    """A work unit to embed, and the location of its file."""
+
     unit: Unit
     location: str
-    donors: list[str]
+    older_files: list[str]
     """Older files by the same encoder that may hold some of the unit's images."""
-    twin: str | None = None
-    """A file of the same name in another run."""
+    same_file: str | None = None
+    """This very unit's file in a reused run or under another role, which can be copied."""
 
 
 def read_summary(location: str) -> Summary | None:
@@ -57,10 +59,12 @@ def read_summary(location: str) -> Summary | None:
 
 @dataclass
 class Row:
+    """One image's row of an embeddings file, on its way through the encoder."""
+
     ref: Ref
     cells: dict[str, Any]
     view: Image.Image | None
-    """What the encoder is to see, until it has."""
+    """The encoder's input. It is dropped once the embedding is there."""
     embedding: np.ndarray | None
     new: bool
     """Whether no older file held the embedding."""
@@ -71,27 +75,35 @@ class Draft:
 
     def __init__(self, job: UnitJob) -> None:
         self.job = job
-        donors = job.donors
         self.finished: Summary | None = None
+        """The file's summary, if a complete file was there already."""
         self.known: dict[tuple[str, Box | None], np.ndarray] = {}
-        for location in filter(None, (job.location, job.twin)):
-            if summary := read_summary(location):
-                if not any(skipped.retry for skipped in summary.skipped):
-                    if location != job.location:
-                        storage.write_bytes(job.location, storage.read_bytes(location))
-                    self.finished = summary
-                    return
-                donors = [*donors, location]
-        for donor in () if job.unit.stored else donors:
-            old = storage.read_table(donor, ["id", "metadata", "embedding"])
+        """The embeddings in older files, by image id and box."""
+        older_files = list(job.older_files)
+        for location in filter(None, (job.location, job.same_file)):
+            summary = read_summary(location)
+            if summary is None:
+                continue
+            if any(skipped.retry for skipped in summary.skipped):  # read the unit again, but keep these embeddings
+                older_files.append(location)
+                continue
+            if location != job.location:
+                storage.write_bytes(job.location, storage.read_bytes(location))
+            self.finished = summary
+            return
+        if job.unit.stored:
+            return
+        for older_file in older_files:
+            old = storage.read_table(older_file, ["id", "metadata", "embedding"])
             names = zip(old["id"].to_pylist(), map(box_of, old["metadata"].to_pylist()), strict=True)
             self.known.update(zip(names, old["embedding"].to_numpy(), strict=True))
 
     def images(self) -> Iterable[Any]:
-        """The samples that `finish` awaits the rows of, among what was skipped."""
+        """The unit's samples and skipped inputs; none if its file is finished or it holds stored embeddings."""
         return () if self.finished or self.job.unit.stored else self.job.unit.read()
 
     def finish(self, encoder: str, rows: list[Row], skipped: list[Skipped]) -> Summary:
+        """Write the file of a unit of images, unless it was finished already."""
         if self.finished:
             return self.finished
         table = schema(1).empty_table()
@@ -102,6 +114,7 @@ class Draft:
         return replace(summary, passes=sum(row.new for row in rows))
 
     def finish_stored(self) -> Summary:
+        """Write the file of a unit of stored embeddings, unless it was finished already."""
         if self.finished:
             return self.finished
         items = list(self.job.unit.read())

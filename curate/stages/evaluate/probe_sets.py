@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Labelled:
-    shown: list[Crop]
+    crops: list[Crop]
     labels: np.ndarray  # (N,) places in `LabelledSets.classes`
 
 
@@ -65,14 +65,14 @@ def labelled_sets(run: Run, *, needs_train: bool = True) -> LabelledSets:
     train = usable[1] if inputs.eval_train else []
 
     held_out = {Locator.of(ref).digest for (ref, _), _ in test}
-    kept = [(shown, label) for shown, label in train if Locator.of(shown[0]).digest not in held_out]
+    kept = [(crop, label) for crop, label in train if Locator.of(crop[0]).digest not in held_out]
     if train and not kept:
         raise InputError(f"Every image of {inputs.eval_train} is in {inputs.eval_test} too. Give two separate sets.")
     if len(kept) < len(train):
         notes.append(f"{len(train) - len(kept):,} images of --eval-train are test images too, and were left out.")
     classes = sorted({label for _, label in kept or test})
     numbers = {name: number for number, name in enumerate(classes)}
-    known = [(shown, label) for shown, label in test if label in numbers]
+    known = [(crop, label) for crop, label in test if label in numbers]
     if len(classes) < 2:
         raise InputError(f"{locations[-1]} has the one class {classes[0]!r}. A probe needs two or more.")
     if not known:
@@ -82,23 +82,24 @@ def labelled_sets(run: Run, *, needs_train: bool = True) -> LabelledSets:
         )
     if len(known) < len(test):
         notes.append(f"{len(test) - len(known):,} test images were left out: --eval-train lacks their classes.")
-    first, second = (
-        Labelled([shown for shown, _ in images], np.array([numbers[label] for _, label in images], int))
+    train_set, test_set = (
+        Labelled([crop for crop, _ in images], np.array([numbers[label] for _, label in images], int))
         for images in (kept, known)
     )
-    return LabelledSets(classes, first, second, notes)
+    return LabelledSets(classes, train_set, test_set, notes)
 
 
 def _usable(run: Run, location: str, images: list[tuple[Ref, str | None]], notes: list[str]) -> list[tuple[Crop, str]]:
+    """The crops and labels of a set's images that have a label and decode. It adds to `notes` if some do not."""
     if not all(ref.locator for ref, _ in images):
         raise InputError(f"{location} holds stored embeddings, and probes need images.")
     labels = {ref: label for ref, label in images if label}
-    shown = readable(run, sorted(labels, key=lambda ref: ref.id))
-    if not shown:
+    crops = readable(run, sorted(labels, key=lambda ref: ref.id))
+    if not crops:
         raise InputError(f"{location} has no labelled image. Use class folders, .cls fields or --eval-labels TABLE.")
-    if len(shown) < len(images):
-        notes.append(f"{len(images) - len(shown):,} images of {location} have no label or cannot be read.")
-    return [(one, labels[one[0]]) for one in shown]
+    if len(crops) < len(images):
+        notes.append(f"{len(images) - len(crops):,} images of {location} have no label or cannot be read.")
+    return [((ref, box), labels[ref]) for ref, box in crops]
 
 
 class Probing:
@@ -114,20 +115,23 @@ class Probing:
 
     @property
     def key(self) -> str:
-        images = [([(ref.id, box) for ref, box in each.shown], each.labels.tolist()) for each in self._both]
+        images = [([(ref.id, box) for ref, box in each.crops], each.labels.tolist()) for each in self._both]
         return key_of(images, self.sets.classes, self.encoding.key, hashed(self.run.settings.evaluate))
 
     def leave_out_copies_of(self, picks: Collection[str]) -> None:
-        """Before measuring: a model must not be tested on what it learnt from. An excluded test set has no copies."""
+        """Drop test images that are picks or copies of picks: a model must not be tested on what it learnt from.
+
+        Call it before measuring. A test set that the run excluded has no such images.
+        """
         test = self.sets.test
         if self.run.inputs.eval_test in self.run.inputs.exclude:
             return
-        leaked = copies_of_picks(self.run, test.shown, picks)
+        leaked = copies_of_picks(self.run, test.crops, picks)
         if leaked.all():
             raise InputError("Every test image is among the picks. Give the test set to `curate run` as --exclude.")
         if leaked.any():
             note = f"{leaked.sum():,} test images are picks or copies of picks, and were left out."
-            kept = Labelled(list(compress(test.shown, ~leaked)), test.labels[~leaked])
+            kept = Labelled(list(compress(test.crops, ~leaked)), test.labels[~leaked])
             self.sets = replace(self.sets, test=kept, notes=[*self.sets.notes, note])
 
     @cached_property
@@ -146,7 +150,10 @@ class Probing:
         return Features(stored["train"], self.sets.train.labels), Features(stored["test"], self.sets.test.labels)
 
     def hits(self, encoder: "Encoder | None" = None) -> dict[str, np.ndarray]:
-        """Each probe's hits on the test images, under an encoder, which is used up, or else the starting one."""
+        """Each probe's hits on the test images, under `encoder` or else the starting one.
+
+        `encoder` is changed in place for fast inference, and is of no further use.
+        """
         from ...models.device import resolve_device
         from ...models.inference import Embedder
 
@@ -157,7 +164,7 @@ class Probing:
         return probe_hits(*features, **self.run.settings.evaluate.model_dump())
 
     def groups(self, seed_labels: Sequence[str | None] | None) -> tuple[np.ndarray, dict[str, object]]:
-        """Each class's group, and a record of where the groups came from."""
+        """Each class's group (many, medium or few seed images), and a record of where the counts came from."""
         classes = self.sets.classes
         counted = Counter(seed_labels or ())
         source = "the seed labels"
@@ -166,7 +173,8 @@ class Probing:
             predicted = linear_probe(self.start[0], vectors_of(read_all(self.run, "seed", ["embedding"])))
             counts = np.bincount(predicted, minlength=len(classes))
             source = "the probe's predictions on the seed set"
-            source += " (no seed label names a test class)" if seed_labels else ""
+            if seed_labels:
+                source += " (no seed label names a test class)"
         groups, rule = class_groups(counts)
         return groups, {"from": source, "rule": rule, "seed_images": dict(zip(classes, counts.tolist(), strict=True))}
 
@@ -177,15 +185,15 @@ class Probing:
     def _features(self, embedder: "Embedder") -> tuple[Features, Features]:
         from ...models.inference import batches, on_every_core
 
-        (train, test) = self._both
+        train, test = self._both
         blocks = []
-        shown = train.shown + test.shown
-        with progress("probe images", len(shown)) as advance:
-            for block in on_every_core(partial(self._embed, embedder), batches(read_crops(shown), embedder.batch_size)):
+        crops = train.crops + test.crops
+        with progress("probe images", len(crops)) as advance:
+            for block in on_every_core(partial(self._embed, embedder), batches(read_crops(crops), embedder.batch_size)):
                 blocks.append(block)
                 advance(len(block))
-        first, second = np.split(np.concatenate(blocks), [len(train.shown)])
-        return Features(first, train.labels), Features(second, test.labels)
+        train_x, test_x = np.split(np.concatenate(blocks), [len(train.crops)])
+        return Features(train_x, train.labels), Features(test_x, test.labels)
 
     def _embed(self, embedder: "Embedder", images: list[CropBytes]) -> np.ndarray:
         from ...models.inference import pixels
@@ -193,7 +201,9 @@ class Probing:
         encoding = self.encoding
         views = []
         for data, box in images:
-            region = box and Region(box, in_pixels=False)
-            decoded = region.decode(data, encoding.settings.image_size)[0] if region else encoding.decode(data)
+            if box:
+                decoded, _ = Region(box, in_pixels=False).decode(data, encoding.settings.image_size)
+            else:
+                decoded = encoding.decode(data)
             views.append(encoding.clean_view(decoded.image, box))
         return embedder(pixels(views))

@@ -53,12 +53,13 @@ class Evaluate(Stage):
         probes: dict[str, dict] = {
             probe: {encoder: accuracies(hits[encoder][probe], labels, groups) for encoder in hits} for probe in PROBES
         }
-        for probe in PROBES if self.has_model else ():
-            change = paired_difference(hits["retrained"][probe][None], hits["start"][probe][None], labels)
-            probes[probe]["retrained"]["against"] = {"start": change.record()}
+        if self.has_model:
+            for probe in PROBES:
+                change = paired_difference(hits["retrained"][probe][None], hits["start"][probe][None], labels)
+                probes[probe]["retrained"]["against"] = {"start": change.record()}
         for note in sets.notes:
             state.note(note)
-        state.count(Evaluated(classes=len(sets.classes), train=len(sets.train.shown), test=len(labels)))
+        state.count(Evaluated(classes=len(sets.classes), train=len(sets.train.crops), test=len(labels)))
         record = {"shots": run.settings.evaluate.shots, "groups": grouping, "measures": probes}
         storage.write_json(run.path(paths.EVALUATION), state.counts | record)
 

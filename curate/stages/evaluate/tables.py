@@ -20,11 +20,10 @@ def table_lines(record: dict[str, Any]) -> list[str]:
         for name, figures in results.items():
             against = figures.get("against", {})
             cells = ["-" if figures[column] is None else f"{figures[column]:.1f}" for column in COLUMNS]
-            rows.append(
-                [f"  {name}", *cells, *(difference_text(against[b]) if b in against else "" for b in baselines)]
-            )
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows]
+            differences = [difference_text(against[other]) if other in against else "" for other in baselines]
+            rows.append([f"  {name}", *cells, *differences])
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(name_width), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows]
 
 
 def groups_line(record: dict[str, Any]) -> str:

@@ -21,6 +21,8 @@ from ...storage.arrays import write_arrays
 
 @dataclass(frozen=True)
 class Constraints:
+    """The run's `--where` condition and `--max-per` caps."""
+
     run: Run
     limits: dict[str, int]
     """The most picks for one value, by metadata column."""
@@ -35,17 +37,18 @@ class Constraints:
         limits = {column_name(name): limit for name, limit in settings.max_per.items()}
         if any(limit < 1 for limit in limits.values()):
             raise InputError("--max-per takes COLUMN=N with N at least 1, such as site=50.")
-        return cls(run, limits, key_of(settings.where, limits, run.inputs.metadata and file_hash(run.inputs.metadata)))
+        metadata_hash = run.inputs.metadata and file_hash(run.inputs.metadata)
+        return cls(run, limits, key_of(settings.where, limits, metadata_hash))
 
     @property
     def caps(self) -> dict[str, int]:
-        """`limits`, by the column of a scan."""
+        """`limits`, by the name of the column in which a scan of the pool gives each image's group."""
         return {f"cap:{name}": limit for name, limit in self.limits.items()}
 
     def apply(self, state: StageState) -> str | None:
         """Write which images meet the condition and their groups under each cap. Returns the folder, if any."""
         run = self.run
-        where = self.run.settings.select.where
+        where = run.settings.select.where
         if not (where or self.limits or run.inputs.metadata):
             return None
         table: dict[str, dict[str, str]] = {}
@@ -64,8 +67,10 @@ class Constraints:
             groups = {cap: _groups(rows, name) for cap, name in zip(self.caps, self.limits, strict=True)}
             write_arrays(storage.join(folder, paths.constraints_name(file.name)), {"allowed": allowed} | groups)
             left_out += int((~allowed).sum())
-        for name in sorted({*self.limits, *(condition.columns if condition else ())} - seen):
-            raise unknown_name("metadata column", name, seen)
+        used = {*self.limits, *(condition.columns if condition else ())}
+        unknown = sorted(used - seen)
+        if unknown:
+            raise unknown_name("metadata column", unknown[0], seen)
         if condition:
             state.counts["failed_condition"] = left_out
         return folder

@@ -1,4 +1,8 @@
-"""ECLE for a run's images, computed on the workers and kept in the run folder by image id."""
+"""ECLE for a run's images, computed on the workers and kept in the run folder by image id.
+
+ECLE is the empirical contrastive loss expectation: an image's contrastive loss, averaged over augmented views. It is
+high for images that the model finds hard.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -25,21 +29,24 @@ from ...training.frozen_head import train_head
 from ..common.array_cache import write_if_missing
 from ..common.encoder import embedded_with
 from ..common.images import Crop, crops_of
+from ..common.seed_model import train_seed_model
 from .ecle_model import Arrays, EcleModel
 from .pool import StoredPool
 
 CHUNK = 256
-"""Images in a work unit."""
+"""Images in one task for a worker."""
 SEED_VIEWS = 4
 HEAD_IMAGES = 2048
 """The head is trained on at most this many seed images, so that its cost does not grow with the seed set."""
 BANK = 255
 """Seed images that serve as every pool image's negatives in `fill`."""
 SHUFFLED_TOGETHER = 131_072
-"""`mak` draws an image's batches from a random share of the pool of about this size, which one process can hold."""
+"""`mak` draws an image's batches from a random subset of the pool of about this size, which one process can hold."""
 
 
 class EcleCache:
+    """Computes ECLE in the form that a strategy asks for, and only for images that have none in the run folder."""
+
     def __init__(self, pool: StoredPool) -> None:
         self.pool = pool
         self.run = pool.run
@@ -47,18 +54,18 @@ class EcleCache:
         self.rng_seed = self.run.settings.run.random_seed
 
     def against_seed_bank(self, views: int, images: Columns) -> np.ndarray:
-        """ECLE (N,) as `fill` uses it. Only images that have none yet go through the encoder."""
+        """ECLE (N,) against a fixed bank of seed images. Only images that have none yet go through the encoder."""
         model = self._model_for(views)
         folder = self._folder("bank", model)
         bank = storage.join(folder, paths.ECLE_BANK_NAME)
         write_if_missing(bank, partial(self._bank, model))
-        shown = crops_of(self.pool.rows(images, NAMED_COLUMNS))
-        names = [name_of([one]) for one in shown]
+        crops = crops_of(self.pool.rows(images, NAMED_COLUMNS))
+        names = [name_of([crop]) for crop in crops]
         known: dict[str, float] = {}
         for file in storage.list_names(folder):
             if file.endswith(".json"):
                 known |= storage.read_json(storage.join(folder, file))
-        missing = [one for one, name in zip(shown, names, strict=True) if name not in known]
+        missing = [crop for crop, name in zip(crops, names, strict=True) if name not in known]
         for scores in self._map("pool", model, partial(_score_chunk, model, bank), folder, missing, ".json"):
             known |= storage.read_json(scores)
         return np.array([known[name] for name in names], np.float32)
@@ -77,27 +84,30 @@ class EcleCache:
     def contrast(self) -> tuple[np.ndarray, Projection]:
         """COLT's density of each seed image under the seed-trained head, and that head."""
         seed = read_all(self.run, "seed", NAMED_COLUMNS)
-        views = self._headed.project(self._seed_views(self._plain, self._head_order(seed))["h"])
+        features = self._seed_views(self._without_head, self._shuffled_crops(seed))["h"]
+        views = self._with_head.project(features)
         densities = np.empty(len(seed))
         rng = np.random.default_rng(self.rng_seed)
-        densities[self._order(seed)] = density(views, self._plain.temperature, rng)
-        return densities, self._headed.project
+        densities[self._seed_order(seed)] = density(views, self._without_head.temperature, rng)
+        return densities, self._with_head.project
 
     @cached_property
-    def _plain(self) -> EcleModel:
+    def _without_head(self) -> EcleModel:
+        """The frozen encoder alone, which gives the features that the head is trained on."""
         encoding = embedded_with(self.run, self.workers)
         return EcleModel(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature)
 
     @cached_property
-    def _headed(self) -> EcleModel:
-        shown = self._head_order(read_all(self.run, "seed", NAMED_COLUMNS))[:HEAD_IMAGES]
-        head = storage.join(self._folder("head", self._plain), f"{name_of(shown)}.safetensors")
-        write_if_missing(head, partial(self._train_head, shown))
-        return replace(self._plain, head=head)
+    def _with_head(self) -> EcleModel:
+        """The frozen encoder under a projection head that is trained on the seed set."""
+        crops = self._shuffled_crops(read_all(self.run, "seed", NAMED_COLUMNS))[:HEAD_IMAGES]
+        head = storage.join(self._folder("head", self._without_head), f"{name_of(crops)}.safetensors")
+        write_if_missing(head, partial(self._train_head, crops))
+        return replace(self._without_head, head=head)
 
-    def _train_head(self, shown: list[Crop]) -> Arrays:
-        features = self._seed_views(self._plain, shown)["h"]
-        train = partial(train_head, temperature=self._plain.temperature, rng_seed=self.rng_seed)
+    def _train_head(self, crops: list[Crop]) -> Arrays:
+        features = self._seed_views(self._without_head, crops)["h"]
+        train = partial(train_head, temperature=self._without_head.temperature, rng_seed=self.rng_seed)
         # As one task it runs on one thread, so the weights do not depend on the number of cores.
         (weights,) = on_every_core(train, [features])
         return weights
@@ -105,38 +115,40 @@ class EcleCache:
     def _score_whole_pool(self, model: EcleModel, folder: str) -> Arrays:
         """The `id` and `ecle` of every unfiltered pool image, whatever the constraints, sorted by id."""
         whole = replace(self.pool, constraints=None).scan(everything)
-        shown = crops_of(self.pool.rows(whole, NAMED_COLUMNS))
-        files = list(self._map("pool", model, partial(_encode_chunk, model), folder, shown, ".safetensors"))
+        crops = crops_of(self.pool.rows(whole, NAMED_COLUMNS))
+        files = list(self._map("pool", model, partial(_encode_chunk, model), folder, crops, ".safetensors"))
         # Ids are hashes, so consecutive ones in sorted order are a random subset of the pool.
-        subsets = np.array_split(files, math.ceil(len(shown) / SHUFFLED_TOGETHER))
+        subsets = np.array_split(files, math.ceil(len(crops) / SHUFFLED_TOGETHER))
         jobs = [(number, subset.tolist()) for number, subset in enumerate(subsets)]
-        scores = np.concatenate(list(self.workers.map(partial(_score_share, model), jobs)))
+        scores = np.concatenate(list(self.workers.map(partial(_score_subset, model), jobs)))
         return {"id": whole["id"], "ecle": scores}
 
     def _model_for(self, views: int) -> EcleModel:
         if uses_head(self.run.settings):
-            return replace(self._headed, views=views)
-        from ..common.seed_model import train_seed_model
+            return replace(self._with_head, views=views)
+        return replace(self._without_head, views=views, method=train_seed_model(self.run))
 
-        return replace(self._plain, views=views, method=train_seed_model(self.run))
-
-    def _order(self, seed: pa.Table) -> np.ndarray:
+    def _seed_order(self, seed: pa.Table) -> np.ndarray:
+        """A random order of the seed rows. The head and the bank take its first images."""
         return np.argsort(uniform_by_id(ids_of(seed), self.rng_seed, "head"), kind="stable")
 
-    def _head_order(self, seed: pa.Table) -> list[Crop]:
-        return crops_of(seed.take(self._order(seed)))
+    def _shuffled_crops(self, seed: pa.Table) -> list[Crop]:
+        return crops_of(seed.take(self._seed_order(seed)))
 
     def _bank(self, model: EcleModel) -> Arrays:
-        shown = self._head_order(read_all(self.run, "seed", NAMED_COLUMNS))
+        """The encoded views of the seed images that serve as negatives."""
+        crops = self._shuffled_crops(read_all(self.run, "seed", NAMED_COLUMNS))
         if model.head and model.views == SEED_VIEWS:  # the head was trained on these very views
-            return {"z": model.project(self._seed_views(self._plain, shown[:CHUNK])["h"][:, :BANK])}
-        return self._seed_views(model, shown[:BANK])
+            features = self._seed_views(self._without_head, crops[:CHUNK])["h"]  # a whole chunk, as it is cached
+            return {"z": model.project(features[:, :BANK])}
+        return self._seed_views(model, crops[:BANK])
 
-    def _seed_views(self, model: EcleModel, shown: list[Crop]) -> Arrays:
-        work = partial(_encode_chunk, model)
-        return _joined(self._map("seed", model, work, self._folder("seed", model), shown, ".safetensors"))
+    def _seed_views(self, model: EcleModel, crops: list[Crop]) -> Arrays:
+        write_chunk = partial(_encode_chunk, model)
+        return _joined(self._map("seed", model, write_chunk, self._folder("seed", model), crops, ".safetensors"))
 
     def _folder(self, kind: str, model: EcleModel) -> str:
+        """The cache folder for one kind of file, under a hash of all in the model that shapes it."""
         weights = (model.method or model.head or "").rsplit("/", 1)[-1]
         key = key_of(model.encoding.key, model.views, model.rng_seed, model.temperature, weights)
         return self.run.path(paths.ECLE_CACHE, f"{kind}-{key}")
@@ -145,15 +157,15 @@ class EcleCache:
         self,
         role: str,
         model: EcleModel,
-        work: Callable[[tuple[str, list[Crop]]], int],
+        write_chunk: Callable[[tuple[str, list[Crop]]], int],
         folder: str,
-        shown: list[Crop],
+        crops: list[Crop],
         ending: str,
     ) -> Iterator[str]:
-        """Has `work` write a file for each chunk of images, and yields their locations."""
-        jobs = [(storage.join(folder, name_of(chunk) + ending), chunk) for chunk in batches(shown, CHUNK)]
-        with progress(f"views of the {role}", len(shown)) as advance:
-            for (location, chunk), encoded in zip(jobs, self.workers.map(work, jobs), strict=True):
+        """Has `write_chunk` write a file for each chunk of images, and yields their locations."""
+        jobs = [(storage.join(folder, name_of(chunk) + ending), chunk) for chunk in batches(crops, CHUNK)]
+        with progress(f"views of the {role}", len(crops)) as advance:
+            for (location, chunk), encoded in zip(jobs, self.workers.map(write_chunk, jobs), strict=True):
                 self.run.encoder_passes[role] += encoded * model.views
                 advance(len(chunk))
                 yield location
@@ -174,32 +186,37 @@ def views_needed(settings: Settings, seed: int, pool: int, picks: int) -> tuple[
     if strategy.ecle == "pool":
         return SEED_VIEWS * head_images + views * pool, head_images
     bank = 0 if head_images and views == SEED_VIEWS else min(seed, BANK)
-    return SEED_VIEWS * head_images + views * (bank + min(pool, ECLE_CANDIDATES * picks)), head_images
+    shortlist = min(pool, ECLE_CANDIDATES * picks)
+    return SEED_VIEWS * head_images + views * (bank + shortlist), head_images
 
 
-def name_of(shown: list[Crop]) -> str:
+def name_of(crops: list[Crop]) -> str:
     """A hash of which images these are, and of what the encoder sees of them."""
-    return key_of([(ref.id, box) for ref, box in shown])
+    return key_of([(ref.id, box) for ref, box in crops])
 
 
 def _joined(files: Iterable[str]) -> Arrays:
+    """The encoded views in these files, joined along the axis of images."""
     chunks = [read_arrays(file) for file in files]
     return {name: np.concatenate([chunk[name] for chunk in chunks], axis=1) for name in chunks[0]}
 
 
 def _encode_chunk(model: EcleModel, job: tuple[str, list[Crop]]) -> int:
-    """Returns the number of images encoded."""
-    location, shown = job
-    encoded = write_if_missing(location, partial(model.encode, shown))
-    return len(shown) if encoded else 0
+    """Write a chunk's encoded views, unless they are there. Returns the number of images encoded."""
+    location, crops = job
+    encoded = write_if_missing(location, partial(model.encode, crops))
+    return len(crops) if encoded else 0
 
 
 def _score_chunk(model: EcleModel, bank: str, job: tuple[str, list[Crop]]) -> int:
-    location, shown = job
-    scores = model.against_bank(model.encode(shown), shared_arrays(bank))
-    storage.write_json(location, {name_of([one]): score for one, score in zip(shown, scores.tolist(), strict=True)})
-    return len(shown)
+    """Write a chunk's ECLE against the bank, by crop. Returns the number of images encoded."""
+    location, crops = job
+    scores = model.against_bank(model.encode(crops), shared_arrays(bank))
+    storage.write_json(location, {name_of([crop]): score for crop, score in zip(crops, scores.tolist(), strict=True)})
+    return len(crops)
 
 
-def _score_share(model: EcleModel, job: tuple[int, list[str]]) -> np.ndarray:
-    return model.in_batches(_joined(job[1]), np.random.default_rng([model.rng_seed, job[0]]))
+def _score_subset(model: EcleModel, job: tuple[int, list[str]]) -> np.ndarray:
+    """ECLE within random batches of one numbered subset of the pool, from its files of encoded views."""
+    number, files = job
+    return model.in_batches(_joined(files), np.random.default_rng([model.rng_seed, number]))

@@ -1,4 +1,4 @@
-"""The model that judges how hard an image is, and what it makes of an image's views. This runs on the workers."""
+"""The ECLE model: it encodes an image's augmented views and gives their contrastive loss. It runs on the workers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,13 +21,16 @@ from ...training.frozen_head import load_head, project
 from ...training.losses import nt_xent
 from ..common.encoder import Encoding, load_embedder
 from ..common.images import Crop, picture
+from ..common.seed_model import load_seed_model
 
 if TYPE_CHECKING:
     from ...training.method import Method
 
 Arrays = dict[str, np.ndarray]
+"""Encoded views by name: "h" is the encoder's features, and "z" their projection, which the loss sees."""
 
 RECIPE = "mak"
+"""The augmentations of the MAK paper, which serve every strategy."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,11 @@ class EcleModel:
     method: str | None = None
 
     def encode(self, images: Sequence[Crop]) -> Arrays:
-        """Arrays (V, N, ...). An image's views are drawn from the random seed and its id alone."""
+        """The encoded views of N images, as arrays (V, N, ...). Views depend only on the random seed and the id."""
         samples = zip(fetch([ref for ref, _ in images], fields=False), (box for _, box in images), strict=True)
         size = load_embedder(self.encoding).batch_size
         if self.method:
-            _method(self.method, self.encoding.device)  # once, before the threads want it
+            _method(self.method, self.encoding.device)  # load it now, or each thread would
         done = list(on_every_core(self._encode_batch, batches(samples, size)))
         return {name: np.concatenate([batch[name] for batch in done], axis=1) for name in done[0]}
 
@@ -58,14 +61,16 @@ class EcleModel:
         return project(_head(self.head), features).numpy()
 
     def against_bank(self, views: Arrays, bank: Arrays) -> np.ndarray:
+        """ECLE (N,), with the images of `bank` as every image's negatives."""
         if not self.method:
             return nt_xent_against_bank(torch.tensor(views["z"]), torch.tensor(bank["z"]), self.temperature)
         method = _method(self.method, self.encoding.device)
-        if not method.scores_against_batch:
+        if not method.scores_against_batch:  # its loss does not depend on other images, so it needs no bank
             return self.in_batches(views, np.random.default_rng(0))
         return ecle_against_bank(self._on_device(views), self._on_device(bank), method.score_pair)
 
     def in_batches(self, views: Arrays, rng: np.random.Generator) -> np.ndarray:
+        """ECLE (N,), with the other images of random batches as negatives."""
         if not self.method:
             return ecle_in_batches(self._on_device(views), lambda a, b: nt_xent(a["z"], b["z"], self.temperature), rng)
         method = _method(self.method, self.encoding.device)
@@ -97,6 +102,4 @@ def _head(location: str) -> torch.nn.Module:
 
 @lru_cache(maxsize=1)
 def _method(location: str, device: str) -> "Method":
-    from ..common.seed_model import load_seed_model
-
     return load_seed_model(location).to(resolve_device(device)).eval()

@@ -22,26 +22,27 @@ from ..common.job_cache import JobCache
 from ..score import fitted_file, scores_file
 
 Rows = tuple[EmbeddingsFile, np.ndarray]
+"""An embeddings file, and some of its row numbers."""
 
 
 @dataclass
 class StoredPool:
-    """Its scans add the columns "file" and "row", which say where an image's embedding lies."""
+    """A `Pool` in the run folder. Its scans add the columns "file" and "row", where an image's embedding lies."""
 
     run: Run
     workers: Workers
     constraints: str | None = None
-    """A folder with each part's `allowed` flags and cap columns."""
+    """A folder with each embeddings file's `allowed` flags and cap columns."""
     ecle_of: Callable[[Columns], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         self.files = embeddings_files(self.run, "pool")
         self.width = self.files[0].width
-        self.work = JobCache(self.workers, self.run.path(paths.PICK_JOBS))
+        self.jobs = JobCache(self.workers, self.run.path(paths.PICK_JOBS))
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
-        work = partial(_scan_files, self.run, self.constraints, keep, measure)
-        return survivors(map_bundles("scan", self.workers, work, self.files), keep)
+        scan_bundle = partial(_scan_files, self.run, self.constraints, keep, measure)
+        return survivors(map_bundles("scan", self.workers, scan_bundle, self.files), keep)
 
     def score_names(self) -> list[str]:
         names = storage.read_table(scores_file(self.run, self.files[0])).column_names
@@ -63,13 +64,14 @@ class StoredPool:
         return vectors_of(self.rows(images, ["embedding"]))
 
     def placed(self, images: Columns) -> Placed:
-        (order, bundles) = self._by_file(images)
+        order, bundles = self._by_file(images)
         fitted = fitted_file(self.run)
+        # Placing no images gives the shapes and types of the arrays to fill.
         nothing = place(Fitted(**shared_arrays(fitted)), np.empty((0, self.width), np.float32))
         placed = Placed(*(np.empty((len(order), *each.shape[1:]), each.dtype) for each in nothing))
         done = 0
         with progress("candidates", len(order)) as advance:
-            for some in self.work.map(partial(_place_rows, fitted), bundles):
+            for some in self.jobs.map(partial(_place_rows, fitted), bundles):
                 for whole, values in zip(placed, some, strict=True):
                     whole[order[done : done + len(values)]] = values
                 done += len(some[0])

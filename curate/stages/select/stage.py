@@ -82,7 +82,7 @@ class Select(Stage):
         pool = StoredPool(run, self.workers, self.constraints.apply(state))
         request = _request(pool, STRATEGIES[name], run.settings.run.random_seed, state if rule is None else None)
         pick = partial(by_rule, rule) if rule else STRATEGIES[name].pick
-        choice = top_up(pick, request, self.constraints.caps, _kept(pool, self.basis, self.rejected))
+        choice = top_up(pick, request, self.constraints.caps, _approved_picks(pool, self.basis, self.rejected))
         table = _selection_table(pool, choice.picks)
         state.result = key_of(table.to_pydict())
         if state.result != self.last_result:
@@ -90,8 +90,8 @@ class Select(Stage):
         _write_settled(pool, choice.picks, self.rejected)
         made_from = {"basis": self.basis, "rejected": json.dumps(self.rejected)}
         storage.write_table(run.path(paths.SELECTION), table.replace_schema_metadata(made_from))
-        pool.work.discard()
-        # The constraints lie under the stage's key, so that a refused command leaves alone those of the picks.
+        pool.jobs.discard()
+        # Constraints lie under the stage's key. Older ones go only now, since a refused command leaves the old picks.
         storage.keep_only(run.path(paths.CONSTRAINTS), {state.key})
         state.count(
             Selected(picks=len(table), budget=self.budget, strategy=run.rule or name, vetoed=len(self.rejected))
@@ -116,7 +116,7 @@ def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[
     pool = StoredPool(run, workers, constraints.apply(StageState(key="other")))
     request = _request(pool, STRATEGIES[strategy], rng_seed, None)
     choice = top_up(STRATEGIES[strategy].pick, request, constraints.caps)
-    pool.work.discard()
+    pool.jobs.discard()
     return refs_of(pool.rows(choice.picks, REF_COLUMNS))
 
 
@@ -132,9 +132,12 @@ def picked_rows(run: Run, columns: Sequence[str]) -> pa.Table:
 
 
 def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageState | None) -> Request:
-    """It also gives `pool` the strategy's form of ECLE, or notes in `state` that there is none to be had."""
+    """What a strategy is called with. It also gives `pool` that strategy's form of ECLE.
+
+    Where the run has no images for an ECLE that the strategy can do without, `state` gets a note.
+    """
     run = pool.run
-    settings = pool.run.settings
+    settings = run.settings
     seed = vectors_of(read_all(run, "seed", ["embedding"]))
     has_images = run.embedded.has_images
     wants_ecle = strategy.ecle == "pool" or (strategy.ecle == "bank" and settings.score.ecle)
@@ -155,9 +158,9 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
         return EcleCache(pool).contrast()
 
     before = settled_before(run, pool.width)
-    closed = np.concatenate([ids_of(before), id_numbers(rejected_ids(run))])
+    ruled_out = np.concatenate([ids_of(before), id_numbers(rejected_ids(run))])
     return Request(
-        Without(pool, {"id": closed}) if len(closed) else pool,
+        Without(pool, {"id": ruled_out}) if len(ruled_out) else pool,
         seed,
         vectors_of(before.filter(before["owned"])),
         fitted_of(run),
@@ -166,14 +169,15 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
         contrast,
         settings.select.stop_early,
         settings.select.hardness,
-        pool.work.map,
-        pool.work.nearest,
+        pool.jobs.map,
+        pool.jobs.nearest,
     )
 
 
-def _kept(pool: StoredPool, basis: str, rejected: list[str]) -> Columns | None:
-    """The last picks without the vetoed ones, if vetoes are all that is new: those that were approved stay."""
-    if not (rejected and storage.exists(location := pool.run.path(paths.SELECTION))):
+def _approved_picks(pool: StoredPool, basis: str, rejected: list[str]) -> Columns | None:
+    """The last picks without the vetoed ones, if vetoes are all that has changed since. Otherwise None."""
+    location = pool.run.path(paths.SELECTION)
+    if not (rejected and storage.exists(location)):
         return None
     last = storage.read_table(location)
     made = last.schema.metadata or {}
@@ -198,9 +202,11 @@ def _selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
 
 
 def _write_settled(pool: StoredPool, picks: Columns, rejected: list[str]) -> None:
-    whole = StoredPool(pool.run, pool.workers)
+    """Write the embeddings rows of the picks, then of the vetoed images, then of all that earlier rounds settled."""
+    unconstrained = StoredPool(pool.run, pool.workers)  # a vetoed image may fail the condition
+    vetoed = unconstrained.with_ids(rejected) if rejected else take(picks, slice(0))
     tables = []
-    for images, owned in ((picks, True), (whole.with_ids(rejected) if rejected else take(picks, slice(0)), False)):
+    for images, owned in ((picks, True), (vetoed, False)):
         rows = pool.rows(images, schema(1).names)
         tables.append(rows.append_column("owned", pa.array(np.full(len(rows), owned))))
     table = pa.concat_tables([*tables, settled_before(pool.run, pool.width)])
@@ -213,5 +219,7 @@ def _why_fewer(run: Run, choice: Choice) -> str:
     text = f"Picked {count:,} of a budget of {settings.budget:,}: "
     if count >= run.scored.eligible or not choice.stop_reason:
         return text + "the pool has no more eligible images."
-    early = settings.stop_early and STRATEGIES[settings.strategy].stops_early and not run.rule
-    return f"{text}{choice.stop_reason}." + (" --set select.stop_early=false fills it regardless." if early else "")
+    text += f"{choice.stop_reason}."
+    if settings.stop_early and STRATEGIES[settings.strategy].stops_early and not run.rule:
+        text += " --set select.stop_early=false fills it regardless."
+    return text
