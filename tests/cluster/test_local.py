@@ -23,7 +23,7 @@ print(dict(os.environ) == before, psutil.Process().children())
 """
 WAITER = """
 import sys, time
-from curate.stages.cluster import _local
+from curate.workers.dask_client import _local
 with _local(1) as (address, _):
     print(address, flush=True)
     time.sleep(600)

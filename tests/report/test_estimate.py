@@ -34,7 +34,7 @@ def test_it_foretells_the_work_and_disk_of_a_run_and_leaves_nothing(estimate, cu
     assert result["views"] == Run.read(str(root)).encoder_passes.total() - 148
     for stage, folder in (("embed", "embeddings"), ("export", "shards"), ("retrain", "model")):
         assert result["stages"][stage]["bytes"] == pytest.approx(trial.bytes_in(root / folder), rel=0.25)
-    assert result["seconds"] == pytest.approx(sum(stage["seconds"] for stage in result["stages"].values()), abs=0.1)
+    assert list(result["stages"]) == ["start", "embed", "score", "select", "report", "export", "retrain"]
     assert "augmented views" in "\n".join(estimate_lines(result))
 
 
@@ -78,13 +78,22 @@ def test_the_sample_is_spread_and_the_count_scaled(tmp_path, monkeypatch):
     assert np.diff([0, *np.unique(origins[origins < 100]), 19]).max() <= 5
 
 
-def test_evaluation_counts_two_passes_over_the_labelled_sets(estimate, tmp_path):
+def test_times_scale_from_the_sample_and_evaluation_counts_two_passes(estimate, tmp_path, monkeypatch):
+    embed = trial.Trial.embed
+
+    def at_known_rates(self, drawn):
+        embed(self, drawn)
+        return {"seed": 30.0, "pool": 10.0}  # seconds for an image
+
+    monkeypatch.setattr(trial.Trial, "embed", at_known_rates)
     for name, start in (("train", 1000), ("test", 2000)):
         write_folder(tmp_path / name, pictures([5, 5], start))
     flags = ["--eval-train", tmp_path / "train", "--eval-test", tmp_path / "test", "--set", "score.ecle=false"]
     result = estimate("--budget", 500, *flags)
     assert [result["images"][role]["count"] for role in ("exclude", "labelled")] == [10, 20]
-    assert result["stages"]["evaluate"]["seconds"] > 0
+    assert result["stages"]["embed"]["seconds"] == 28 * 30 + (120 + 10) * 10
+    assert result["stages"]["evaluate"]["seconds"] == 2 * 20 * 10
+    assert result["seconds"] > 2140 + 400  # the other stages add their real time
 
 
 @pytest.mark.parametrize(

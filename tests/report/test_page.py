@@ -66,6 +66,12 @@ def test_each_strategy_gives_its_own_reasons(copied, cli, strategy):
     assert STRATEGIES[strategy].why_passed_over in words(copied)
 
 
+def test_only_a_gain_that_is_a_worth_is_plotted_as_one(copied, cli):
+    assert "Gain against budget" in words(copied)
+    assert cli("select", copied, "--strategy", "mak", "--set", "score.views=2").returncode == 0
+    assert "Score against budget" in words(copied) and "Gain against budget" not in words(copied)
+
+
 def test_only_what_changed_is_made_again(copied, cli, monkeypatch):
     write_report(run := Run.read(str(copied)), Workers())
     assert copied.parent.name in words(copied)
@@ -139,7 +145,7 @@ def test_a_large_run_is_sampled_and_says_so(curate_run, monkeypatch, tmp_path):
     ranks = [pick["rank"] for pick in found["picks"]]
     assert ranks[:5] == [0, 1, 2, 3, 4] and ranks[-1] == 79 and len(ranks) <= 10 + 2 * 4
     assert [pick["id"] for pick in found["picks"]] == [ids[rank] for rank in ranks]
-    assert f"Crop are {len(ranks)} of the 80" in words(root) and "Rest of the pool: 7 of 40" in words(root)
+    assert f"Shown are {len(ranks)} of the 80" in words(root) and "Rest of the pool: 7 of 40" in words(root)
     assert 3000 < sum(len(base64.b64decode(picture)) for picture in found["pictures"]) <= 6000
 
 

@@ -77,7 +77,7 @@ def test_loose_picks_follow_the_run(cli, curate_run, run, monkeypatch):
     assert "picks" not in json.loads(cli("export", run, "--format", "webdataset", "--json").stdout)["results"]
 
 
-def test_new_weights_in_the_same_file_train_the_scoring_model_again(curate_run, tiny_settings, run, tmp_path):
+def test_new_weights_in_the_same_file_train_the_seed_model_again(curate_run, tiny_settings, run, tmp_path):
     import safetensors.torch
 
     file = shutil.copy(tiny_settings["encoder.weights"], tmp_path)

@@ -108,7 +108,7 @@ def test_compare_trains_all_alike_and_resumes(run, monkeypatch):
     ]
 
 
-def test_compare_sets_each_contender_against_the_start_and_says_when_the_guard_held_back(run):
+def test_compare_sets_each_arm_against_the_start_and_says_when_the_guard_held_back(run):
     changes = {"compare.strategies": ["fill"], "compare.repeats": 2, "retrain.learning_rate": 10.0}
     run.settings = changed(run.settings, changes)
     compared(run)

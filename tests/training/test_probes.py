@@ -56,7 +56,7 @@ def test_the_interval_of_one_run_is_the_paired_t_interval():
 
 
 @pytest.mark.parametrize(("seed_luck", "image_luck"), [(0.05, 0), (0, 0.2), (0.02, 0.1)])
-def test_equal_contenders_are_seldom_told_apart(seed_luck, image_luck):
+def test_equal_arms_are_seldom_told_apart(seed_luck, image_luck):
     rng, labels = np.random.default_rng(4), np.arange(200) % 10
 
     def hits(level):

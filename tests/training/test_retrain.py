@@ -83,7 +83,7 @@ def redder_than_green(images):
     return (images[:, 0] - images[:, 1]).mean((1, 2)).gt(0).long()
 
 
-def test_a_scoring_model_is_reused_by_another_run(curate_run, scratch, tmp_path, monkeypatch):
+def test_a_seed_trained_model_is_reused_by_another_run(curate_run, scratch, tmp_path, monkeypatch):
     first, second = tmp_path / "run", tmp_path / "second"
     curate_run(scratch, recipe="paper", until="retrain")
     monkeypatch.setattr(regimes, "train", refuse_training)

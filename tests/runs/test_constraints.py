@@ -107,7 +107,7 @@ def test_a_box_is_embedded_and_the_whole_image_exported(curate_run, tmp_path):
     assert json.loads(sample["json"])["curate"]["box"] == pytest.approx([2 / 3, 0, 1, 1 / 3])
 
 
-def test_seed_labels_steer_only_when_given_to_selection(cli, curate_run, task, tmp_path):
+def test_seed_labels_shape_the_scores_only_when_given_to_selection(cli, curate_run, task, tmp_path):
     (tmp_path / "labels.csv").write_text(
         "file,label\n" + "".join(f"{p.name},{p.name[0]}\n" for p in (task / "seed").iterdir())
     )
