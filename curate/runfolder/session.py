@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .. import storage
-from ..data.sources.listing import root_of
+from ..data.locations import root_of
 from ..errors import InputError
 from ..settings import Settings
 from ..storage.lease import FOLDER as LEASES

@@ -35,12 +35,12 @@ class JobCache:
         return self.workers.map(partial(_once, self.folder, function), jobs)
 
     def nearest(
-        self, queries: np.ndarray, base: np.ndarray, k: int, cells: IvfIndex = EXACT
+        self, queries: np.ndarray, base: np.ndarray, k: int, ivf: IvfIndex = EXACT
     ) -> tuple[np.ndarray, np.ndarray]:
         """`search.nearest`, split over the workers. The rows must be quantised, which makes them exact in float16."""
         if len(queries) <= QUERIES:
-            return nearest(queries, base, k, cells)
-        index = self.hand_over({"base": base.astype(np.float16), **cells._asdict()})
+            return nearest(queries, base, k, ivf)
+        index = self.hand_over({"base": base.astype(np.float16), **ivf._asdict()})
         blocks = (queries[start : start + QUERIES].astype(np.float16) for start in range(0, len(queries), QUERIES))
         jobs = ((self.hand_over({"rows": block}), index, k) for block in blocks)
         found = []
