@@ -63,16 +63,6 @@ def histograms(pool: np.ndarray, picks: np.ndarray) -> dict[str, Any] | None:
     }
 
 
-def stacks(before: np.ndarray, added: np.ndarray) -> dict[str, Any]:
-    """Stacked bars of two values each, in per cent of the plot."""
-    up = ticks(0, (before + added).max(), whole=True)
-    return {
-        "bars": _per_cent(np.stack([before, added], axis=1), 0, up[-1]).tolist(),
-        "x": [],
-        "y": _marks(up, 0, up[-1]),
-    }
-
-
 def flat_map(embeddings: np.ndarray) -> np.ndarray:
     """t-SNE of unit rows (N, D), N at least 4: (N, 2) in per cent of the plot."""
     from sklearn.manifold import TSNE

@@ -1,41 +1,38 @@
-"""What the page shows of a selection, as plain values of bounded size."""
+"""What the page shows of a selection, as plain values of bounded size. Images appear as keys of `images`."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
+from jinja2.utils import htmlsafe_json_dumps
 
 from .. import storage
 from ..hashing import id_strings
 from ..runfolder import paths
-from ..runfolder.embeddings import NAMED_COLUMNS, embeddings_files, read_all, vectors_of
+from ..runfolder.embeddings import NAMED_COLUMNS, vectors_of
 from ..runfolder.record import Run
-from ..selection.pool import Columns, take
+from ..selection.pool import take
 from ..stages.select.pool import StoredPool
 from ..stages.select.stage import PICK_SCORES
-from ..storage.parquet import pieces_of, rows_at
+from ..storage.parquet import rows_at
 from ..workers import Workers
-from . import charts
-from .outcomes import Concepts, Fate, Reasons, clipped, filtered_reason
-from .pool_stats import ASKED_FOR, FOR_MAP, SCORES, histogram, pool_stats_of
-from .thumbnails import Gallery, short_name
+from . import charts, turned_down
+from .gallery import Gallery
+from .outcomes import Concepts, Fate, filtered_reason
+from .pool_stats import FOR_MAP, LEFT_OF, SCORES, histogram, pool_stats_of
+from .thumbnails import thumbnails
 
+PAGE_BYTES = 13_000_000
+"""For the contents with their pictures. That leaves 2 MB of the page's 15 for its markup."""
 PICKS = 2000
+LEADING_PICKS = 200
 CONCEPTS = 100
-CHARTED_CONCEPTS = 150
+UNFILLED = 40
 SEED_EXAMPLES = 3
 PICK_EXAMPLES = 4
-UNFILLED = 24
-FILTERED_EXAMPLES = 6
-SKIPPED_EXAMPLES = 20
 MAP_SEED = 300
 MAP_PICKS = 300
 LEAST_MAPPED = 8
-
-Card = dict[str, Any]
-"""An image on the page: its `picture` number, its `name`, and whatever is said of it."""
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -55,166 +52,154 @@ class Contents:
     def __init__(self, run: Run, workers: Workers, labels: list[str | None] | None) -> None:
         self.run = run
         self.workers = workers
-        self.gallery = Gallery()
-        self.concepts = Concepts.of(run, labels)
-        self.reasons = Reasons(run, self.concepts)
+        self.concepts = concepts = Concepts.of(run, labels)
+        self.gallery = Gallery(run, concepts)
         self.pool = StoredPool(run, workers)
-        self.seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
         self.selection = storage.read_table(
             run.path(paths.SELECTION), ["concept", "on_target", "nearest_seed_id", *SCORES, *PICK_SCORES]
         )
-        self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.seed["id"]).to_numpy()
-        self.filtered = _filtered_examples(run)
-        asked_for = [row[name] for row in self.filtered for name in ("id", "copy_of") if row[name]]
-        self.stats = pool_stats_of(run, workers, len(self.concepts.sizes), asked_for)
-        self.order = np.argsort(-self.concepts.sizes, kind="stable")[: np.count_nonzero(self.concepts.sizes)]
-        """The concepts that have seed images, from common to rare."""
+        self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.gallery.seed["id"]).to_numpy()
+        self.first_replacement = len(self.selection) - run.selected.replacements
         on_target = self.selection["on_target"].to_numpy()
         self.pick_concepts = np.where(on_target, self.selection["concept"].to_numpy(), -1)
-        self.added = np.bincount(self.pick_concepts[on_target], minlength=len(self.concepts.sizes))
+        self.added = np.bincount(self.pick_concepts[on_target], minlength=len(concepts.sizes))
+        order = np.lexsort((-self.added, concepts.sizes))
+        self.order = order[concepts.sizes[order] > 0]
+        """The concepts that have seed images, the rarest first."""
+        self.unfilled = self.order[concepts.rare[self.order] & (self.added[self.order] == 0)]
+        listed = np.union1d(self.order[spread(len(self.order), CONCEPTS)], self.unfilled[:UNFILLED])
+        self.listed = self.order[np.isin(self.order, listed)]
+        self.filtered = turned_down.filtered_examples(run)
+        asked_for = [row[name] for row in self.filtered for name in ("id", "copy_of") if row[name]]
+        self.stats = pool_stats_of(run, workers, concepts, self.listed, asked_for)
 
     def gather(self) -> dict[str, Any]:
-        listed = self.order[spread(len(self.order), CONCEPTS)]
-        examples = {int(c): np.flatnonzero(self.pick_concepts == c)[:PICK_EXAMPLES] for c in listed}
-        ranks_with_cards = np.unique(np.concatenate([listed_ranks(len(self.selection)), *examples.values()]))
-        picks, embeddings = self._picks(ranks_with_cards)
-        charted = self.order[spread(len(self.order), CHARTED_CONCEPTS)]
-        titles = [f"{self.concepts.names[c]}: {self.concepts.sizes[c]:,} + {self.added[c]:,}" for c in charted]
-        by_rank = {pick["rank"]: pick for pick in picks}
-        ranks = np.arange(1, len(self.selection) + 1)
-        unfilled = [c for c in self.order[::-1] if self.concepts.rare[c] and not self.stats.supply[c]]
+        concepts = self.concepts
+        count = len(self.selection)
+        examples = {int(c): np.flatnonzero(self.pick_concepts == c)[:PICK_EXAMPLES] for c in self.listed}
+        replacements = np.arange(self.first_replacement, count)[:LEADING_PICKS]
+        ranks = np.unique(np.concatenate([listed_ranks(count), replacements, *examples.values()]))
+        picks, embeddings = self._picks(ranks)
+        groups = self._pool_examples()
+        turned_down.link_originals(self.run, self.gallery, self.filtered)
+        listed = [
+            self._concept(concept)
+            | {"picks": [picks[rank] for rank in rows], "left": groups.get(LEFT_OF + concept, [])}
+            for concept, rows in examples.items()
+        ]
+        self.gallery.link_seed_images()
+        shown = {card.get("concept") for card in self.gallery.cards.values()}
+        picked = {int(self.pick_concepts[rank]) for rank in picks}
+        turns = np.arange(1, count + 1)
         contents = {
+            "images": self.gallery.cards,
+            "picks": list(picks.values()),
             "fates": {fate.name.lower(): int(self.stats.fates[fate]) for fate in Fate},
-            "picks": picks,
+            "filtered_counts": turned_down.filtered_counts(self.run),
             "off_target_picks": int((self.pick_concepts < 0).sum()),
-            "rare_picks": int(self.added[self.concepts.rare].sum()),
-            "rare_seed": int(self.concepts.sizes[self.concepts.rare].sum()),
+            "rare_picks": int(self.added[concepts.rare].sum()),
+            "rare_seed": int(concepts.sizes[concepts.rare].sum()),
+            "rare_count": int(concepts.rare.sum()),
+            "rare": [int(c) for c in self.order if c in shown and concepts.rare[c]],
+            "largest_rare": int(concepts.sizes[concepts.rare].max(initial=0)),
             "concept_count": len(self.order),
-            "concepts": [self._concept(c) | {"picks": [by_rank[r] for r in rows]} for c, rows in examples.items()],
-            "concept_names": [(int(c), self.concepts.names[c]) for c in self.order if self.added[c]][:PICKS],
-            "sizes": charts.stacks(self.concepts.sizes[charted], self.added[charted]) | {"titles": titles},
-            "unfilled_count": len(unfilled),
-            "unfilled": [self._concept(c) for c in unfilled[:UNFILLED]],
-            "passed_over": {fate.name.lower(): self._passed_over(fate) for fate in Fate if fate > Fate.FILTERED},
+            "concepts": listed,
+            "concept_names": {str(c): concepts.names[c] for c in self.order if c in shown},
+            "picked_concepts": [int(c) for c in self.order if c in picked],
+            "unfilled_count": len(self.unfilled),
+            "passed_over": {fate.name.lower(): groups.get(fate, []) for fate in Fate if fate > Fate.FILTERED},
+            "why_passed_over": self.gallery.reasons.why_unchosen,
             "filtered": self._filtered(),
-            "skipped": _skipped(self.run),
+            "skipped": turned_down.skipped_examples(self.run),
             "histograms": {
                 name: charts.histograms(pool, histogram(self.selection[name].to_numpy()))
                 for name, pool in zip(SCORES, self.stats.histograms, strict=True)
             },
-            "curves": {name: charts.line(ranks, self.selection[name].to_numpy()) for name in ("gain", "diversity")},
+            "curves": {name: charts.line(turns, self.selection[name].to_numpy()) for name in ("gain", "diversity")},
             "map": self._map(picks, embeddings),
         }
-        pictures = self.gallery.pictures(self.run, self.workers)
-        gone = sum(bool(ref.locator) and not data for (ref, _), data in zip(self.gallery.crops, pictures, strict=True))
+        wanted = self.gallery.wanted
+        text_bytes = len(htmlsafe_json_dumps([contents, list(wanted)]))
+        pictures = thumbnails(self.run, self.workers, wanted, (PAGE_BYTES - text_bytes) * 3 // 4)  # Base64 adds a third
+        gone = sum(bool(wanted[key].ref.locator) and key not in pictures for key in self.gallery.cards)
         return contents | {"pictures": pictures, "pictures_gone": gone}
 
-    def _seed_images(self, rows: np.ndarray) -> list[Card]:
-        return [self.gallery.add(row) for row in self.seed.select(NAMED_COLUMNS).take(rows).to_pylist()]
-
-    def _picks(self, ranks: np.ndarray) -> tuple[list[Card], np.ndarray]:
-        """The cards and the embeddings of the picks of these ranks."""
+    def _picks(self, ranks: np.ndarray) -> tuple[dict[int, str], np.ndarray]:
+        """The keys, by rank, and the embeddings of the picks of these ranks."""
         if not len(ranks):
-            return [], np.empty((0, self.pool.width), np.float32)
+            return {}, np.empty((0, self.pool.width), np.float32)
         table = rows_at(self.run.path(paths.SETTLED), [*NAMED_COLUMNS, "embedding"], ranks)
-        seeds = self._seed_images(self.nearest_seed[ranks])
-        rows = table.select(NAMED_COLUMNS).to_pylist(), self.selection.take(ranks).to_pylist()
-        picks = [
-            self.gallery.add(row)
-            | {name: None if scores[name] is None else float(f"{scores[name]:.4g}") for name in (*SCORES, *PICK_SCORES)}
-            | {"id": row["id"], "rank": rank, "concept": int(self.pick_concepts[rank]), "seed": seed}
-            | {"reason": self.reasons.of(Fate.PICKED, scores)}
-            for rank, seed, row, scores in zip(ranks.tolist(), seeds, *rows, strict=True)
+        cards = [
+            self.gallery.scored(Fate.PICKED, scores)
+            | {"rank": rank}
+            | ({"replacement": True} if rank >= self.first_replacement else {})
+            for rank, scores in zip(ranks.tolist(), self.selection.take(ranks).to_pylist(), strict=True)
         ]
-        return picks, vectors_of(table)
+        keys = self.gallery.add_pool(table, cards, self.nearest_seed[ranks], LEADING_PICKS)
+        return dict(zip(ranks.tolist(), keys, strict=True)), vectors_of(table)
+
+    def _pool_examples(self) -> dict[int, list[str]]:
+        """The keys of the images that the pass over the pool kept, by group. Each file is read once for all."""
+        images = take(self.stats.images, self.stats.images["group"] != FOR_MAP)
+        if not len(images["id"]):
+            return {}
+        dropped = {row["id"]: row["reason"] for row in self.filtered}
+        cards = []
+        for number, image in enumerate(id_strings(images["id"])):
+            scores = {name: values[number] for name, values in images.items()}
+            if scores["fate"] != Fate.FILTERED:
+                cards.append(self.gallery.scored(Fate(scores["fate"]), scores))
+            else:
+                cards.append({"reason": filtered_reason(dropped.get(image, "a copy or junk"))})
+        table = self.pool.rows(images, [*NAMED_COLUMNS, "embedding"])
+        keys = self.gallery.add_pool(table, cards, images["nearest_seed"])
+        groups: dict[int, list[str]] = {}
+        for group, key in zip(images["group"].tolist(), keys, strict=True):
+            groups.setdefault(group, []).append(key)
+        return groups
 
     def _concept(self, concept: int) -> dict[str, Any]:
         """A concept's counts and seed examples: the most typical, those nearest its best picks, then more typical."""
         rows = np.flatnonzero(self.concepts.of_seed == concept)[:1024]
-        members = vectors_of(self.seed.select(["embedding"]).take(rows))
+        members = self.gallery.seed_vectors[rows]
         typical = rows[np.argsort(-members @ members.mean(axis=0), kind="stable")[:SEED_EXAMPLES]]
         near = self.nearest_seed[np.flatnonzero(self.pick_concepts == concept)[:PICK_EXAMPLES]]
         examples = dict.fromkeys([typical[0], *near[self.concepts.of_seed[near] == concept], *typical])
+        counts = self.stats.by_concept[concept]
         return {
-            "number": int(concept),
+            "number": concept,
             "name": self.concepts.names[concept],
             "rare": bool(self.concepts.rare[concept]),
             "size": int(self.concepts.sizes[concept]),
             "added": int(self.added[concept]),
-            "supply": int(self.stats.supply[concept]),
-            "seed": self._seed_images(np.array(list(examples)[:SEED_EXAMPLES])),
+            "unchosen": int(counts[Fate.COMMON] + counts[Fate.OUTRANKED]),
+            "why_not_more": self.gallery.reasons.why_not_more(counts),
+            "seed": [self.gallery.add_seed(int(row)) for row in list(examples)[:SEED_EXAMPLES]],
         }
 
-    def _pool_rows(self, images: Columns) -> list[dict[str, Any]]:
-        return self.pool.rows(images, NAMED_COLUMNS).to_pylist() if len(images["id"]) else []
-
-    def _passed_over(self, fate: Fate) -> list[Card]:
-        images = self.stats.group(fate)
-        return [
-            self.gallery.add(row) | {"reason": self.reasons.of(fate, take(images, number))}  # type: ignore[arg-type]
-            for number, row in enumerate(self._pool_rows(images))
-        ]
-
     def _filtered(self) -> list[dict[str, Any]]:
-        """For each reason its count and examples, copies beside their originals."""
-        asked = self.stats.group(ASKED_FOR)
-        rows = {"pool": dict(zip(id_strings(asked["id"]), self._pool_rows(asked), strict=True))}
-        role_of_original = {"copy": "pool", "seed copy": "seed", "earlier round": "earlier", "excluded copy": "exclude"}
-        examples = defaultdict(list)
-        for row in self.filtered:
-            example = {"image": self.gallery.add(rows["pool"][row["id"]])}
-            if row["copy_of"]:
-                role = role_of_original[row["reason"]]
-                if role not in rows:
-                    rows[role] = _with_ids(self.run, role, [each["copy_of"] for each in self.filtered])
-                example["original"] = self.gallery.add(rows[role][row["copy_of"]])
-            examples[row["reason"]].append(example)
         return [
-            {"reason": reason, "text": filtered_reason(reason), "count": count, "examples": examples[reason]}
+            {"reason": reason, "title": turned_down.filtered_title(reason), "count": count}
+            | {"examples": [f"pool/{row['id']}" for row in self.filtered if row["reason"] == reason]}
             for reason, count in self.run.scored.filtered.items()
             if count
         ]
 
-    def _map(self, picks: list[Card], embeddings: np.ndarray) -> dict[str, list[tuple]] | None:
-        """Points by set: x, y, and the picture's number if the page has one anyway."""
+    def _map(self, picks: dict[int, str], embeddings: np.ndarray) -> dict[str, list[tuple]] | None:
+        """Points by set: x, y, and the image's key if the page has it anyway."""
         pick_rows = spread(len(picks), MAP_PICKS)
+        ranks = np.array(list(picks), int)[pick_rows]
         # A plain sample of the seed set would miss its rare images, and leave their picks standing alone.
-        near = self.nearest_seed[[picks[row]["rank"] for row in pick_rows]]
-        seed_rows = np.union1d(spread(len(self.seed), MAP_SEED), near)
-        seed = self.seed.take(seed_rows)
-        others = self.pool.embeddings(self.stats.group(FOR_MAP))
-        if len(seed) + len(others) + len(pick_rows) < LEAST_MAPPED:
+        seed = self.gallery.seed.take(np.union1d(spread(len(self.gallery.seed), MAP_SEED), self.nearest_seed[ranks]))
+        others = self.stats.group(FOR_MAP)
+        if len(seed) + len(others["id"]) + len(pick_rows) < LEAST_MAPPED:
             return None
-        points = iter(charts.flat_map(np.concatenate([others, vectors_of(seed), embeddings[pick_rows]])).tolist())
-        numbers = {ref.id: number for number, (ref, _) in enumerate(self.gallery.crops)}
-        pictures: dict[str, list[int | None]] = {
-            "pool": [None] * len(others),
-            "seed": [numbers.get(image) for image in seed["id"].to_pylist()],
-            "picks": [picks[row]["picture"] for row in pick_rows],
+        vectors = np.concatenate([self.pool.embeddings(others), vectors_of(seed), embeddings[pick_rows]])
+        points = iter(charts.flat_map(vectors).tolist())
+        keys = {
+            "pool": [f"pool/{image}" for image in id_strings(others["id"])],
+            "seed": [f"seed/{image}" for image in seed["id"].to_pylist()],
+            "picks": [picks[rank] for rank in ranks],
         }
-        return {name: [(*next(points), number) for number in found] for name, found in pictures.items()}
-
-
-def _filtered_examples(run: Run) -> list[dict[str, Any]]:
-    """For each reason the images with the lowest ids, which are a random sample."""
-    kept: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for table in pieces_of(run.path(paths.FILTERED), ["id", "reason", "copy_of"]):
-        for reason in pc.unique(table["reason"]).to_pylist():
-            rows = table.filter(pc.equal(table["reason"], reason)).sort_by("id").slice(0, FILTERED_EXAMPLES)
-            kept[reason] = sorted(kept[reason] + rows.to_pylist(), key=lambda row: row["id"])[:FILTERED_EXAMPLES]
-    return [row for rows in kept.values() for row in rows]
-
-
-def _with_ids(run: Run, role: str, ids: list[str]) -> dict[str, dict[str, Any]]:
-    tables = (file.read(NAMED_COLUMNS) for file in embeddings_files(run, role))
-    found = (table.filter(pc.is_in(table["id"], pa.array(ids, pa.string()))) for table in tables)
-    return {row["id"]: row for table in found for row in table.to_pylist()}
-
-
-def _skipped(run: Run) -> list[dict[str, str]]:
-    for table in pieces_of(run.path(paths.SKIPPED), ["source", "member", "reason", "set"]):
-        return [
-            {"name": short_name(row["source"], row["member"]), "set": row["set"], "reason": clipped(row["reason"], 300)}
-            for row in table.slice(0, SKIPPED_EXAMPLES).to_pylist()
-        ]
-    return []
+        cards = self.gallery.cards
+        return {name: [(*next(points), key if key in cards else None) for key in found] for name, found in keys.items()}

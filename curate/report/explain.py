@@ -15,7 +15,17 @@ from ..runfolder.record import Run
 from ..stages.select.stage import PICK_SCORES
 from ..storage.parquet import pieces_of
 from .find_image import Found, find_image
-from .outcomes import Concepts, Fate, Reasons, counted, decisions, fates, filtered_reason, labels_if_there
+from .outcomes import (
+    SCORE_MEANINGS,
+    Concepts,
+    Fate,
+    Reasons,
+    counted,
+    decisions,
+    fates,
+    filtered_reason,
+    labels_if_there,
+)
 
 NOT_CANDIDATES = {
     "seed": "A seed image: you already have it, so it is not a candidate.",
@@ -23,8 +33,6 @@ NOT_CANDIDATES = {
     "avoid": "An image to avoid: pool images like it are held back.",
     "earlier": "Picked or vetoed in an earlier round, and not in this run's pool.",
 }
-SCORE_TITLES = {"proximity": "proximity", "rarity": "rarity", "seed_similarity": "likeness"}
-SCORE_TITLES |= {"ecle": "hardness", "diversity": "diversity", "gain": "gain"}
 
 
 def explain(run: Run, image: str) -> dict[str, Any]:
@@ -49,15 +57,15 @@ def explain(run: Run, image: str) -> dict[str, Any]:
 
 
 def explanation_lines(about: dict[str, Any]) -> list[str]:
-    rank = f" at rank {about['rank']:,}" if "rank" in about else ""
-    details = {"id": about["id"]}
+    """Each detail goes by the name of its column in `selection.parquet`, `picks.csv` or `filtered.parquet`."""
+    place = f" as number {about['rank'] + 1:,}" if "rank" in about else ""
+    details = {"id": about["id"], "rank": about.get("rank")}
     if concept := about.get("concept"):
-        details["concept"] = f"{concept['name']}, {counted(concept['seed_images'], 'seed image')}"
-    for name in ("copy_of", "nearest_seed"):
-        details[name.replace("_", " ")] = about.get(name) and _place(about[name])
-    details |= {SCORE_TITLES[name]: f"{value:.3f}" for name, value in about.get("scores", {}).items()}
-    lines = [_place(about), f"{about['outcome'].capitalize()}{rank}. {about['reason']}"]
-    lines += [f"  {name:13} {value}" for name, value in details.items() if value]
+        details["concept"] = f"{concept['number']} ({concept['name']}, {counted(concept['seed_images'], 'seed image')})"
+    details |= {name: _place(about[name]) for name in ("copy_of", "nearest_seed") if name in about}
+    details |= {name: f"{value:.3f}" for name, value in about.get("scores", {}).items()}
+    lines = [_place(about), f"{about['outcome'].capitalize()}{place}. {about['reason']}"]
+    lines += [f"  {name:16} {value}" for name, value in details.items() if value is not None]
     # A name may hold control characters, which a terminal would obey.
     return [re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], line) for line in lines]
 
@@ -72,7 +80,8 @@ def _row_of(location: str, image: str) -> dict[str, Any] | None:
 
 
 def _concept(concepts: Concepts, number: int) -> dict[str, Any]:
-    return {"concept": {"name": concepts.names[number], "seed_images": int(concepts.sizes[number])}}
+    about = {"number": int(number), "name": concepts.names[number], "seed_images": int(concepts.sizes[number])}
+    return {"concept": about | {"rare": bool(concepts.rare[number])}}
 
 
 def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
@@ -86,7 +95,7 @@ def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
 def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     """The outcome, reason and scores of a pool image that passed the filters."""
     concepts = Concepts.of(run, labels_if_there(run))
-    all_fates, ids, table = fates(run, file, decisions(run))
+    all_fates, ids, table = fates(run, file, decisions(run, concepts))
     row = int(np.argmax(ids == id_numbers([image])[0]))
     fate = Fate(all_fates[row])
     (scores,) = table.slice(row, 1).to_pylist()
@@ -96,5 +105,5 @@ def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     if pick:
         about |= {"outcome": "picked", "rank": pick["rank"]}
         scores |= {name: pick[name] for name in PICK_SCORES}
-    about["scores"] = {name: round(scores[name], 4) for name in SCORE_TITLES if scores.get(name) is not None}
+    about["scores"] = {name: round(scores[name], 4) for name in SCORE_MEANINGS if scores.get(name) is not None}
     return about | (_concept(concepts, scores["concept"]) if scores["on_target"] else {})

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,15 @@ from ..stages.select.constraints import Constraints, rejected_ids
 from ..storage.arrays import read_arrays
 
 LABEL_LENGTH = 48
-RARE = 0.5
-"""The `rarity` of an image in a middling concept."""
+SCORE_MEANINGS = {
+    "proximity": "How strongly it is tied to the seed set, from 0 to 1",
+    "rarity": "From 0 to 1: the higher, the fewer seed images lie right around it",
+    "seed_similarity": "How like its nearest seed image it is; 1 is identical",
+    "ecle": "How hard the model finds it to recognise in altered views",
+    "diversity": "How far it lies from the nearest image chosen before it",
+    "gain": "What it was worth at the moment it was picked",
+}
+"""By column of `selection.parquet` and `picks.csv`. The page and `explain` call the scores by these same names."""
 
 FILTERED = {
     "copy": "A copy of another pool image, which was kept instead.",
@@ -50,6 +58,7 @@ class Fate(IntEnum):
     CAPPED = 5
     COMMON = 6
     OUTRANKED = 7
+    """It looks like a rare concept, where `COMMON` looks like a common one."""
 
 
 def counted(count: int, noun: str) -> str:
@@ -62,7 +71,7 @@ def clipped(text: str, length: int) -> str:
 
 
 def filtered_reason(reason: str) -> str:
-    return FILTERED.get(reason, f"Filtered: {reason}.")
+    return FILTERED.get(reason, f"Left out before picking: {reason}.")
 
 
 def labels_if_there(run: Run) -> list[str | None] | None:
@@ -84,7 +93,7 @@ class Concepts:
 
     @classmethod
     def of(cls, run: Run, labels: list[str | None] | None) -> "Concepts":
-        """A concept is named after the label that most of its images have, or else by its place in size."""
+        """A concept is named after the label that most of its images have, or else by its number."""
         of_seed = fitted_of(run).seed_concept
         sizes = np.bincount(of_seed)
         labelled = {}
@@ -93,31 +102,39 @@ class Concepts:
                 labelled[concept] = clipped(label, LABEL_LENGTH)
         names = [""] * len(sizes)
         uses = Counter[str]()
-        for place, concept in enumerate(np.argsort(-sizes, kind="stable").tolist(), 1):
-            name = labelled.get(concept, f"Concept {place}")
+        for concept in np.argsort(-sizes, kind="stable").tolist():
+            name = labelled.get(concept, f"Concept {concept}")
             uses[name] += 1
             names[concept] = name if uses[name] == 1 else f"{name} ({uses[name]})"
         return cls(of_seed, sizes, names)
 
     @property
+    def average(self) -> float:
+        return float(self.sizes.sum() / np.count_nonzero(self.sizes))
+
+    @cached_property
     def rare(self) -> np.ndarray:
-        """(K,) whether a concept has less than an even share of the seed set."""
-        return self.sizes < self.sizes.sum() / np.count_nonzero(self.sizes)
+        """(K,) whether a concept has fewer seed images than the average. Nothing else is ever called rare."""
+        return (self.sizes > 0) & (self.sizes < self.average)
+
+    def described(self, concept: int) -> str:
+        size = counted(int(self.sizes[concept]), "seed image")
+        return f"{self.names[concept]}, which is {'rare' if self.rare[concept] else 'common'} ({size})"
 
 
 class Reasons:
-    """One line on an image of a run whose picks are current."""
+    """Sentences on the images of a run whose picks are current. A pool image's concept is a guess, and sounds so."""
 
     def __init__(self, run: Run, concepts: Concepts) -> None:
         self.run = run
         self.concepts = concepts
-        self.rare = concepts.rare
         strategy = STRATEGIES.get(run.selected.strategy)
         self.why_picked = strategy.why_picked if strategy else WHY_PICKED
         self.why_passed_over = strategy.why_passed_over if strategy else WHY_PASSED_OVER
+        self.why_unchosen = self.why_passed_over or "The budget went to images that scored higher."
 
     def of(self, fate: Fate, scores: Mapping[str, Any]) -> str:
-        """For any fate but `FILTERED`. `scores` holds the image's `concept`, `rarity` and `on_target`."""
+        """For any fate but `FILTERED`. `scores` holds the image's `concept` and `on_target`."""
         settings = self.run.settings.select
         if fate == Fate.VETOED:
             return "You vetoed it."
@@ -128,22 +145,35 @@ class Reasons:
             return f"Its group already has all the picks that a cap allows ({caps})."
         strategy_reason = self.why_picked if fate == Fate.PICKED else self.why_passed_over
         if not scores["on_target"]:
-            if strategy_reason or fate == Fate.PICKED:
-                return f"{strategy_reason or 'Picked to fill the budget.'} It looks off target."
-            avoided = ", or is like the images to avoid" if self.run.inputs.avoid else ""
-            return f"Off target: it belongs to none of the seed set's concepts{avoided}."
+            avoided = ", or like the images to avoid" if self.run.inputs.avoid else ""
+            guess = f"Looks unrelated to your images{avoided}."
+            why = strategy_reason or ("Picked to fill the budget." if fate == Fate.PICKED else "")
+            return f"{why} {guess}".lstrip()
         concept = int(scores["concept"])
-        name = self.concepts.names[concept]
-        size = counted(int(self.concepts.sizes[concept]), "seed image")
+        guess = f"Looks most like {self.concepts.described(concept)}."
         if strategy_reason:
-            return f"{strategy_reason} It falls in {name} ({size})."
-        if fate == Fate.COMMON:
-            return f"Common: {name} ({size}) already has many like it."
-        if fate == Fate.OUTRANKED:
-            return f"Outranked: {name} ({size}) has few like it, but other images were worth more."
-        if scores["rarity"] < RARE:
-            return f"Adds variety to {name} ({size})."
-        return f"Fills {name}, which has only {size}." if self.rare[concept] else f"Fills a gap in {name} ({size})."
+            return f"{strategy_reason} {guess}"
+        if fate != Fate.PICKED:
+            return f"{guess} {self.why_unchosen}"
+        return guess if self.concepts.rare[concept] else f"{guess} Picked for variety."
+
+    def why_not_more(self, counts: np.ndarray) -> str:
+        """Why a concept has no more picks, from the number of pool images that look like it, by `Fate`."""
+        more = "more " if counts[Fate.PICKED] else ""
+        earlier = "earlier rounds' images, " if self.run.embedded.earlier else ""
+        unchosen = int(counts[Fate.COMMON] + counts[Fate.OUTRANKED])
+        barred = {
+            "over a cap": counts[Fate.CAPPED],
+            "by your condition": counts[Fate.FAILS_CONDITION],
+            "by your veto": counts[Fate.VETOED],
+            f"as {earlier}copies or junk": counts[Fate.FILTERED],
+        }
+        ruled_out = ", ".join(f"{count:,} {what}" for what, count in barred.items() if count)
+        if unchosen:
+            text = f"{unchosen:,} {more}in the pool {'looks' if unchosen == 1 else 'look'} like it. {self.why_unchosen}"
+        else:
+            text = f"Nothing {'else ' if more else ''}{'usable ' if ruled_out else ''}in the pool looks like it."
+        return f"{text} Ruled out: {ruled_out}." if ruled_out else text
 
 
 def picked_ids(run: Run) -> np.ndarray:
@@ -156,7 +186,7 @@ def among(ids: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     return ordered.take(np.searchsorted(ordered, ids), mode="clip") == ids if len(ordered) else np.zeros(len(ids), bool)
 
 
-def decisions(run: Run) -> dict[str, np.ndarray]:
+def decisions(run: Run, concepts: Concepts) -> dict[str, np.ndarray]:
     """All that `fates` needs to know of the selection, with each cap's groups that are full."""
     limits = {column_name(name): limit for name, limit in run.settings.select.max_per.items()}
     picked = picked_ids(run)
@@ -172,7 +202,7 @@ def decisions(run: Run) -> dict[str, np.ndarray]:
         cap: np.array([group for group, count in used[cap].items() if group and count >= limit], np.uint64)
         for cap, limit in caps.items()
     }
-    return {"picked": picked, "vetoed": np.sort(id_numbers(rejected_ids(run)))} | full
+    return {"picked": picked, "vetoed": np.sort(id_numbers(rejected_ids(run))), "rare": concepts.rare} | full
 
 
 def fates(run: Run, file: EmbeddingsFile, decided: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, pa.Table]:
@@ -191,7 +221,7 @@ def fates(run: Run, file: EmbeddingsFile, decided: Mapping[str, np.ndarray]) -> 
         ~constraints.get("allowed", np.ones(len(ids), bool)) & conditional,
         ~scores["on_target"].to_numpy(),
         capped,
-        scores["rarity"].to_numpy() < RARE,
+        ~decided["rare"][scores["concept"].to_numpy()],
     ]
     return np.select(tests, list(Fate)[:-1], Fate.OUTRANKED), ids, scores
 

@@ -2,12 +2,14 @@
 
 import base64
 import hashlib
+import re
 import shlex
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from .. import storage
 from ..hashing import key_of
@@ -18,8 +20,11 @@ from ..stages.evaluate.tables import COLUMNS, TITLES, difference_text, groups_li
 from ..workers import Workers
 from . import charts
 from .contents import Contents
-from .outcomes import counted, labels_if_there
+from .outcomes import SCORE_MEANINGS, counted, labels_if_there
+from .verdict import verdict_of
 
+SCRIPTS = ("dom", "offline", "view", "decisions", "thumbs", "picks", "viewer", "vetoes", "sections", "main")
+"""The page's script is these files in a row. Only `offline` knows where picks, pictures and decisions are kept."""
 RECORDS = {"retrain": paths.TRAINING, "evaluate": paths.EVALUATION, "compare": paths.COMPARISON}
 
 
@@ -34,9 +39,10 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
         if stage in states and storage.exists(run.path(name))
     }
     made = [(states[name].key, states[name].result) for name in ("embed", "score", "select")]
-    basis = key_of(made, labels, _own_key())
+    basis = key_of(made, states["select"].counts, labels, _own_key())
     notes = [note for state in states.values() for note in state.notes]
-    written = {"contents": basis, "page": key_of(records, notes, run.root, run.inputs.model_dump())}
+    verdict = verdict_of(run)
+    written = {"contents": basis, "page": key_of(records, verdict, notes, run.root, run.inputs.model_dump())}
     keys_file = run.path(paths.REPORT_KEYS)
     before = storage.read_json(keys_file) if storage.exists(keys_file) and not afresh else {}
     if before == written and storage.exists(run.path(paths.REPORT)):
@@ -44,18 +50,18 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
     storage.remove(keys_file)  # first, so that a page left half made is not taken for current
     if before.get("contents") != basis or not storage.exists(run.path(paths.REPORT_CONTENTS)):
         storage.write_json(run.path(paths.REPORT_CONTENTS), Contents(run, workers, labels).gather())
-    page = _render(run, storage.read_json(run.path(paths.REPORT_CONTENTS)), records, notes)
+    page = _render(run, storage.read_json(run.path(paths.REPORT_CONTENTS)), records, verdict, notes)
     storage.write_bytes(run.path(paths.REPORT), page.encode(errors="backslashreplace"))
     storage.write_json(keys_file, written)
 
 
-def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: list[str]) -> str:
+def _render(
+    run: Run, contents: dict[str, Any], records: dict[str, Any], verdict: dict[str, Any], notes: list[str]
+) -> str:
     log = records.get("retrain", {}).get("log", {})
-    script = _asset("page.js").decode()
-    own_rule = ["--strategy", run.rule] if run.rule else []
-    for_script = {name: contents[name] for name in ("picks", "pictures")}
-    for_script["key"] = run.result("select")
-    for_script["command"] = shlex.join(["curate", "select", run.root, *own_rule])
+    script = "\n".join(['"use strict";', *(_asset("scripts", f"{name}.js") for name in SCRIPTS)])
+    for_script = {name: contents[name] for name in ("images", "picks", "pictures", "concept_names", "rare")}
+    for_script |= {"key": run.result("select"), "root": run.root, "scores": SCORE_MEANINGS}
     strategy = STRATEGIES.get(run.selected.strategy)  # None for a user's own
     template = _templates().get_template("page.html")
     return template.render(
@@ -63,48 +69,55 @@ def _render(run: Run, contents: dict[str, Any], records: dict[str, Any], notes: 
         records=records,
         notes=notes,
         run=run,
-        folder=shlex.quote(run.root),
+        verdict=verdict,
+        own_rule=["--strategy", run.rule] if run.rule else [],
+        meanings=SCORE_MEANINGS,
         counts={"embed": run.embedded, "score": run.scored, "select": run.selected},
         # A strategy can stop early only if its gain says what a pick is worth. Another's gain merely ranks.
         gain_is_worth=strategy is not None and strategy.stops_early,
         training_curves={name: charts.line(log["step"], values) for name, values in log.items() if name != "step"},
-        style=_asset("page.css").decode(),
+        style=_asset("templates", "page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=for_script,
     )
 
 
-def _detail(reason: str) -> str:
-    """A reason without the opening words that its heading already says."""
-    heading, _, rest = reason.partition(": ")
-    if heading in ("Off target", "Junk"):
-        return rest[0].upper() + rest[1:]
-    return rest if heading in ("Common", "Outranked") else reason
+def _breakable(name: str) -> Markup:
+    """A name, escaped, whose lines break after a slash or an underscore rather than within a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/_])(?![/_])", name))
 
 
-def _asset(name: str) -> bytes:
-    return resources.files(__package__).joinpath("templates", name).read_bytes().replace(b"\r\n", b"\n")
+def _asset(folder: str, name: str) -> str:
+    return resources.files(__package__).joinpath(folder, name).read_text(encoding="utf-8")
 
 
 @cache
 def _own_key() -> str:
     """A hash of this package, so that a new version of it makes its own page."""
     package = resources.files(__package__)
-    files = [file for file in (*package.iterdir(), *package.joinpath("templates").iterdir()) if file.is_file()]
+    folders = (package, package.joinpath("templates"), package.joinpath("scripts"))
+    files = [file for folder in folders for file in folder.iterdir() if file.is_file()]
     return key_of({file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files})
 
 
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: _asset(name).decode()),
+        loader=jinja2.FunctionLoader(partial(_asset, "templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    templates.filters |= {"counted": counted, "commas": "{:,}".format, "difference": difference_text, "detail": _detail}
+    templates.filters |= {
+        "breakable": _breakable,
+        "commas": "{:,}".format,
+        "counted": counted,
+        "difference": difference_text,
+        "looked_up": lambda key, table: table[key],
+        "quoted": shlex.quote,
+    }
     templates.globals |= {"TITLES": TITLES, "COLUMNS": COLUMNS, "groups_line": groups_line}
     return templates

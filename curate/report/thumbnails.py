@@ -1,4 +1,4 @@
-"""Small pictures of a run's images, kept in the run folder so that each is made once."""
+"""The pictures inside the offline page, kept in the run folder so that each is made once."""
 
 import base64
 import io
@@ -8,106 +8,118 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
+
+from PIL import Image
 
 from .. import storage
-from ..data.decode import BadImage, Box, square
+from ..data.annotations.boxes import Region
+from ..data.decode import BadImage, Box, decode
 from ..data.samples import Ref
 from ..data.sources import fetch
 from ..hashing import key_of
 from ..progress import progress
 from ..runfolder import paths
-from ..runfolder.boxes import box_of
-from ..runfolder.embeddings import REF_COLUMNS
 from ..runfolder.record import Run
-from ..stages.common.images import Crop, picture
 from ..workers import Workers
-from .outcomes import clipped
 
-ALL_BYTES = 7_000_000
-"""What the pictures of a page may take together. Base64 adds a third."""
-SIDE = 144
-BYTES_A_PIXEL = 0.2
-NAME_LENGTH = 100
+MOST_BYTES = 65_536
+"""Of one picture, which then has about 850 x 640 pixels."""
+BYTES_A_PIXEL = 0.12
+USUAL = 60
+FINE = 85
+"""WebP qualities. An image that need not shrink gets the finer one, if that fits."""
 JOB_IMAGES = 256
 MISSES = 16
 """A source from which this many images in a row are gone has moved, and is not asked for the rest."""
 
 
-class Gallery:
-    """Numbers the images that a page shows."""
+class Wanted(NamedTuple):
+    """A picture to make: a whole image or a box in it, and its share of the page's bytes."""
 
-    def __init__(self) -> None:
-        self.numbers: dict[str, int] = {}
-        self.crops: list[Crop] = []
-
-    def add(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """From a row of `NAMED_COLUMNS`, the `picture` number and `name` by which the page shows it."""
-        ref = Ref(*(row[column] for column in REF_COLUMNS))
-        box = box_of(row["metadata"])
-        number = self.numbers.setdefault(key_of(ref.id, box), len(self.crops))
-        if number == len(self.crops):
-            self.crops.append((ref, box))
-        return {"picture": number, "name": short_name(ref.source, ref.member)}
-
-    def pictures(self, run: Run, workers: Workers) -> list[str | None]:
-        """Base64 WebP by number; None for an image that is gone, or is only an embedding."""
-        limit = ALL_BYTES // max(len(self.crops), 1)
-        cache = run.path(paths.THUMBNAILS)
-        kept = storage.read_json(cache) if storage.exists(cache) else {}
-        # Cached pictures serve if they fit this page's limit. Base64 has four characters for three bytes, and pads.
-        made = {name: kept[name] for name in self.numbers if name in kept and len(kept[name]) * 3 // 4 <= limit + 2}
-        by_source = defaultdict(list)
-        for name, (ref, box) in zip(self.numbers, self.crops, strict=True):
-            if ref.locator and name not in made:
-                by_source[ref.source].append((name, (ref, box)))
-        jobs = [
-            (limit, dict(images[start : start + JOB_IMAGES]))
-            for images in by_source.values()
-            for start in range(0, len(images), JOB_IMAGES)
-        ]
-        with progress("thumbnails", sum(map(len, by_source.values()))) as advance:
-            for (_, images), (found, reachable) in zip(jobs, workers.map(_make, jobs), strict=True):
-                made |= found
-                advance(len(images))
-                if not reachable:
-                    break
-        if made != kept:
-            storage.write_json(cache, made)
-        return [made.get(name) for name in self.numbers]
+    ref: Ref
+    box: Box | None
+    weight: int
 
 
-def short_name(source: str, member: str) -> str:
-    return clipped(f"{source.rsplit('/', 1)[-1]}/{member}".rstrip("/"), NAME_LENGTH)
+def thumbnails(run: Run, workers: Workers, wanted: Mapping[str, Wanted], all_bytes: int) -> dict[str, str]:
+    """Base64 WebP of at most `all_bytes` together, by key. An image that is gone, or only an embedding, has none."""
+    cache = run.path(paths.THUMBNAILS)
+    kept = storage.read_json(cache) if storage.exists(cache) else {}
+    share = all_bytes / max(sum(each.weight for each in wanted.values()), 1)
+    limits = {key: _stepped(min(share * each.weight, MOST_BYTES)) for key, each in wanted.items()}
+    names = {key: f"{key_of(each.ref.id, each.box)}-{limits[key]}" for key, each in wanted.items()}
+    made = {name: kept[name] for name in names.values() if name in kept}
+    by_source = defaultdict(list)
+    for key, (ref, box, _) in wanted.items():
+        if ref.locator and names[key] not in made:
+            by_source[ref.source].append((names[key], (ref, box, limits[key])))
+    jobs = [
+        dict(images[start : start + JOB_IMAGES])
+        for images in by_source.values()
+        for start in range(0, len(images), JOB_IMAGES)
+    ]
+    with progress("thumbnails", sum(map(len, jobs))) as advance:
+        for images, (found, reachable) in zip(jobs, workers.map(_make, jobs), strict=True):
+            made |= found
+            advance(len(images))
+            if not reachable:
+                break
+    # For an image that has gone since, a picture of another size serves if it fits.
+    other_sizes = {name.partition("-")[0]: name for name in kept}
+    for key, name in names.items():
+        other = other_sizes.get(name.partition("-")[0])
+        if name not in made and other and len(base64.b64decode(kept[other])) <= limits[key]:
+            names[key] = other
+            made[other] = kept[other]
+    if made != kept:
+        storage.write_json(cache, made)
+    return {key: made[name] for key, name in names.items() if name in made}
 
 
 def thumbnail(data: bytes, box: Box | None, limit: int) -> bytes:
-    """The central square, or the box, as WebP of at most `limit` bytes."""
-    side = min(SIDE, math.isqrt(int(limit / BYTES_A_PIXEL)))
-    image = picture(data, box, SIDE // 2)
-    side = min(side, *image.size)
+    """The whole image, or its box, in its own proportions and never enlarged, as WebP of at most `limit` bytes."""
+    pixels = limit / BYTES_A_PIXEL
+    side = math.isqrt(int(pixels)) or 1
+    if box:
+        image = Region(box, in_pixels=False).decode(data, side)[0].image
+        left, top, right, bottom = (edge * size for edge, size in zip(box, image.size * 2, strict=True))
+        image = image.crop((math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)))
+    else:
+        image = decode(data, side).image
+    # WebP holds no side above 16,383 pixels, which a long strip could have.
+    scale = min(1, math.sqrt(pixels / (image.width * image.height)), 4096 / max(image.size))
+    quality = FINE if scale == 1 else USUAL
     while True:
+        size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
         file = io.BytesIO()
-        square(image, side).save(file, "WEBP", quality=60 if side > 64 else 85, method=0)
-        if file.tell() <= limit or side == 1:
+        small = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
+        small.save(file, "WEBP", quality=quality, method=1)
+        if file.tell() <= limit or size == (1, 1):
             return file.getvalue()
-        side = max(1, int(side * 0.9 * math.sqrt(limit / file.tell())))
+        if quality == USUAL:
+            scale *= 0.93 * math.sqrt(limit / file.tell())
+        quality = USUAL
 
 
-def _make(job: tuple[int, dict[str, Crop]]) -> tuple[dict[str, str], bool]:
-    """Pictures of one source's images, and whether its store answered."""
-    limit, images = job
+def _stepped(limit: float) -> int:
+    """Rounded down to a quarter of an octave, so that a few images more or fewer seldom change every picture."""
+    return int(2 ** (math.floor(4 * math.log2(max(limit, 1))) / 4))
+
+
+def _make(images: dict[str, tuple[Ref, Box | None, int]]) -> tuple[dict[str, str], bool]:
+    """Pictures of one source's images, each within its limit in bytes, and whether its store answered."""
     made: dict[str, str] = {}
 
     def shrink(item: tuple[str, bytes]) -> None:
         name, data = item
-        _, box = images[name]
+        _, box, limit = images[name]
         try:
             made[name] = base64.b64encode(thumbnail(data, box, limit)).decode()
         except BadImage:
             return  # it decoded when it was embedded, so its decoder has since been uninstalled
 
-    files = _still_there({name: ref for name, (ref, _) in images.items()})
+    files = _still_there({name: ref for name, (ref, _, _) in images.items()})
     cores = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(cores) as threads:
         try:

@@ -11,7 +11,7 @@ from curate.report.explain import explain, explanation_lines
 from curate.runfolder.record import Run
 from curate.storage.lock import locked
 from tests.pictures import column
-from tests.report.helpers import contents
+from tests.report.helpers import cards, contents
 
 
 def ask(root, image):
@@ -20,16 +20,27 @@ def ask(root, image):
 
 def test_it_gives_the_reasons_of_the_page(mixed):
     found = contents(mixed)
-    for pick in found["picks"]:
+    for pick in cards(mixed):
         about = ask(mixed, pick["id"])
         assert (about["outcome"], about["rank"], about["reason"]) == ("picked", pick["rank"], pick["reason"])
-        assert about["scores"]["gain"] == pytest.approx(pick["gain"], rel=1e-3, abs=1e-4)
-        assert pick["seed"]["name"].endswith(about["nearest_seed"]["member"])
-    others = [image for images in found["passed_over"].values() for image in images]
+        assert about["scores"]["gain"] == pytest.approx(pick["scores"]["gain"], rel=1e-3, abs=1e-4)
+        assert found["images"][pick["near"][0]]["name"].endswith(about["nearest_seed"]["member"])
+    others = cards(mixed, [key for keys in found["passed_over"].values() for key in keys])
     assert len(others) > 12
     for image in others:
         about = ask(mixed, image["name"])
         assert (about["outcome"], about["reason"]) == ("not picked", image["reason"])
+
+
+def test_its_details_go_by_the_names_and_values_of_the_columns(mixed):
+    row = pq.read_table(mixed / "selection.parquet").to_pylist()[0]
+    _, outcome, *lines = explanation_lines(ask(mixed, row["id"]))
+    details = dict(line.split()[:2] for line in lines)
+    assert outcome.startswith("Picked as number 1. Looks most like ")
+    assert details.pop("nearest_seed").endswith(row["nearest_seed_member"]) and details.pop("id") == row["id"]
+    assert {"rank", "concept", "seed_similarity", "gain"} <= details.keys()
+    for name, value in details.items():
+        assert float(value) == pytest.approx(row[name], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -76,10 +87,12 @@ def test_vetoes_caps_and_earlier_rounds(copied, cli, tmp_path):
     seed = Run.read(str(copied)).inputs.seed_set
     curate.run(seed, budget=3, out=tmp_path / "next", after=copied, strategy="random", until="select")
     assert all("earlier round" in ask(tmp_path / "next", image)["reason"] for image in (first, second))
+    assert contents(tmp_path / "next")["filtered_counts"]["From earlier rounds"] >= 13
+    assert contents(tmp_path / "next")["filtered_counts"]["Junk"] == 1
     assert cli("select", copied, "--max-per", "width=1").returncode == 0
     found = contents(copied)
     assert found["fates"]["picked"] == 1 and found["fates"]["common"] + found["fates"]["outranked"] == 0
-    assert "cap allows (width=1)" in ask(copied, found["passed_over"]["capped"][0]["name"])["reason"]
+    assert "cap allows (width=1)" in ask(copied, cards(copied, found["passed_over"]["capped"])[0]["name"])["reason"]
 
 
 def test_picks_that_are_out_of_date_are_not_explained(copied, cli):

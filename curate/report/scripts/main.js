@@ -1,0 +1,11 @@
+// Starts the page.
+
+decisions.start().then(() => {
+  view.start();
+  setUpSections();
+  if (byId("cards")) {
+    setUpPicks();
+    setUpVetoes();
+  }
+  setUpViewer();
+});

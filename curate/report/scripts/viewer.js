@@ -1,0 +1,125 @@
+// One image, large, beside its original or its nearest seed images. The arrow keys move through the list it is in.
+// `view.state.viewer` has that list's `keys` (null for the list of picks), an `index` in it, and the `depth` of steps
+// that Back would undo.
+
+const KINDS = { seed: "Seed image", pool: "Not picked", exclude: "Excluded image", earlier: "From an earlier round" };
+
+function pictureFrame(key) {
+  const image = element("img");
+  const { box } = source.card(key);
+  const frame = element("span", { className: "frame" }, image);
+  image.addEventListener("load", () => frame.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight));
+  showPicture(image, key, { whole: true });
+  if (box) {
+    const outline = element("span", { className: "box", title: "The part that was judged" });
+    outline.style.inset = [box[1], 1 - box[2], 1 - box[3], box[0]].map((edge) => `${100 * edge}%`).join(" ");
+    frame.append(outline);
+  }
+  return frame;
+}
+
+function neighbour(key, title) {
+  const { name, concept } = source.card(key);
+  const button = element("button", { type: "button", className: "stage" }, pictureFrame(key));
+  button.dataset.image = key;
+  const about = [title, key.startsWith("seed/") && data.concept_names[concept]].filter(Boolean).join(": ");
+  return element("figure", {}, button, element("figcaption", {}, element("b", {}, about), " ", name));
+}
+
+// Each value goes by the name of its column in selection.parquet and picks.csv.
+function columnRows(card) {
+  const rows = [["id", card.id, ""]];
+  if ("rank" in card) rows.push(["rank", card.rank, "How many picks came before it"]);
+  if (card.concept === null) rows.push(["on_target", "false", "It looks unrelated to your images"]);
+  else if ("concept" in card) rows.push(["concept", card.concept, data.concept_names[card.concept]]);
+  for (const [name, value] of Object.entries(card.scores ?? {})) rows.push([name, value.toFixed(3), data.scores[name]]);
+  return rows.map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, String(cell)))));
+}
+
+function drawViewer(key, { index, depth }, total) {
+  const card = source.card(key);
+  const isPick = "rank" in card;
+  const kind = isPick ? `Pick #${commas(card.rank + 1)}` : (KINDS[key.split("/")[0]] ?? "Image");
+  byId("viewer").dataset.key = key;
+  byId("viewer-title").textContent = card.replacement ? `${kind}, a replacement` : kind;
+  byId("viewer-place").textContent = `${commas(index + 1)} of ${commas(total)}`;
+  byId("viewer-name").textContent = card.name;
+  byId("viewer-reason").textContent = card.reason;
+  byId("large").replaceChildren(pictureFrame(key));
+  const near = (card.near ?? []).filter((other) => other !== card.original);
+  const titles = ["Nearest seed image", "2nd nearest", "3rd nearest"];
+  const beside = near.map((other) => neighbour(other, titles[card.near.indexOf(other)]));
+  if (card.original) beside.unshift(neighbour(card.original, "The original"));
+  byId("beside").replaceChildren(...beside.slice(0, 3));
+  byId("columns").replaceChildren(...columnRows(card));
+  byId("previous").setAttribute("aria-disabled", index === 0);
+  byId("next").setAttribute("aria-disabled", index >= total - 1);
+  byId("return").hidden = depth === 1;
+  byId("viewer-veto").hidden = !isPick;
+  byId("viewer-veto").dataset.veto = card.id;
+  showVetoes();
+}
+
+function setUpViewer() {
+  const dialog = byId("viewer");
+  let total = 0;
+  let last = null; // the list and place at which the user was, for the focus to return to
+
+  async function draw({ viewer, query }) {
+    if (!viewer) {
+      if (dialog.open) dialog.close();
+      if (last) setTimeout(focusOn, 0, last); // after the browser has put back the scroll position
+      last = null;
+      return;
+    }
+    const { keys, index } = viewer;
+    const found = keys ? { keys: [keys[index]], total: keys.length } : await source.picks(query, index, index + 1);
+    if (viewer !== view.state.viewer) return;
+    total = found.total;
+    if (!found.keys.length) return index && total ? move(total - 1 - index) : dialog.close();
+    if (viewer.depth === 1) last = { ...viewer, key: found.keys[0] };
+    drawViewer(found.keys[0], viewer, total);
+    if (!dialog.open) dialog.showModal();
+    if (!dialog.contains(document.activeElement)) byId("close").focus();
+  }
+
+  async function focusOn({ keys, index, key, list }) {
+    if (!keys && index >= view.state.shown) await view.change({ shown: index + PAGE_OF_PICKS - (index % PAGE_OF_PICKS) });
+    const thumb = all("button[data-image]", byId(list)).find((button) => button.dataset.image === key);
+    if (thumb) await unfoldTo(thumb);
+    thumb?.focus();
+  }
+
+  function move(by) {
+    const index = view.state.viewer.index + by;
+    if (index >= 0 && index < total) view.change({ viewer: { ...view.state.viewer, index } });
+  }
+
+  onClick("[data-image]", (thumb) => {
+    const list = thumb.closest("[data-list]");
+    const thumbs = all("[data-image]", list);
+    // The list of vetoed picks is taken as it stands, since a change of mind would shift the places in it.
+    const isPaged = list.id === "cards" && view.state.query.filter !== "vetoed";
+    const keys = isPaged ? null : thumbs.map((each) => each.dataset.image);
+    const depth = (view.state.viewer?.depth ?? 0) + 1;
+    view.change({ viewer: { keys, index: thumbs.indexOf(thumb), depth, list: list.id } }, { step: true });
+  });
+  byId("previous").addEventListener("click", () => move(-1));
+  byId("next").addEventListener("click", () => move(1));
+  byId("return").addEventListener("click", () => history.back());
+  byId("close").addEventListener("click", () => dialog.close());
+  dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
+  dialog.addEventListener("close", () => view.state.viewer && !dialog.open && history.go(-view.state.viewer.depth));
+  const shortcuts = {
+    ArrowLeft: () => move(-1),
+    ArrowRight: () => move(1),
+    v: () => byId("viewer-veto").hidden || byId("viewer-veto").click(),
+  };
+  document.addEventListener("keydown", (event) => {
+    const act = shortcuts[event.key] ?? shortcuts[event.key?.toLowerCase()];
+    if (!dialog.open || !act || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    act();
+  });
+  view.subscribe(draw);
+}
