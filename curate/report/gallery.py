@@ -43,7 +43,8 @@ class Gallery:
         self.wanted: dict[str, Wanted] = {}
         """The pictures to make. A boxed image has two: its box under its key, and all of it under `KEY/whole`."""
         self._seed_keys: dict[int, str] = {}
-        self._to_place: dict[str, tuple[np.ndarray, int | None, bool]] = {}
+        self._to_place: dict[str, tuple[np.ndarray, int, bool]] = {}
+        """For each pool image its embedding, the row of its nearest seed image, and whether it leads."""
 
     def add(self, role: str, row: Mapping[str, Any], about: Card, *, leading: bool = False) -> str:
         """Add the image of a row of `NAMED_COLUMNS`, and return its key. What was said of it first stands."""

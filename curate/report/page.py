@@ -9,7 +9,6 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from .. import storage
 from ..hashing import key_of
@@ -83,11 +82,6 @@ def _render(
     )
 
 
-def _breakable(name: str) -> Markup:
-    """A name, escaped, whose lines break after a slash or an underscore rather than within a word."""
-    return Markup("<wbr>").join(re.split(r"(?<=[/_])(?![/_])", name))
-
-
 def _asset(folder: str, name: str) -> str:
     return resources.files(__package__).joinpath(folder, name).read_text(encoding="utf-8")
 
@@ -112,11 +106,11 @@ def _templates() -> jinja2.Environment:
     )
     templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     templates.filters |= {
-        "breakable": _breakable,
         "commas": "{:,}".format,
         "counted": counted,
         "difference": difference_text,
         "looked_up": lambda key, table: table[key],
+        "pieces": re.compile("(?<=[/_])(?![/_])").split,
         "quoted": shlex.quote,
     }
     templates.globals |= {"TITLES": TITLES, "COLUMNS": COLUMNS, "groups_line": groups_line}

@@ -10,6 +10,9 @@ function element(tag, properties = {}, ...children) {
   return node;
 }
 
+// Nodes of a name whose lines break after a slash or an underscore rather than within a word.
+const breakable = (name) => name.split(/(?<=[/_])(?![/_])/).flatMap((piece) => [piece, element("wbr")]);
+
 // Calls `handle` with the clicked element that fits `selector`, also if it is added later.
 function onClick(selector, handle) {
   document.addEventListener("click", (event) => {

@@ -4,8 +4,8 @@
 const data = JSON.parse(byId("data").textContent);
 
 const source = {
-  // The card of the image with this key; gallery.py describes it. Known for all that `picks` has given, and their
-  // `near` images.
+  // The card of the image with this key; gallery.py describes it. It is asked only for keys that are in the markup,
+  // that `picks` has given, or that another card names.
   card: (key) => data.images[key],
 
   // The address of an image's picture, or null. With `whole`, a boxed image is not cut to its box.

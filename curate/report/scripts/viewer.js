@@ -23,7 +23,8 @@ function neighbour(key, title) {
   const button = element("button", { type: "button", className: "stage" }, pictureFrame(key));
   button.dataset.image = key;
   const about = [title, key.startsWith("seed/") && data.concept_names[concept]].filter(Boolean).join(": ");
-  return element("figure", {}, button, element("figcaption", {}, element("b", {}, about), " ", name));
+  const caption = element("figcaption", {}, element("b", {}, ...breakable(about)), " ", ...breakable(name));
+  return element("figure", {}, button, caption);
 }
 
 // Each value goes by the name of its column in selection.parquet and picks.csv.
@@ -102,7 +103,7 @@ function setUpViewer() {
     const isPaged = list.id === "cards" && view.state.query.filter !== "vetoed";
     const keys = isPaged ? null : thumbs.map((each) => each.dataset.image);
     const depth = (view.state.viewer?.depth ?? 0) + 1;
-    view.change({ viewer: { keys, index: thumbs.indexOf(thumb), depth, list: list.id } }, { step: true });
+    view.change({ viewer: { keys, index: thumbs.indexOf(thumb), depth, list: list.closest("[id]").id } }, { step: true });
   });
   byId("previous").addEventListener("click", () => move(-1));
   byId("next").addEventListener("click", () => move(1));
