@@ -50,6 +50,8 @@ class Selected(BaseModel):
     strategy: str
     """A strategy's name, or `module:function` for a user's own."""
     vetoed: int
+    replacements: int = 0
+    """How many of the last picks took the place of those that were vetoed last."""
     failed_condition: int | None = None
     """Pool images that fail `--where`. None without a condition."""
     metadata_rows_unmatched: int = 0

@@ -84,6 +84,7 @@ class Compare(Stage):
             for name, tables in arms.items()
         }
         record: dict[str, Any] = {"budget": budget, "random_seeds": self.rng_seeds, "picks": counts}
+        record |= {"pool_labels": self.command.pool_labels, "pick_lists": list(self.command.pick_lists)}
         if self.settings.train:
             self._add_trainings(arms, hits, state)
             record["steps"] = int(hits[SEED_ONLY][0]["steps"])

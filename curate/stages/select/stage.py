@@ -82,8 +82,11 @@ class Select(Stage):
         pool = StoredPool(run, self.workers, self.constraints.apply(state))
         request = _request(pool, STRATEGIES[name], run.settings.run.random_seed, state if rule is None else None)
         pick = partial(by_rule, rule) if rule else STRATEGIES[name].pick
-        choice = top_up(pick, request, self.constraints.caps, _approved_picks(pool, self.basis, self.rejected))
+        approved = _approved_picks(pool, self.basis, self.rejected)
+        choice = top_up(pick, request, self.constraints.caps, approved)
         table = _selection_table(pool, choice.picks)
+        if approved is not None:
+            state.counts["replacements"] = len(table) - len(approved["id"])
         state.result = key_of(table.to_pydict())
         if state.result != self.last_result:
             discard_export(run)
