@@ -3,20 +3,22 @@
 import os
 import tempfile
 from copy import deepcopy
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import timm
 import torch
 import torch.nn.functional as F
-from timm.models import ResNet, group_parameters
-from timm.models._hub import save_for_hf
+from timm.models import ResNet, group_parameters, save_for_hf
 from torch import Tensor, nn
 
 from .. import storage
 from ..errors import InputError, unknown_name
+from ..hashing import key_of
 from ..settings.encoder import EncoderSettings
+from .checkpoint import first_line, from_file, published, state_hash
 
 STEM_STRIDE = 4
 SAVED_FILES = ("model.safetensors", "config.json")
@@ -38,6 +40,8 @@ class Encoder(nn.Module):
         self.image_size = image_size
         self.small_stem = small_stem
         self.fixed_statistics = False
+        self.was_misread = False
+        """Whether releases up to 0.2.0 took other weights than these from the same settings, without a word."""
         config: dict = backbone.pretrained_cfg  # type: ignore[assignment]
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(config[name]).view(1, -1, 1, 1), persistent=False)
@@ -51,7 +55,19 @@ class Encoder(nn.Module):
         return F.interpolate(x, scale_factor=STEM_STRIDE, mode="bilinear") if self.small_stem else x
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone(self.normalise(images))
+        return self.pooled(self.backbone(self.normalise(images)))
+
+    def pooled(self, output: Tensor) -> Tensor:
+        """The backbone's output as (B, width). A few give a map or a row of tokens, whose mean is taken."""
+        if output.ndim == 2:
+            return output
+        if output.ndim == 4 and getattr(self.backbone, "output_fmt", "NCHW") == "NCHW":
+            return output.mean(dim=(2, 3))
+        return output.flatten(1, -2).mean(dim=1)
+
+    def weights_hash(self) -> str:
+        """A hash of the weights as they were loaded, and of the normalisation."""
+        return key_of(state_hash(self.backbone), self.mean.flatten().tolist(), self.std.flatten().tolist())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -82,31 +98,42 @@ class Encoder(nn.Module):
 def build_encoder(settings: EncoderSettings) -> Encoder:
     """The starting encoder, on the CPU and in eval mode."""
     name = settings.model
-    options = {"num_classes": 0, "pretrained": settings.pretrained}
     if ":" not in name and not timm.is_model(name):
         raise unknown_name("timm model", name, timm.list_models())
-    if settings.weights:
-        weights = storage.absolute(settings.weights)
-        if not (weights.endswith(".safetensors") and os.path.isfile(weights)):
-            raise InputError(f"encoder.weights must be a local .safetensors file, and {weights} is not one.")
-        options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}  # type: ignore[assignment]
+    weights = settings.weights and storage.absolute(settings.weights)
+    if weights and not (weights.endswith(".safetensors") and os.path.isfile(weights)):
+        raise InputError(f"encoder.weights must be a local .safetensors file, and {weights} is not one.")
+    create = partial(_create, name, settings.image_size)
+    prefix = ""
     try:
-        try:
-            backbone = timm.create_model(name, img_size=settings.image_size, **options)  # type: ignore[arg-type]
-        except TypeError:  # convolutional networks take any size, and no `img_size`
-            backbone = timm.create_model(name, **options)  # type: ignore[arg-type]
+        if not settings.pretrained:
+            backbone = create(pretrained=False)
+        elif weights:
+            backbone, prefix = from_file(create, name, weights)
+        else:
+            backbone = published(create, name)
+    except InputError:
+        raise
     except Exception as error:
-        cause = str(error).strip().split("\n")[0]
         raise InputError(
-            f"The weights of {name} could not be loaded ({cause}). To work without a download, fetch its "
+            f"The weights of {name} could not be loaded ({first_line(error)}). To work without a download, fetch its "
             "model.safetensors from huggingface.co/timm elsewhere and pass --set encoder.weights=FILE."
         ) from error
     if settings.small_stem and not isinstance(backbone, ResNet):
         raise InputError(f"encoder.small_stem is for ResNets, and {name} is not one.")
     try:
-        return Encoder(backbone, settings.image_size, settings.small_stem)
+        encoder = Encoder(backbone, settings.image_size, settings.small_stem)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"{name} cannot take images of {settings.image_size} px. Choose another size.") from error
+    encoder.was_misread = bool(prefix or (settings.weights and name.startswith(("hf-hub:", "hf_hub:"))))
+    return encoder
+
+
+def _create(name: str, image_size: int, **options: Any) -> nn.Module:
+    try:
+        return timm.create_model(name, num_classes=0, img_size=image_size, **options)
+    except TypeError:  # convolutional networks take any size, and no `img_size`
+        return timm.create_model(name, num_classes=0, **options)
 
 
 def save_encoder(encoder: Encoder, folder: str, crop: float = 1.0) -> None:

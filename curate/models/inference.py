@@ -56,7 +56,7 @@ class Embedder:
                 output = self.encoder.backbone(
                     self.encoder.normalise(images).to(self.dtype, memory_format=torch.channels_last)
                 )
-            features = output[:count].float().cpu().numpy()
+            features = self.encoder.pooled(output[:count].float()).cpu().numpy()
         if not np.isfinite(features).all():
             raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
         return features

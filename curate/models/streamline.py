@@ -1,6 +1,7 @@
 """Rewrites of a frozen vision transformer that give the same features in less time."""
 
 import platform
+from itertools import chain
 from typing import Any
 
 import torch
@@ -70,7 +71,14 @@ def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) ->
             if isinstance(mlp.act, nn.GELU) and mlp.act.approximate == "none":
                 mlp.fc1.gelu = True
                 mlp.act = nn.Identity()
-    backbone.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    channels_last(backbone.to(dtype))
+
+
+def channels_last(network: nn.Module) -> None:
+    """Lay out the 4-D weights with their channels last. `Module.to` would fail on a network that has 5-D ones."""
+    for weight in chain(network.parameters(), network.buffers()):
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=torch.channels_last)
 
 
 def _folded(scale: nn.Module, layer: nn.Linear) -> nn.Module:

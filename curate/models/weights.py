@@ -15,6 +15,14 @@ def weights_file(settings: EncoderSettings) -> str | None:
     return None
 
 
+def folder_stamp(settings: EncoderSettings) -> tuple[tuple[str, int], ...]:
+    """The files of a `local-dir:` model with their change times. Its weights may be in any of them."""
+    folder = settings.model.removeprefix("local-dir:")
+    if folder == settings.model or not os.path.isdir(folder):
+        return ()
+    return tuple(sorted((file.name, file.stat().st_ctime_ns) for file in os.scandir(folder) if file.is_file()))
+
+
 def weights_hash(settings: EncoderSettings) -> str | None:
     """The hash of the local weights, if any. A missing file gives its path, and is reported when the model is built."""
     file = weights_file(settings)

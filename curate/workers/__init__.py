@@ -28,6 +28,10 @@ class Workers:
         """`map`, for a function that gives a result for each of many items and so can overlap its work on them."""
         return function(items)
 
+    def on_each(self, function: Callable[[T], R], item: T) -> list[R]:
+        """The result of one call on every worker that there is now."""
+        return list(self.map(function, [item]))
+
     def bundles(self, items: Sequence[T], rows: Sequence[int]) -> list[list[T]]:
         """Group consecutive `items`, which hold so many `rows` each, into one task's worth.
 

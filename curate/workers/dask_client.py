@@ -103,6 +103,13 @@ class ClusterWorkers(Workers):
             item = pickle.dumps(None)
             self._gather([self._submit("check", nothing, item, address) for address in self.addresses])
 
+    def on_each(self, function: Callable[[T], R], item: T) -> list[R]:
+        with self._failures():
+            self._poll_workers()
+            pickled = cloudpickle.dumps(function), cloudpickle.dumps(item)
+            futures = [self._submit("each", *pickled, address) for address in self.addresses]
+        return list(map(pickle.loads, self._gather(futures))) or super().on_each(function, item)
+
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Give each item to the least busy worker, drawing items only as workers have room, and yield in order."""
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")

@@ -55,10 +55,10 @@ def span(_):
 
 
 def models_loaded(_):
-    from curate.stages.common.encoder import load_embedder
+    from curate.stages.common.encoder import _load
 
     time.sleep(0.03)
-    return os.getpid(), load_embedder.cache_info().misses
+    return os.getpid(), _load.cache_info().misses
 
 
 def fail(error, item):

@@ -1,20 +1,23 @@
 """Which encoder a run embeds with, described so that any worker can load it."""
 
-from dataclasses import dataclass
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
 from ...data.decode import Box, Decoded, decode, square
 from ...errors import InputError
 from ...hashing import key_of
-from ...models.weights import weights_hash
+from ...models.weights import folder_stamp, weights_hash
 from ...runfolder.record import Run
 from ...scoring.filters.signature import DECODE_SIDE
 from ...settings import EncoderSettings
 from ...settings.keys import hashed
 from ...workers import Workers
+from .model_use import announce_devices, record_weights, recorded_weights
 from .seed_model import load_seed_model, train_seed_model
 
 if TYPE_CHECKING:
@@ -32,6 +35,12 @@ class Encoding:
     precision: str
     trained: str | None = None
     """The seed-trained model that stands in for pretrained weights."""
+    file_hash: str | None = None
+    """What the local file of weights hashed to where the command runs."""
+    stamp: tuple = ()
+    """It changes with the files of a saved model, so that a process which holds the old model loads it again."""
+    weights: str | None = field(default=None, compare=False)
+    """The hash that the weights must have once they are loaded, if it is known. `loaded_on` finds it."""
 
     def decode(self, data: bytes) -> Decoded:
         """An image with enough pixels left for its clean view and its signature."""
@@ -45,14 +54,76 @@ class Encoding:
         return square(image, self.settings.image_size, box)
 
 
-@lru_cache(maxsize=1)
+class _Loaded(NamedTuple):
+    embedder: "Embedder"
+    weights: str
+    """Their hash before they were cast and rearranged for speed."""
+
+
 def load_embedder(encoding: Encoding) -> "Embedder":
+    """The encoder, loaded once in a process. Weights other than the expected ones are refused."""
+    loaded = _load(encoding)
+    if encoding.weights not in (None, loaded.weights):
+        _load.cache_clear()  # a worker outlives the command, and may be given the right ones
+        raise _other_weights(socket.gethostname())
+    return loaded.embedder
+
+
+def loaded_on(run: Run, workers: Workers, encoding: Encoding, work: str, earlier: Sequence[Run] = ()) -> Encoding:
+    """Load an encoder on every worker for some `work`, and say on which devices.
+
+    All must load the same weights, and those that this run and the `earlier` ones have used. A worker that joins later
+    is held to them by the encoding that is returned.
+    """
+    reports = workers.on_each(_report, encoding)
+    first = reports[0]
+    try:
+        if other := next((report for report in reports if report.weights != first.weights), None):
+            raise _other_weights(f"{first.host} or {other.host}")
+        record_weights(run, encoding.key, first.weights, earlier, was_misread=first.was_misread)
+    except InputError:
+        workers.on_each(_forget, None)
+        raise
+    announce_devices(run, work, [report.device for report in reports])
+    return replace(encoding, weights=first.weights)
+
+
+@lru_cache(maxsize=2)
+def _load(encoding: Encoding) -> _Loaded:
     from ...models.device import resolve_device
     from ...models.encoder import build_encoder
     from ...models.inference import Embedder
 
     encoder = load_seed_model(encoding.trained).encoder if encoding.trained else build_encoder(encoding.settings)
-    return Embedder(encoder, resolve_device(encoding.device), encoding.precision)
+    if encoding.file_hash and encoding.file_hash != weights_hash(encoding.settings):
+        raise _other_weights(socket.gethostname())
+    weights = encoder.weights_hash()
+    return _Loaded(Embedder(encoder, resolve_device(encoding.device), encoding.precision), weights)
+
+
+def _forget(_: None) -> None:
+    _load.cache_clear()
+
+
+class _Report(NamedTuple):
+    host: str
+    weights: str
+    was_misread: bool
+    device: tuple[str, str | None]
+
+
+def _report(encoding: Encoding) -> _Report:
+    from ...models.device import describe_device
+
+    embedder, weights = _load(encoding)
+    return _Report(socket.gethostname(), weights, embedder.encoder.was_misread, describe_device(encoding.device))
+
+
+def _other_weights(host: str) -> InputError:
+    return InputError(
+        f"The encoder's weights on {host} are not those that the rest of the run uses. Give every machine the same "
+        "file, or the same version of timm and the same model in its Hugging Face cache."
+    )
 
 
 def _fastest_precision(device: str) -> str:
@@ -90,4 +161,8 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
     weights = trained.rsplit("/", 1)[-1] if trained else weights_hash(settings)
     # Local weights count by their content and not their path, so that they can move.
     described = hashed(settings, without={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
-    return Encoding(key_of(described, weights, resolved), settings, device, resolved, trained)
+    key = key_of(described, weights, resolved)
+    file_hash = None if trained else weights
+    return Encoding(
+        key, settings, device, resolved, trained, file_hash, folder_stamp(settings), recorded_weights(run, key)
+    )
