@@ -5,8 +5,15 @@ import os
 import re
 import stat
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from .. import storage
+from ..errors import InputError
+from ..storage.retry import Denied
+from ..storage.web import is_web
+from .formats import suffix
+
+_PATTERN = re.compile(r"[*?\[{]")
 
 
 class Stat(NamedTuple):
@@ -26,7 +33,7 @@ Listing = dict[str, Stat | OSError]
 def real_location(location: str) -> str:
     """One spelling for every route to a file: links are resolved, and a URL gets its store's main protocol."""
     if not storage.is_remote(location):
-        return os.path.realpath(location)
+        return storage.with_slashes(os.path.realpath(location))
     store, path = storage.filesystem(location)
     return store.unstrip_protocol(path)
 
@@ -38,7 +45,17 @@ def is_inside(location: str, folder: str) -> bool:
 def split(location: str) -> tuple[str, str]:
     """The folder and the last name."""
     folder, _, name = location.rpartition("/")
-    return folder or "/", name
+    return folder + "/" if re.fullmatch("([A-Za-z]:)?", folder) else folder, name
+
+
+def is_root(folder: str) -> bool:
+    """Whether a folder is `/`, a Windows drive, or a whole bucket."""
+    return split(folder)[0] == folder or "/" not in folder.rpartition("://")[2]
+
+
+def is_absolute(path: str) -> bool:
+    """Whether a local path does not depend on the folder that it is read in."""
+    return path.startswith(("/", "~/")) or os.path.isabs(path)
 
 
 def look_up(location: str) -> Stat | None:
@@ -46,8 +63,13 @@ def look_up(location: str) -> Stat | None:
     try:
         if not storage.is_remote(location):
             return _local_stat(os.stat(location))
+        if is_web(location) and _PATTERN.search(urlsplit(location).path):
+            return None  # not asked, since many servers deny a name that they lack
         store, path = storage.filesystem(location)
-        return _remote_stat(storage.patiently(location, lambda: store.info(path)))
+        info = storage.patiently(location, lambda: store.info(path))
+        if is_web(location) and info.get("mimetype") == "text/html" and not suffix(urlsplit(location).path):
+            raise _not_listable(location)
+        return _remote_stat(info)
     except OSError as error:
         if isinstance(error, FileNotFoundError) or error.errno in (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
             return None
@@ -56,9 +78,18 @@ def look_up(location: str) -> Stat | None:
 
 def root_of(location: str) -> str:
     """The location itself if it exists, and otherwise the last folder before its pattern."""
-    while re.search(r"[*?\[{]", location) and not look_up(location):
+    while _PATTERN.search(location) and not is_root(location) and not look_up(location):
         location = split(location)[0]
     return location
+
+
+def may_hold_files(folder: str) -> bool:
+    """Whether the folder before a pattern exists. A web server need not answer for a folder, and is not asked."""
+    return is_web(folder) or look_up(folder) is not None
+
+
+def _not_listable(folder: str) -> InputError:
+    return InputError(f"A web server's folder cannot be listed. Name its shards, as in {folder}/{{000..099}}.tar.")
 
 
 def _local_stat(status: os.stat_result, is_link: bool = False) -> Stat | None:
@@ -74,7 +105,17 @@ def _remote_stat(info: dict[str, Any]) -> Stat:
     return Stat(info["type"] == "directory", info.get("size") or 0, stamp)
 
 
+def neighbours_in(folder: str) -> Listing:
+    """A folder's listing, or none where its files can be read only by name."""
+    try:
+        return {} if is_web(folder) else list_folder(folder)
+    except Denied:  # wrong credentials show when the file itself is looked up
+        return {}
+
+
 def list_folder(folder: str) -> Listing:
+    if is_web(folder):
+        raise _not_listable(folder)
     if storage.is_remote(folder):
         store, path = storage.filesystem(folder)
         infos = storage.patiently(folder, lambda: store.ls(path, detail=True))

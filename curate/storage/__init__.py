@@ -20,9 +20,12 @@ from typing import IO, Any, TypeVar
 import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tenacity
 
 from ..errors import InputError
-from .retry import with_retries
+from ..secrets import refuse_secret_location
+from .retry import PUBLIC_BUCKETS, Denied, StoreError, with_retries
+from .web import is_web, read_range
 
 T = TypeVar("T")
 
@@ -30,16 +33,21 @@ PARTIAL = ".partial"
 """The ending of a local file that is still being written."""
 OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"})
 """These have no folders, and show an object only once it is whole."""
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_UPLOAD_PARTS = 4
+"""How many parts of a large file go to S3 at once."""
 
 write_guards: dict[str, Callable[[str], None]] = {}
 """By folder: a function that is called before each deletion or remote write there, and raises to forbid it."""
 
-# A password (which may hold slashes) or a token before the host, or a query such as a signed URL has.
-_SECRET = re.compile(r"[^/]*//[^/]*:(?!\d+/).*@|https?://[^/]*@|https?://.*\?|.*\?[\w-]+=")
-
 
 def is_remote(location: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.:-]*://", location) is not None
+    return re.match(r"[A-Za-z][\w+.:-]+://", location) is not None  # one letter is a Windows drive
+
+
+def with_slashes(path: str) -> str:
+    """A local path with `/` between its names, on Windows too. Locations are split and compared on that alone."""
+    return path.replace(os.path.sep, "/")
 
 
 def _is_object(location: str) -> bool:
@@ -48,15 +56,18 @@ def _is_object(location: str) -> bool:
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """A location as typed by a user, in the form that is recorded and compared."""
-    text = os.fspath(location).removeprefix("file://")
+    text = os.fspath(location)
+    refuse_secret_location(text)
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+        if os.path.splitdrive(text[1:])[0].endswith(":"):  # file:///C:/data
+            text = text[1:]
     if not text.strip():
         raise InputError("A path is empty.")
     if text.startswith("pipe:"):
         raise InputError("pipe: URLs run shell commands and are not supported. Give a path or a URL such as s3://.")
     if not is_remote(text):
-        return os.path.abspath(os.path.expanduser(text))
-    if _SECRET.match(text):
-        raise InputError("A URL holds a password or token, which would be recorded. Pass it through the environment.")
+        return with_slashes(os.path.abspath(os.path.expanduser(text)))
     return text.rstrip("/")
 
 
@@ -76,14 +87,28 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         store_class = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
-        raise InputError(f"Cannot open {protocol}:// locations: {error}") from error
+        extra = f" Install curate's extra `{_EXTRAS[protocol]}`." if protocol in _EXTRAS else ""
+        raise InputError(f"Cannot open {protocol}:// locations: {str(error).rstrip('.')}.{extra}") from error
     except ValueError as error:
         raise InputError(f"Unknown kind of location: {protocol}://") from error
     options = {"use_listings_cache": False, **store_class._get_kwargs_from_urls(location)}
     if "s3" in store_class.protocol:
         options["max_concurrency"] = 1  # or else every read first asks for the object's size
+    if _is_public(location):
+        options |= {"token": "anon"} if "gs" in store_class.protocol else {"anon": True}
     store = patiently(location, lambda: store_class(**options))
     return store, store._strip_protocol(location)
+
+
+def _is_public(location: str) -> bool:
+    """Whether the user has named its bucket as one to read without credentials. Other buckets still get them."""
+    named = re.split(r"[,;\s]+", os.environ.get(PUBLIC_BUCKETS, ""))
+    buckets = {_bucket(name) for name in named if name}
+    return _is_object(location) and _bucket(location) in buckets
+
+
+def _bucket(location: str) -> str:
+    return location.split("://", 1)[-1].partition("/")[0]
 
 
 def patiently(location: str, action: Callable[[], T]) -> T:
@@ -99,7 +124,17 @@ def check_write_guards(location: str) -> None:
 
 def exists(location: str) -> bool:
     store, path = filesystem(location)
-    return patiently(location, lambda: store.exists(path))
+    if not is_remote(location):
+        return store.exists(path)
+    try:
+        patiently(location, lambda: store.info(path))  # most stores' `exists` takes any failure for a no
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except Denied:
+        if is_web(location):  # the usual answer for a folder
+            return False
+        raise
+    return True
 
 
 def list_names(location: str) -> list[str]:
@@ -142,6 +177,8 @@ def keep_only(folder: str, names: set[str]) -> None:
 
 def read_bytes(location: str, start: int | None = None, end: int | None = None) -> bytes:
     store, path = filesystem(location)
+    if is_web(location) and end is not None:
+        return patiently(location, lambda: read_range(store, path, start or 0, end))
     return patiently(location, lambda: store.cat_file(path, start=start, end=end))
 
 
@@ -153,6 +190,8 @@ class _RemoteFile(io.RawIOBase):
         self.location = location
         self.position = 0
         self.size = patiently(location, lambda: store.size(path))
+        if self.size is None:
+            raise StoreError(f"The server does not tell the size of {location}. Download it first.")
 
     def readable(self) -> bool:
         return True
@@ -202,9 +241,20 @@ def writing(location: str) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(location)
+        _rename(partial, location)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: getattr(error, "winerror", None) in (5, 32)),
+    wait=tenacity.wait_fixed(0.1),
+    stop=tenacity.stop_after_delay(10),
+    reraise=True,
+)
+def _rename(partial: Path, location: str) -> None:
+    """Windows refuses, with one of these two codes, while another process has the old file open."""
+    partial.replace(location)
 
 
 def _partial_beside(path: str) -> str:
@@ -214,7 +264,7 @@ def _partial_beside(path: str) -> str:
 def _upload(local: str, location: str) -> None:
     store, path = filesystem(location)
     if _is_object(location):
-        store.put_file(local, path)
+        store.put_file(local, path, **{"max_concurrency": _UPLOAD_PARTS} if "s3" in store.protocol else {})
     else:
         store.makedirs(os.path.dirname(path), exist_ok=True)
         partial = _partial_beside(path)

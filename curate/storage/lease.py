@@ -21,7 +21,7 @@ import filelock
 from .. import storage
 from ..errors import CurateError, InputError
 from ..progress import log
-from .retry import briefly
+from .retry import StoreError, briefly
 
 FOLDER = ".curate-leases"
 SHARED = "shared-"
@@ -76,7 +76,7 @@ class _Lease:
     def keep_renewing(self) -> None:
         while not self.ended.wait(RENEW_SECONDS):
             # A failed renewal is tried again: the lease outlasts an outage unless someone has taken over.
-            with self.mutex, suppress(OSError):
+            with self.mutex, suppress(OSError, StoreError):
                 if self.ended.is_set() or not self._is_held():
                     return
                 self._write()

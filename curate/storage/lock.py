@@ -1,6 +1,7 @@
 """One command at a time on a run folder, or else any number of the tasks of a job array."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -42,7 +43,9 @@ def _alone(root: str) -> Iterator[None]:
 @contextmanager
 def _shared(root: str) -> Iterator[None]:
     """A shared `flock` on the lock file. `filelock`, which `_alone` uses, offers only an exclusive one."""
-    import fcntl  # which Windows lacks
+    if sys.platform == "win32":
+        raise InputError("On Windows, --part needs a run folder on an object store. For one on a disk, use --workers.")
+    import fcntl
 
     path = storage.join(root, LOCK)
     deadline = time.monotonic() + SHARED_WAIT_SECONDS

@@ -31,6 +31,7 @@ from distributed.comm import CommClosedError
 from .. import storage
 from ..errors import CurateError, InputError
 from ..progress import log
+from ..secrets import refuse_secret_address
 from . import R, T, Workers
 from .dask_worker import Admission, one_item
 
@@ -53,6 +54,7 @@ _TLS_FIELDS = ("tls_ca_file", "tls_client_key", "tls_client_cert")
 @contextmanager
 def cluster(admission: Admission, count: int | None, scheduler: str | None) -> Iterator[Workers]:
     """`count` new local workers, or those of `scheduler`. One that is unfit for the run is refused before any work."""
+    refuse_secret_address(scheduler or "")
     most = max(16, 2 * CPU_COUNT)
     if count and count > most:
         raise InputError(f"--workers {count} is too many for {CPU_COUNT} cores. Give at most {most}, or a --scheduler.")
@@ -257,6 +259,7 @@ def _local(count: int) -> Iterator[tuple[str, Security]]:
             stdout=subprocess.PIPE,
             stderr=errors,
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         ) as process,
     ):
         assert process.stdin and process.stdout

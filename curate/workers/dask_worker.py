@@ -19,8 +19,9 @@ import psutil
 import threadpoolctl
 
 from .. import storage
-from ..errors import InputError
+from ..errors import CurateError, InputError
 from ..hashing import key_of
+from ..storage.retry import Outage
 from . import R, T
 
 _one_task_at_a_time = threading.Lock()
@@ -73,7 +74,9 @@ def _admit(worker: str, pickled: bytes) -> None:
             what = f"see the input {location}"
             if not storage.exists(location):
                 raise FileNotFoundError
-    except (OSError, InputError) as error:
+    except Outage:
+        raise
+    except (OSError, CurateError) as error:
         if isinstance(error, FileNotFoundError):
             cause = "it is not there"
         else:
