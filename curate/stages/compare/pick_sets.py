@@ -13,13 +13,14 @@ from ... import storage
 from ...data.annotations.labels import own_labels, table_labels
 from ...data.annotations.matching import listed_ids
 from ...errors import InputError
-from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images, read_all, vectors_of
+from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images, read_all, refs_of, vectors_of
 from ...runfolder.record import Run
 from ...runfolder.seed_labels import seed_label_names
 from ...training.probes import Features, linear_probe
 from ...workers import Workers
 from ..evaluate.probe_sets import Probing
 from ..select.stage import budget_of, picks_for
+from .to_label import offer
 
 START = "start"
 SEED_ONLY = "seed only"
@@ -59,6 +60,7 @@ class Rehearsal:
     """The quick measure: a linear probe on the starting encoder, trained on the seed set and the labelled picks."""
 
     def __init__(self, run: Run, probing: Probing, location: str) -> None:
+        self.run = run
         self.probing = probing
         location = storage.absolute(location)
         seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
@@ -66,6 +68,7 @@ class Rehearsal:
             self.labels = own_labels(list(named_images(run, "pool")))
         else:
             self.labels = table_labels(location, chain(named(seed), named_images(run, "pool")))
+        self.seed_refs = refs_of(seed)
         ids = seed["id"].to_pylist()
         own = own_labels(named(seed))
         self.seed_labels = seed_label_names(run) or [self.labels.get(image) or own.get(image) for image in ids]
@@ -79,10 +82,26 @@ class Rehearsal:
                 )
         self.seed = self._on_target(seed, self.seed_labels)
 
+    def require_labels(self, arms: dict[str, list[pa.Table]]) -> None:
+        """Refuse arms with unlabelled picks. Those would count as useless, and the best-labelled arm would win."""
+        picked = {name: {ref.id: ref for table in tables for ref in refs_of(table)} for name, tables in arms.items()}
+        lacking = {name: len(refs.keys() - self.labels.keys()) for name, refs in picked.items()}
+        if not any(lacking.values()):
+            return
+        refs = {image: ref for each in picked.values() for image, ref in each.items()}
+        unlabelled = [ref for image, ref in refs.items() if image not in self.labels]
+        refs |= {ref.id: ref for ref in self.seed_refs}
+        table = offer(self.run, unlabelled, [ref for image, ref in refs.items() if image in self.labels], self.labels)
+        shares = ", ".join(f"{count:,} of {len(picked[name]):,} for {name}" for name, count in lacking.items() if count)
+        raise InputError(
+            f"No verdict: {len(unlabelled):,} picks still need labels ({shares}). Fill in {table}, with `other` for an "
+            "image of no test class, and give that as --pool-labels."
+        )
+
     def hits(self, picks: pa.Table) -> np.ndarray:
         """For each test image, whether the probe gets it right with these picks.
 
-        Picks without a label, or of a class that the test does not know, cost budget and teach nothing.
+        Picks of a class that the test does not know cost budget and teach nothing.
         """
         added = self._on_target(picks, [self.labels.get(image) for image in picks["id"].to_pylist()])
         train = Features(np.concatenate([self.seed.x, added.x]), np.concatenate([self.seed.labels, added.labels]))
