@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-from functools import lru_cache
 from typing import IO
 from urllib.parse import urlsplit
 
@@ -12,6 +11,8 @@ KEPT_FILES = 8
 """How many whole files from such servers a process keeps in its temporary folder."""
 
 _without_ranges: set[str] = set()
+_copies: dict[tuple, IO[bytes]] = {}
+"""Downloaded files by their URL and version, the last used last."""
 _one_download = threading.Lock()
 
 
@@ -29,15 +30,14 @@ def read_range(store: fsspec.AbstractFileSystem, url: str, start: int, end: int)
         _without_ranges.add(host)
         return data[start:end]
     info = store.info(url)
+    key = (url, info["size"], info.get("ETag"), info.get("Last-Modified"))
     with _one_download:
-        file = _downloaded(store, url, (info["size"], info.get("ETag"), info.get("Last-Modified")))
+        file = _copies.pop(key, None)
+        if file is None:
+            file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it leaves `_copies`
+            store.get_file(url, file)
+        _copies[key] = file
+        if len(_copies) > KEPT_FILES:
+            _copies.pop(next(iter(_copies))).close()
         file.seek(start)
         return file.read(end - start)
-
-
-@lru_cache(maxsize=KEPT_FILES)
-def _downloaded(store: fsspec.AbstractFileSystem, url: str, version: tuple) -> IO[bytes]:
-    """A nameless copy, which goes when it leaves the cache. `version` is there so that a changed file is fetched."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    store.get_file(url, file)
-    return file
