@@ -88,7 +88,7 @@ def _with_state(create: Create, state: Mapping[str, Tensor], what: str) -> nn.Mo
             f"{what} has {len(surplus):,} weights for layers that this model lacks, such as {surplus[0]}. "
             "Set encoder.model to its model."
         )
-    backbone.pretrained_cfg.pop("state_dict")  # type: ignore[operator]
+    backbone.pretrained_cfg.pop("state_dict")  # type: ignore[union-attr, operator]
     return backbone
 
 
