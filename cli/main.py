@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from curate.errors import CurateError, InputError
+from curate.secrets import for_message, refuse_secret
 
 from . import demo, inspect, stages
 
@@ -59,8 +60,10 @@ def main() -> None:
     log.propagate = False
     signal.signal(signal.SIGTERM, _terminated)
     try:
+        for argument in sys.argv[1:]:  # before any usage error can repeat one
+            refuse_secret(argument)
         app(prog_name="curate")
     except (CurateError, OSError) as error:
         advice = "" if isinstance(error, CurateError) else ". Put that right, and the same command goes on from here."
-        print(f"Error: {' '.join(str(error).splitlines())}{advice}", file=sys.stderr)
+        print(f"Error: {for_message(' '.join(str(error).splitlines()))}{advice}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from ..errors import InputError
+from ..secrets import without_secrets
 from .formats import suffix
 
 PATH_COLUMNS = (
@@ -27,6 +28,11 @@ class Table:
     lines: list[int]
     """Where each row stands in the file, from 1."""
     has_header: bool = True
+
+    def __post_init__(self) -> None:
+        """Hide the secrets in URLs, since cells are repeated in messages and travel with the images."""
+        for cells in (self.columns, *self.rows):
+            cells[:] = map(without_secrets, cells)
 
     def find(self, names: Collection[str]) -> int | None:
         """The position of the first of these columns that the table has."""

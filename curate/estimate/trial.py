@@ -16,7 +16,7 @@ from ..selection.strategies import STRATEGIES
 from ..settings import Settings
 from ..settings.load import changed
 from ..stages.base import Command, Stage
-from ..stages.common.encoder import Encoding, encoding_of, load_embedder
+from ..stages.common.encoder import Encoding, encoding_of, load_embedder, loaded_on
 from ..stages.embed.stage import Embed
 from ..workers import Workers
 from .sampling import VECTORS, Drawn
@@ -65,7 +65,7 @@ class Trial:
         self.run = Run(str(folder / "run"), Inputs(), changed(settings, changes))
         self.encoding = encoding_of(self.run, self.workers) if has_images else None
         if self.encoding:
-            load_embedder(self.encoding)
+            loaded_on(self.run, self.workers, self.encoding, "estimate")
 
     def embed(self, drawn: Mapping[str, Drawn]) -> dict[str, float]:
         """Embed what there is time for. Returns the seconds for one image, by role: "pool" and "seed"."""

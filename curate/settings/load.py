@@ -11,6 +11,7 @@ import pydantic
 
 from .. import storage
 from ..errors import InputError, unknown_name
+from ..secrets import refuse_secret
 from . import Settings
 
 
@@ -57,6 +58,7 @@ def changed(settings: Settings, *changes: Mapping[str, Any]) -> Settings:
     fields = setting_fields()
     tables = settings.model_dump(exclude_unset=True)
     for given, value in (item for change in changes for item in change.items()):
+        refuse_secret(f"{given} {value}")
         name = given.strip().lower().replace("-", "_")
         if name not in fields:
             same_key = [known for known in fields if known.split(".")[1] == name.split(".")[-1]]

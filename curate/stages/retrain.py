@@ -23,6 +23,7 @@ from ..storage import file_hash
 from ..training.catalogue import check_method, entry_of
 from .base import Stage
 from .common.images import exported_picks, seed_crops, training_set
+from .common.model_use import training_device
 
 if TYPE_CHECKING:
     from ..training.regimes import Trained
@@ -124,13 +125,12 @@ def follow() -> None:
 
 
 def _train(run: Run, labels: np.ndarray | None, key: str) -> "Trained":
-    from ..models.device import resolve_device
     from ..training.distributed import own_device
     from ..training.regimes import train
 
     settings = run.settings
     picks = (image for _, image in exported_picks(run))
-    device = own_device(resolve_device(settings.run.device))
+    device = own_device(training_device(run, "retrain"))
     count = run.selected.picks
     with training_set(settings.encoder.image_size, seed_crops(run), picks, count, labels) as data:
         return train(

@@ -15,6 +15,7 @@ from ..data.decode import square
 from ..errors import CurateError
 from ..models.device import autocast
 from ..models.inference import pixels
+from ..models.streamline import channels_last
 from ..progress import log, progress
 from . import distributed
 from .augment import make_views
@@ -76,7 +77,7 @@ class Trainer:
         self.checkpoint = checkpoint
         method.to(device)
         if device.type != "mps":  # there batch norm's backward pass fails or is wrong in this layout
-            method.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            channels_last(method.encoder)
         if method.shares_batch_norm:
             distributed.share_batch_norm(method, device)
         self.optimizer = make_optimizer(method, plan)

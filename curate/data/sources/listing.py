@@ -17,7 +17,18 @@ from ... import storage
 from ...errors import InputError
 from ..files import File, out_of_reach, printable
 from ..formats import IMAGES, NEVER_IMAGES, SIDECARS, stem, suffix
-from ..locations import Listing, Stat, is_inside, list_folder, look_up, real_location, root_of, split
+from ..locations import (
+    Listing,
+    Stat,
+    is_inside,
+    list_folder,
+    look_up,
+    may_hold_files,
+    neighbours_in,
+    real_location,
+    root_of,
+    split,
+)
 from ..samples import Skipped
 from .kinds import CONTAINERS
 
@@ -79,7 +90,7 @@ class Lister:
             yield from self.walk(location) if entry.is_folder else self.named(*split(location))
             return
         base = root_of(location)
-        if base == location or not look_up(base):
+        if base == location or not may_hold_files(base):
             raise InputError(f"There is no file or folder {printable(base)}.")
         for name in _brace_names(location[len(base) :].strip("/")):
             member = storage.join(base, name)
@@ -120,7 +131,7 @@ class Lister:
         if folder not in self._parents:
             self._parents[folder] = {}, ""
             with suppress(OSError):  # a folder can be passed through without being listable
-                self._parents[folder] = list_folder(folder), real_location(folder)
+                self._parents[folder] = neighbours_in(folder), real_location(folder)
         return self._parents[folder]
 
     def _glob(self, base: str, pattern: str) -> Iterator[Found | Skipped]:

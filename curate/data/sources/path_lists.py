@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ... import storage
 from ...errors import InputError
 from ..formats import suffix
-from ..locations import is_inside, look_up, split
+from ..locations import is_absolute, is_inside, is_root, look_up, split
 from ..samples import Skipped
 from .listing import Found, Lister
 from .parquet import is_plain_table
@@ -65,21 +65,16 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
 def _common_folder(path: str, folder: str) -> str:
     """The nearest folder at or above `folder` that holds `path`. For a path on another store, that store's root."""
     base = folder
-    while not is_inside(path, base) and not _is_root(base):
+    while not is_inside(path, base) and not is_root(base):
         base = split(base)[0]
     if is_inside(path, base):
         return base
-    return re.sub(r"(?<=[^/:])/.*", "", path) if storage.is_remote(path) else "/"
-
-
-def _is_root(folder: str) -> bool:
-    """Whether a folder is `/` or a whole bucket."""
-    return folder == "/" or "/" not in folder.rpartition("://")[2]
+    return re.sub(r"(?<=[^/:])/.*", "", path) if storage.is_remote(path) else os.path.splitdrive(path)[0] + "/"
 
 
 def resolve(path: str, folder: str) -> str:
     """A path from a table as a location. Windows' backslashes count as slashes, unless a file has such a name."""
-    if storage.is_remote(path) or path.startswith(("/", "~/", "pipe:")):
+    if storage.is_remote(path) or is_absolute(path) or path.startswith("pipe:"):
         return storage.absolute(path)
     if "\\" in path and not os.path.lexists(storage.join(folder, path)):
         path = path.replace("\\", "/")

@@ -20,6 +20,7 @@ from ...settings.keys import hashed
 from ...storage import file_hash
 from ...training.catalogue import check_method, load_method
 from .images import readable, training_set
+from .model_use import training_device
 
 if TYPE_CHECKING:
     from ...training.method import Method
@@ -89,13 +90,12 @@ def _train(run: Run, seed: list[Ref], checkpoint: str) -> str:
     """Train and save the model. Returns its folder's name."""
     import safetensors.torch
 
-    from ...models.device import resolve_device
     from ...models.encoder import save_encoder
     from ...training.regimes import train
 
     settings = run.settings
     check_method(settings.scorer, settings.encoder, has_labels=False)
-    device = resolve_device(settings.run.device)
+    device = training_device(run, "scorer")
     rng_seed = settings.run.random_seed
     with training_set(settings.encoder.image_size, readable(run, seed)) as data:
         trained = train(settings.scorer, settings.encoder, data, device, rng_seed=rng_seed, checkpoint=checkpoint)

@@ -24,6 +24,7 @@ from ...workers import Workers
 from ..base import Command, Stage
 from ..common.array_cache import write_if_missing
 from ..common.images import Crop, crops_of, read_crops, seed_crops, training_set
+from ..common.model_use import training_device
 from ..evaluate.probe_sets import Probing
 from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
 from ..retrain import training_key, training_labels
@@ -71,6 +72,8 @@ class Compare(Stage):
         run = self.run
         budget = budget_of(run)
         arms = arms_of(run, self.workers, self.command.pick_lists, self.rng_seeds)
+        if self.rehearsal:
+            self.rehearsal.require_labels(arms)
         picked = [image for tables in arms.values() for table in tables for image in table["id"].to_pylist()]
         self.probing.leave_out_copies_of(picked)
         for note in self.probing.sets.notes:
@@ -156,11 +159,10 @@ class _Trials:
         return read_arrays(result)
 
     def _train(self, picks: list[Crop], rng_seed: int, checkpoint: str) -> Hits:
-        from ...models.device import resolve_device
         from ...training.regimes import train
 
         settings = self.run.settings
-        device = resolve_device(settings.run.device)
+        device = training_device(self.run, "compare")
         with training_set(settings.encoder.image_size, self.seed, read_crops(picks), len(picks), self.labels) as data:
             trained = train(
                 settings.retrain,

@@ -20,11 +20,13 @@ from ...progress import progress
 from ...runfolder import paths
 from ...runfolder.record import Run
 from ...workers import Workers
+from ..common.model_use import recorded_devices
 from .array_state import ArrayPart
 from .plan import EmbedPlan, is_embedded, jobs_of, plan_embed
 from .stream import embed_units
 
 PRECISION = "the precision that auto came to"
+WEIGHTS = "the hash of the weights as loaded"
 
 
 def embed_part(run: Run, workers: Workers, part: ArrayPart, dependents: Sequence[str]) -> None:
@@ -58,6 +60,7 @@ def _terms(run: Run, part: ArrayPart, plan: EmbedPlan | None) -> dict[str, Any]:
     if plan:
         terms[PRECISION] = run.resolved.get("embed.precision")
         terms["the encoder's hash"] = plan.encoding and plan.encoding.key
+        terms[WEIGHTS] = plan.encoding and plan.encoding.weights
     return terms
 
 
@@ -66,7 +69,7 @@ def _plan(run: Run, workers: Workers, part: ArrayPart, agreed: dict[str, Any] | 
 
     def refuse_any_difference(plan: EmbedPlan | None) -> None:
         for name, value in _terms(run, part, plan).items():
-            if agreed and agreed.get(name) != value:
+            if agreed and agreed.get(name, value if name == WEIGHTS else None) != value:
                 raise InputError(
                     f"The parts of {run.root} were started with {name} = {agreed.get(name)}, and this one with "
                     f"{value}. Give all parts the same, or delete {run.path(paths.JOB_ARRAY)} to start anew."
@@ -100,4 +103,5 @@ def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan) -> None
         )
     with suppress(FileNotFoundError):
         passes.update(storage.read_json(part.done_file(run)))  # of an earlier run of the same part
+    storage.write_json(run.path(paths.JOB_ARRAY_DEVICES, str(part.number)), recorded_devices(run, "embed"))
     storage.write_json(part.done_file(run), passes)

@@ -8,6 +8,7 @@ from ... import storage
 from ...errors import InputError
 from ...runfolder import paths
 from ...runfolder.record import Run
+from ..common.model_use import record_devices
 
 
 @dataclass(frozen=True)
@@ -55,4 +56,6 @@ def absorb_parts(run: Run) -> None:
     for name in storage.list_names(run.path(paths.JOB_ARRAY_DONE)):
         if name.isdecimal():
             run.encoder_passes.update(storage.read_json(run.path(paths.JOB_ARRAY_DONE, name)))
+    for name in filter(str.isdecimal, storage.list_names(run.path(paths.JOB_ARRAY_DEVICES))):
+        record_devices(run, "embed", storage.read_json(run.path(paths.JOB_ARRAY_DEVICES, name)))
     storage.remove(run.path(paths.JOB_ARRAY))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import accumulate
 
@@ -19,7 +19,7 @@ from ...runfolder.record import Run
 from ...runfolder.results import STORED
 from ...runfolder.rounds import earlier_runs
 from ...workers import Workers
-from ..common.encoder import Encoding, encoding_of, load_embedder
+from ..common.encoder import Encoding, encoding_of, loaded_on
 from .unit_file import UnitJob, read_summary
 
 
@@ -77,7 +77,7 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
     key = key_of({role: list(found) for role, found in units.items()}, rounds)
     plan = EmbedPlan(units, encoding, boxes, reused_runs, key)
     if encoding and not is_embedded(run, plan):
-        list(workers.map(_can_load, [encoding] * workers.count))
+        return replace(plan, encoding=loaded_on(run, workers, encoding, "embed", reused_runs))
     return plan
 
 
@@ -91,10 +91,6 @@ def _holds_an_image(unit: Unit) -> bool:
         if not isinstance(item, Skipped):
             return True
     return False
-
-
-def _can_load(encoding: Encoding) -> None:
-    load_embedder(encoding)
 
 
 def is_embedded(run: Run, plan: EmbedPlan) -> bool:

@@ -26,8 +26,9 @@ from ...training.accuracy import class_groups
 from ...training.probes import Features, linear_probe, probe_hits
 from ...workers import Workers
 from ..common.array_cache import write_if_missing
-from ..common.encoder import embedded_with, load_embedder
+from ..common.encoder import embedded_with, load_embedder, loaded_on
 from ..common.images import Crop, CropBytes, read_crops, readable
+from ..common.model_use import own_device
 from .leaks import copies_of_picks
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class Probing:
         """The training and test set under the encoder that the run embeds with."""
 
         def embed_both() -> dict[str, np.ndarray]:
-            train, test = self._features(load_embedder(self.encoding))
+            train, test = self._features(load_embedder(loaded_on(self.run, Workers(), self.encoding, "evaluate")))
             return {"train": train.x, "test": test.x}
 
         name = f"{self.key}.safetensors"
@@ -154,13 +155,12 @@ class Probing:
 
         `encoder` is changed in place for fast inference, and is of no further use.
         """
-        from ...models.device import resolve_device
         from ...models.inference import Embedder
 
         if encoder is None:
             features = self.start
         else:
-            features = self._features(Embedder(encoder, resolve_device(self.encoding.device), self.encoding.precision))
+            features = self._features(Embedder(encoder, own_device(self.run, "evaluate"), self.encoding.precision))
         return probe_hits(*features, **self.run.settings.evaluate.model_dump())
 
     def groups(self, seed_labels: Sequence[str | None] | None) -> tuple[np.ndarray, dict[str, object]]:

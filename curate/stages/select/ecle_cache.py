@@ -27,7 +27,7 @@ from ...settings import Settings
 from ...storage.arrays import read_arrays, shared_arrays
 from ...training.frozen_head import train_head
 from ..common.array_cache import write_if_missing
-from ..common.encoder import embedded_with
+from ..common.encoder import embedded_with, loaded_on
 from ..common.images import Crop, crops_of
 from ..common.seed_model import train_seed_model
 from .ecle_model import Arrays, EcleModel
@@ -94,7 +94,7 @@ class EcleCache:
     @cached_property
     def _without_head(self) -> EcleModel:
         """The frozen encoder alone, which gives the features that the head is trained on."""
-        encoding = embedded_with(self.run, self.workers)
+        encoding = loaded_on(self.run, self.workers, embedded_with(self.run, self.workers), "select")
         return EcleModel(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature)
 
     @cached_property

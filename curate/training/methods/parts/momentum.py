@@ -5,11 +5,14 @@ from copy import deepcopy
 import torch
 from torch import nn
 
+from ....models.streamline import channels_last
+
 
 def frozen_copy(*modules: nn.Module) -> nn.Sequential:
     """The modules in a row, with weights of their own that get no gradient."""
     copy = deepcopy(nn.Sequential(*modules)).requires_grad_(False)
-    return copy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    channels_last(copy)
+    return copy
 
 
 @torch.no_grad()
