@@ -2,12 +2,14 @@
 
 import hashlib
 import io
+import json
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from curate import storage
+from curate.data.files import digest
 from curate.hashing import key_of
 from curate.runfolder import paths
 from curate.runfolder.embeddings import schema
@@ -47,11 +49,14 @@ def encoded(image, quality=None):
     return file.getvalue()
 
 
-def _row(role, name, item):
+def _row(folder, role, name, item):
     row = {"id": key_of(role, name), "source": f"/{role}", "member": name, "locator": name}
     if isinstance(item, np.ndarray):
         return row | {"embedding": (item / np.linalg.norm(item)).astype(np.float16)}
     data = item if isinstance(item, bytes) else encoded(item)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(data)
+    row["locator"] = json.dumps(["file", digest(data), [], str(folder), name])
     image = Image.open(io.BytesIO(data))
     row |= {"width": image.width, "height": image.height, "size": len(data)}
     image.draft("RGB", (112, 112))
@@ -59,11 +64,12 @@ def _row(role, name, item):
     return row | {"embedding": np.array([1, 0], np.float16)}  # an encoder that tells nothing apart
 
 
-def make_run(root, file_rows=7, settings=None, **roles):
-    """Each role maps names to images, to their files' bytes, or to embeddings."""
+def make_run(root, file_rows=7, settings=None, files=None, **roles):
+    """Each role maps names to images, to their files' bytes, or to embeddings. Images are saved in `files`."""
     run, listed = Run(str(root), Inputs(), changed(Settings(), settings or {})), {}
+    files = files or root / "images"
     for role, items in roles.items():
-        rows = [_row(role, name, item) for name, item in items.items()]
+        rows = [_row(files / role, role, name, item) for name, item in items.items()]
         for start in range(0, len(rows), file_rows):
             table = pa.Table.from_pylist(rows[start : start + file_rows], schema(len(rows[0]["embedding"])))
             storage.write_table(run.path("embeddings", role, f"{role}{start}.parquet"), table)

@@ -153,7 +153,7 @@ def test_closely_packed_embeddings_are_not_all_copies(tmp_path, seed_rows):
 def test_the_files_agree_and_a_new_run_forgets_the_last(tmp_path, store):
     root = tmp_path if store == "disk" else f"memory://{tmp_path.name}"
     pool = {f"{side}{n}": photo(n) for side in "ab" for n in range(10)}
-    run = make_run(root, seed={"s": photo(0)}, pool=pool)
+    run = make_run(root, files=tmp_path, seed={"s": photo(0)}, pool=pool)
     counts = filter_pool(run, Workers())
     table = storage.read_table(run.path("filtered.parquet")).to_pydict()
     assert counts == Counter(table["reason"]) == {"copy": 9, "seed copy": 2}
@@ -164,7 +164,7 @@ def test_the_files_agree_and_a_new_run_forgets_the_last(tmp_path, store):
     files, scratch = storage.filesystem(run.path("work", "filtering"))
     assert files.find(scratch) == []
 
-    run = make_run(root, settings={"filter.duplicates": False}, seed={"s": photo(0)}, pool=pool)
+    run = make_run(root, files=tmp_path, settings={"filter.duplicates": False}, seed={"s": photo(0)}, pool=pool)
     assert filter_pool(run, Workers()) == {}
     assert storage.read_table(run.path("filtered.parquet")).to_pydict() == {column: [] for column in table}
     assert not any(len(dropped_ids(run, file)) for file in embeddings_files(run, "pool"))

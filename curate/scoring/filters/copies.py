@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from ..neighbours.search import unit
+from .detail import hides_detail, same_detail
 from .pixel_match import same_picture
 from .signature import SIDE, unpack
 
@@ -90,18 +92,34 @@ class ByEmbedding:
 Likeness = ByPixels | ByEmbedding
 
 
-def find_originals(images: np.ndarray, tiers: np.ndarray, likeness: Likeness, *, among_pool: bool) -> np.ndarray:
+def find_originals(
+    images: np.ndarray,
+    tiers: np.ndarray,
+    likeness: Likeness,
+    *,
+    among_pool: bool,
+    grey: Callable[[int], Image.Image | None] | None = None,
+) -> np.ndarray:
     """For each of N images, the index of the one that it copies, or -1.
 
     `tiers` (N,) is 0 for pool images, which come best first. The others are references, which copy nothing; one of a
     higher tier is named before one of a lower. With `among_pool`, a pool image may also copy a better one that is
     kept, and only such a one: a chain of small steps drops nothing that is far from what stays.
+
+    `grey` reads an image, so that large ones whose signatures agree are also compared in detail. Where it gives None,
+    the signatures decide.
     """
     vectors = likeness.vectors(images)
     originals = np.full(len(images), -1)
 
     def confirm(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return likeness.confirm(images[rows], images[others])
+        same = likeness.confirm(images[rows], images[others])
+        if grey:
+            doubtful = same & hides_detail(images["size"][rows]) & hides_detail(images["size"][others])
+            for pair in np.flatnonzero(doubtful):
+                first, second = grey(rows[pair]), grey(others[pair])
+                same[pair] = not (first and second) or same_detail(first, second)
+        return same
 
     references = [np.flatnonzero(tiers == tier) for tier in np.unique(tiers[tiers > 0])[::-1]]
     pool = np.flatnonzero(tiers == 0)
@@ -126,11 +144,8 @@ def find_originals(images: np.ndarray, tiers: np.ndarray, likeness: Likeness, *,
         for place in np.flatnonzero(near.any(axis=1)):
             better = np.flatnonzero(near[place] & (originals[rows] < 0))
             tried = rows[better[np.argsort(-cosine[place, better], kind="stable")[:TRIES]]]
-            if not len(tried):
-                continue
-            same = tried[confirm(rows[place].repeat(len(tried)), tried)]
-            if len(same):
-                originals[rows[place]] = same[0]
+            same = (other for other in tried if confirm(rows[[place]], np.array([other]))[0])
+            originals[rows[place]] = next(same, -1)
         kept = np.concatenate([kept, rows[originals[rows] < 0]])
     return originals
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from ...runfolder import paths
 from ...runfolder.boxes import Boxes, box_of
 from ...runfolder.embeddings import NAMED_COLUMNS, read_all, refs_of
 from ...runfolder.record import Run
+from .held_out import held_out_picks, held_out_seed
 
 if TYPE_CHECKING:
     from ...training.batches import TrainingSet
@@ -47,6 +48,24 @@ def seed_crops(run: Run) -> list[Crop]:
     return crops
 
 
+def training_seed(run: Run, labels: np.ndarray | None) -> tuple[list[Crop], np.ndarray | None]:
+    """The seed crops that may be trained on, and their part of `labels`, which has an entry for each seed row."""
+    crops = seed_crops(run)
+    kept = not_among([ref for ref, _ in crops], held_out_seed(run))
+    return list(compress(crops, kept)), None if labels is None else labels[kept]
+
+
+def not_among(seed: Sequence[Ref], held_out: set[str]) -> np.ndarray:
+    """Which seed images are not held out. A seed set with none is refused."""
+    kept = np.array([ref.id not in held_out for ref in seed], bool)
+    if held_out and not kept.any():
+        raise InputError(
+            "Every seed image is an excluded or test image, or a copy of one, and those are never trained on. "
+            "Give separate sets. Copies of seed images are not picked even without --exclude."
+        )
+    return kept
+
+
 def readable(run: Run, refs: Sequence[Ref]) -> list[Crop]:
     """The crops of those images that decode. It is for images that have no row in an embeddings file yet."""
     table = Boxes.checked(run.inputs.boxes).table() if run.inputs.boxes else None
@@ -67,7 +86,8 @@ def read_crops(crops: Sequence[Crop]) -> Iterator[CropBytes]:
 
 
 def exported_picks(run: Run) -> Iterator[tuple[dict[str, Any], CropBytes]]:
-    """The pool images in the run's shards, each with its record. Seed images among them are left out."""
+    """The pool images in the run's shards, each with its record. Seed and held-out images are left out."""
+    held_out = held_out_picks(run)
     index = storage.read_json(run.path(paths.SHARD_INDEX))
     count = 0
     for shard in index["shards"]:
@@ -75,7 +95,7 @@ def exported_picks(run: Run) -> Iterator[tuple[dict[str, Any], CropBytes]]:
             for sample in (item for item in unit.read() if isinstance(item, Sample)):
                 record = json.loads(sample.fields["json"])[RECORD_KEY]
                 count += 1
-                if record["set"] == "pool":
+                if record["set"] == "pool" and record["id"] not in held_out:
                     yield record, (sample.image, tuple(record["box"]) if "box" in record else None)
     if count != index["count"]:
         raise CurateError(

@@ -5,11 +5,12 @@ It gives ECLE, and it is the encoder of a run without pretrained weights. Other 
 
 import hashlib
 from dataclasses import asdict
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from ... import storage
 from ...data.samples import Ref, Sample, Skipped
-from ...data.sources import find_units
+from ...data.sources import fetch, find_units
 from ...errors import CurateError, InputError
 from ...hashing import key_of
 from ...models.weights import weights_hash
@@ -19,8 +20,11 @@ from ...settings import EncoderSettings, Scorer
 from ...settings.keys import hashed
 from ...storage import file_hash
 from ...training.catalogue import check_method, load_method
-from .images import readable, training_set
+from .exclusions import has_new_exclusions
+from .held_out import SEED_MODEL, held_out_among, record_left_out
+from .images import not_among, readable, training_set
 from .model_use import training_device
+from .signed import signed
 
 if TYPE_CHECKING:
     from ...training.method import Method
@@ -32,15 +36,15 @@ def train_seed_model(run: Run) -> str:
     The folder's name is a hash of the weights.
     """
     settings = run.settings
+    seed: list[Ref] = []
+    held_out: set[str] = set()
     if settings.scorer.reuse:
-        seed = []
         key = key_of(settings.scorer.reuse, hashed(settings.encoder))
     else:
         seed = _seed_refs(run)
-        given = hashed(settings.scorer, without={"loaders"})
-        boxes = run.inputs.boxes and file_hash(run.inputs.boxes)
-        start = hashed(settings.encoder), weights_hash(settings.encoder)
-        key = key_of([ref.id for ref in seed], boxes, given, start, settings.run.random_seed)
+        held_out = _held_out(run, seed)
+        seed = list(compress(seed, not_among(seed, held_out)))
+        key = _key(run, seed)
     done = run.path(paths.SEED_MODELS, f"{key}.json")
     if not storage.exists(done):
         checkpoint = run.path(paths.SEED_MODELS, f"{key}.pt")
@@ -49,6 +53,7 @@ def train_seed_model(run: Run) -> str:
         storage.remove(checkpoint)
     name = storage.read_json(done)
     storage.write_json(run.path(paths.CURRENT_SEED_MODEL), name)
+    record_left_out(run, SEED_MODEL, held_out)
     return run.path(paths.SEED_MODELS, name)
 
 
@@ -66,6 +71,28 @@ def load_seed_model(location: str) -> "Method":
         safetensors.torch.load(storage.read_bytes(storage.join(location, paths.SEED_MODEL_WEIGHTS_NAME)))
     )
     return method.eval()
+
+
+def _key(run: Run, seed: list[Ref]) -> str:
+    settings = run.settings
+    given = hashed(settings.scorer, without={"loaders"})
+    boxes = run.inputs.boxes and file_hash(run.inputs.boxes)
+    start = hashed(settings.encoder), weights_hash(settings.encoder)
+    return key_of([ref.id for ref in seed], boxes, given, start, settings.run.random_seed)
+
+
+def _held_out(run: Run, seed: list[Ref]) -> set[str]:
+    """The ids of the seed images that the model is kept from.
+
+    A model that embedded the run stays until more is excluded, since another would change the picks. So a test set that
+    `evaluate` or `compare` first names does not count: they leave out the test images that the model has seen.
+    """
+    whole = run.path(paths.SEED_MODELS, f"{_key(run, seed)}.json")
+    if not run.settings.encoder.pretrained and run.is_done("embed") and storage.exists(whole):
+        in_use = storage.read_json(whole) == storage.read_json(run.path(paths.CURRENT_SEED_MODEL))
+        if in_use and not has_new_exclusions(run):
+            return set()
+    return held_out_among(run, run.inputs.exclude, [ref.id for ref in seed], lambda: signed(fetch(seed, fields=False)))
 
 
 def _seed_refs(run: Run) -> list[Ref]:

@@ -1,44 +1,25 @@
-"""Leaks: test images of which a copy was picked. They occur when the test set was not excluded from the pool."""
+"""Leaks: test images of which a model has learnt a copy. They occur when it was trained before they were named."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...data.decode import decode
-from ...runfolder.embeddings import embeddings_files
+from ...data.sources import fetch
 from ...runfolder.record import Run
-from ...scoring.filters.copies import ByPixels, find_originals
-from ...scoring.filters.signature import DECODE_SIDE, signature
-from ..common.images import Crop, read_crops
-from ..filter.batches import image_columns, images_of
+from ..common.held_out import SEED_MODEL, held_out, held_out_seed, left_out_by, rows_with_ids
+from ..common.images import Crop
+from ..common.signed import SIGNED_COLUMNS, originals_in, signed
 
 
-def copies_of_picks(run: Run, test: Sequence[Crop], picks: Collection[str]) -> np.ndarray:
-    """Whether each test image is a copy of one of the pool images with these ids."""
-    images = np.concatenate([_test_images(test), *_picked_images(run, picks)])
-    # The picks are given as references (tier 1), so only the test images (tier 0) can be found to be copies.
-    tiers = np.ones(len(images), int)
-    tiers[: len(test)] = 0
-    originals = find_originals(images, tiers, ByPixels(), among_pool=False)
-    return originals[: len(test)] >= 0
-
-
-def _test_images(test: Sequence[Crop]) -> np.ndarray:
-    """The test images' signatures and sizes, as the records that the copy filter compares."""
-    columns: dict[str, list] = {name: [] for name in image_columns(pixels=True)}
-    for data, _ in read_crops(test):
-        decoded = decode(data, DECODE_SIDE)
-        columns["signature"].append(signature(decoded.image))
-        columns["width"].append(decoded.width)
-        columns["height"].append(decoded.height)
-    return images_of(pa.table(columns))
-
-
-def _picked_images(run: Run, picks: Collection[str]) -> Iterator[np.ndarray]:
-    """The same records for the picks, file by file. Picks that came as stored embeddings have none."""
-    wanted = pa.array(picks, pa.string())
-    for file in embeddings_files(run, "pool"):
-        rows = file.read(["id", *image_columns(pixels=True)])
-        yield images_of(rows.filter(pc.is_in(rows["id"], wanted)).drop_null())
+def learnt_from(run: Run, test: Sequence[Crop], *, retrained: bool) -> np.ndarray:
+    """Whether the starting encoder, or else the `retrained` one, was trained on a copy of each test image."""
+    ids = held_out(run) - left_out_by(run, "retrain") if retrained else set()
+    if not run.settings.encoder.pretrained:
+        ids |= held_out_seed(run) - left_out_by(run, SEED_MODEL)
+    if not ids:
+        return np.zeros(len(test), bool)
+    learnt = pa.concat_tables(rows_with_ids(run, role, ids, SIGNED_COLUMNS) for role in ("seed", "pool")).drop_null()
+    tested = signed(fetch([ref for ref, _ in test], fields=False))
+    # Either may be the edit of the other.
+    return (originals_in(learnt, tested) >= 0) | np.isin(np.arange(len(test)), originals_in(tested, learnt))

@@ -1,7 +1,7 @@
 """The labelled sets that encoders are measured on. Their labels reach nothing but `evaluate` and `compare`."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -29,7 +29,7 @@ from ..common.array_cache import write_if_missing
 from ..common.encoder import embedded_with, load_embedder, loaded_on
 from ..common.images import Crop, CropBytes, read_crops, readable
 from ..common.model_use import own_device
-from .leaks import copies_of_picks
+from .leaks import learnt_from
 
 if TYPE_CHECKING:
     from ...models.encoder import Encoder
@@ -119,19 +119,17 @@ class Probing:
         images = [([(ref.id, box) for ref, box in each.crops], each.labels.tolist()) for each in self._both]
         return key_of(images, self.sets.classes, self.encoding.key, hashed(self.run.settings.evaluate))
 
-    def leave_out_copies_of(self, picks: Collection[str]) -> None:
-        """Drop test images that are picks or copies of picks: a model must not be tested on what it learnt from.
-
-        Call it before measuring. A test set that the run excluded has no such images.
-        """
+    def leave_out_learnt(self, *, retrained: bool) -> None:
+        """Drop test images that the starting or the `retrained` encoder has learnt from. Call it before measuring."""
         test = self.sets.test
-        if self.run.inputs.eval_test in self.run.inputs.exclude:
-            return
-        leaked = copies_of_picks(self.run, test.crops, picks)
+        leaked = learnt_from(self.run, test.crops, retrained=retrained)
         if leaked.all():
-            raise InputError("Every test image is among the picks. Give the test set to `curate run` as --exclude.")
+            raise InputError(
+                "The model was trained on every test image or a copy of it. "
+                "Give the test set to `curate run` as --eval-test."
+            )
         if leaked.any():
-            note = f"{leaked.sum():,} test images are picks or copies of picks, and were left out."
+            note = f"{leaked.sum():,} test images were left out: the model was trained on them or their copies."
             kept = Labelled(list(compress(test.crops, ~leaked)), test.labels[~leaked])
             self.sets = replace(self.sets, test=kept, notes=[*self.sets.notes, note])
 

@@ -9,7 +9,6 @@ from ...runfolder.seed_labels import seed_label_names
 from ...training.accuracy import accuracies, paired_difference
 from ...workers import Workers
 from ..base import Command, Stage
-from ..select.stage import picked_rows
 from .probe_sets import Probing, labelled_sets
 from .tables import PROBES, groups_line, table_lines
 
@@ -27,8 +26,7 @@ class Evaluate(Stage):
         self.probing = Probing(run, workers)
         self.seed_labels = seed_label_names(run)
         self.has_model = run.is_done("retrain") and self.exists(paths.MODEL_WEIGHTS)
-        if self.has_model:
-            self.probing.leave_out_copies_of(picked_rows(run, ["id"])["id"].to_pylist())
+        self.probing.leave_out_learnt(retrained=self.has_model)
 
     @staticmethod
     def check(run: Run) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...runfolder.embeddings import EmbeddingsFile, embeddings_files
 from ...runfolder.record import Run
-from ...scoring.filters.signature import SIGNATURE_BYTES
+from ..common.signed import PIXEL_COLUMNS
 
 TIERS = ("pool", "seed", "earlier", "exclude")
 """The roles. A role's index is its tier, and every image outside the pool is a *reference*, which is never dropped.
@@ -87,23 +87,7 @@ def has_pixels(batch: Batch) -> bool:
 
 def image_columns(pixels: bool) -> list[str]:
     """The columns by which images are compared: their pixel signatures, or else their embeddings."""
-    return ["signature", "width", "height"] if pixels else ["embedding"]
-
-
-def images_of(table: pa.Table) -> np.ndarray:
-    """One record an image, from a table that has the `image_columns`.
-
-    The field `data` holds the embedding or the pixel signature. With a signature comes `size`: width and height.
-    """
-    if "embedding" in table.column_names:
-        column = table["embedding"].combine_chunks()
-        images = np.empty(len(table), [("data", np.float16, (column.type.list_size,))])
-        images["data"] = column.flatten().to_numpy().reshape(images["data"].shape)
-        return images
-    images = np.empty(len(table), [("data", np.uint8, (SIGNATURE_BYTES,)), ("size", np.int32, (2,))])
-    images["data"] = np.frombuffer(b"".join(table["signature"].to_pylist()), np.uint8).reshape(-1, SIGNATURE_BYTES)
-    images["size"] = np.stack([table["width"].to_numpy(), table["height"].to_numpy()], axis=1)
-    return images
+    return PIXEL_COLUMNS if pixels else ["embedding"]
 
 
 def fingerprints_of(table: pa.Table, images: np.ndarray) -> np.ndarray:

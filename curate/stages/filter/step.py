@@ -5,26 +5,33 @@ Each step is a map over the workers with small results; what is large is shuffle
 1. Set junk aside, and shuffle a SimHash record of every other image to its hash partitions.
 2. In each partition, link similar hashes into groups of LSH candidates: images that may be copies.
 3. Shuffle the candidates' signatures or embeddings to the jobs that compare them.
-4. Write what was dropped, with the names of the originals.
+4. Search what is left for edited copies of excluded images.
+5. Write what was dropped, with the names of the originals.
 """
 
+import json
 import uuid
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from PIL import Image
 
 from ... import storage
+from ...data.samples import Ref
 from ...progress import progress
 from ...runfolder import paths
-from ...runfolder.embeddings import EmbeddingsFile, ids_of
+from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, ids_of
 from ...runfolder.record import Run
 from ...scoring.filters import junk
 from ...scoring.filters.copies import ByEmbedding, ByPixels, Likeness, find_originals
 from ...scoring.filters.copy_plan import COPY, ROUTE, copy_records, plan_jobs
+from ...scoring.filters.detail import hides_detail
 from ...scoring.filters.lsh import SIMHASH, Groups, Split, codes_of, link, merge
 from ...scoring.neighbours.search import groups
 from ...workers import Workers
+from ..common.signed import GreyFiles, images_of
 from . import output, shuffle
 from .batches import (
     TIERS,
@@ -34,9 +41,9 @@ from .batches import (
     fingerprints_of,
     has_pixels,
     image_columns,
-    images_of,
     quality_of,
 )
+from .edited import with_edited_copies
 from .output import DROP, REASONS
 
 PARTITION_ROWS = 1 << 20
@@ -91,6 +98,7 @@ def filter_pool(run: Run, workers: Workers) -> dict[str, int]:
         rules = _rules(run, all_batches, scratch, pixels=all(workers.map(has_pixels, all_batches)))
         if find_copies or rules.junk_limits:
             drops = _find_drops(rules, batches, workers, find_copies=find_copies)
+        drops = with_edited_copies(drops, batches, scratch, workers)
     output.write(run, batches, drops, scratch, workers)
     storage.remove(run.path(paths.FILTER_SCRATCH))
     counts = np.bincount(drops["reason"], minlength=len(REASONS)).tolist()
@@ -221,23 +229,41 @@ def _send_candidates(rules: _Rules, work: tuple[Batch, np.ndarray]) -> np.ndarra
     batch, routes = work
     records = np.empty(len(routes), rules.payload)
     records["route"] = routes
+    refs: list[list[str] | None] = [None] * len(routes)
     start = 0
-    for _, table in batch.take(routes["row"].copy(), image_columns(rules.pixels)):
-        records["image"][start : start + len(table)] = images_of(table)
+    for _, table in batch.take(routes["row"].copy(), [*REF_COLUMNS, *image_columns(rules.pixels)]):
+        images = records["image"][start : start + len(table)] = images_of(table)
+        if rules.pixels:  # the job may have to read a large image again
+            large = np.flatnonzero(hides_detail(images["size"]))
+            for row, ref in zip(large, table.select(REF_COLUMNS).take(large).to_pylist(), strict=True):
+                refs[start + row] = list(ref.values())
         start += len(table)
-    payloads = ((partition, records[index].tobytes()) for partition, index in groups(routes["partition"]))
+    payloads = (
+        (partition, json.dumps([refs[row] for row in index]).encode() + b"\n" + records[index].tobytes())
+        for partition, index in groups(routes["partition"])
+    )
     return shuffle.send(rules.folder(IMAGE_FOLDER), batch.number, payloads)
 
 
 def _compare(rules: _Rules, ranges: np.ndarray) -> np.ndarray:
     """Compare the candidates that lie at these byte ranges, each within its group. Returns `COPY` records."""
-    records = shuffle.receive_records(rules.folder(IMAGE_FOLDER), ranges, rules.payload)
-    records = records[np.argsort(records["route"]["rank"])]
+    payloads = [payload.split(b"\n", 1) for payload in shuffle.receive(rules.folder(IMAGE_FOLDER), ranges)]
+    refs = [ref for line, _ in payloads for ref in json.loads(line)]
+    records = np.frombuffer(b"".join(data for _, data in payloads), rules.payload)
+    ranked = np.argsort(records["route"]["rank"])
     routes = records["route"]
-    images = records["image"]
     originals = np.full(len(records), -1)
-    for _, index in groups(routes["group"]):
-        found = find_originals(images[index], routes["tier"][index], rules.likeness, among_pool=rules.among_pool)
-        originals[index[found >= 0]] = routes["row"][index[found[found >= 0]]]
+    with closing(GreyFiles(lambda number: Ref(*refs[number]))) as files:
+        files.expect(np.flatnonzero([ref is not None for ref in refs]))
+        for _, members in groups(routes["group"][ranked]):
+            index = ranked[members]
+            grey = partial(_grey, files, index) if rules.pixels else None
+            images, tiers = records["image"][index], routes["tier"][index]
+            found = find_originals(images, tiers, rules.likeness, among_pool=rules.among_pool, grey=grey)
+            originals[index[found >= 0]] = routes["row"][index[found[found >= 0]]]
     is_copy = originals >= 0
     return copy_records(routes["row"][is_copy], originals[is_copy])
+
+
+def _grey(files: GreyFiles, index: np.ndarray, member: int) -> Image.Image | None:
+    return files.get(int(index[member]))
