@@ -92,6 +92,7 @@ def measure(task: Path, count: int, listing: bool) -> dict[str, str]:
     junk = {key for key, row in pool.items() if row["kind"] == "junk"}
     others = pool.keys() - junk - {key for pair in pairs for key in pair}
     extra = sorted(others & filtered.keys())
+    excluded = sum(filtered[key]["reason"] == "excluded copy" for key in extra)
     if listing:
         for pair in missed:
             print(task.name, "missed", *pair)
@@ -101,7 +102,7 @@ def measure(task: Path, count: int, listing: bool) -> dict[str, str]:
         "planted pairs found": f"{len(pairs) - len(missed)} of {len(pairs)}",
         "junk found": f"{len(junk & (filtered.keys() - copies))} of {len(junk)}",
         "other images filtered": f"{len(extra) / len(others):.2%}",
-        "of them as excluded copies": f"{sum(filtered[key]['reason'] == 'excluded copy' for key in extra) / len(others):.2%}",
+        "of them as excluded copies": f"{excluded / len(others):.2%}",
     }
     for kind, name in enumerate(EDITS):
         reasons = [filtered.get(f"edit{kind}-{number}", {}).get("reason", "") for number in range(count)]

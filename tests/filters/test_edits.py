@@ -39,6 +39,7 @@ EDITS = {
     "turned left": lambda image: image.rotate(90, expand=True),
     "turned right": lambda image: image.rotate(270, expand=True),
     "grey": ImageOps.grayscale,
+    "grey by the mean": lambda image: image.convert("L", (1 / 3, 1 / 3, 1 / 3, 0)),
     "grey mirrored crop": lambda image: ImageOps.mirror(cropped(image, 0.1, 0, 0.05, 0.15)).convert("L"),
 }
 
@@ -126,12 +127,16 @@ def test_the_shortlist_holds_the_best_view_of_a_full_search():
 @pytest.mark.parametrize("make", [screenshot, form, page])
 def test_other_words_make_another_picture(tmp_path, make):
     first = make(0)
+    smaller = first.width * 3 // 4, first.height * 3 // 4
     copies = {
         "compressed": encoded(first, 60),
-        "smaller": encoded(first.resize((first.width * 3 // 4, first.height * 3 // 4)), 85),
+        "smaller": encoded(first.resize(smaller), 85),
         "darker": encoded(ImageEnhance.Brightness(first).enhance(0.95), 85),
     }
-    pool = {f"own{n}": make(n) for n in (1, 2)} | {"own3": encoded(make(3), 85)}
+    pool = {f"own{n}": make(n) for n in (1, 2)} | {
+        "own3": encoded(make(3), 85),
+        "own8": encoded(make(8).resize(smaller), 85),
+    }
     run = make_run(tmp_path, seed={"seed": make(4)}, exclude={"test": first}, pool=pool | copies)
     assert verdicts(run) == dict.fromkeys(copies, ("excluded copy", "test"))
 

@@ -23,6 +23,13 @@ NOISE = 16
 """Levels by which compression can move any cell."""
 OUTLIER = 10
 """How many times a pair's median error its worst cell may reach. The median of a page is that of its blank paper."""
+BLANK = 3
+"""Neighbouring cells of blank paper lie within this many levels."""
+
+Weights = tuple[float, float, float]
+"""The shares of red, green and blue in grey."""
+LUMA = (0.299, 0.587, 0.114)
+OTHER_GREYS = ((0.2126, 0.7152, 0.0722), (1 / 3, 1 / 3, 1 / 3))
 
 
 class Greys(Protocol):
@@ -31,7 +38,7 @@ class Greys(Protocol):
     def expect(self, numbers: np.ndarray) -> None:
         """Name those that may be asked for, since some sources are read much faster in one pass."""
 
-    def get(self, number: int) -> Image.Image | None:
+    def get(self, number: int, weights: Weights = LUMA) -> Image.Image | None:
         """The image, or None if its file is gone."""
 
 
@@ -46,7 +53,7 @@ def same_detail(first: Image.Image, second: Image.Image) -> bool:
         shape = _shape(first, WHOLE)
         return not _has_mark(patch(first, WHOLE, shape), patch(second, WHOLE, shape), edge_share=0.1)
     place = locate(first, second, WHOLE)
-    return place is not None and not _has_mark(*_overlap(first, second, place)[1], edge_share=0.25)
+    return place is not None and not _has_mark(*_overlap(first, second, place)[1], 0.25, resized=True)
 
 
 def locate(image: Image.Image, original: Image.Image, place: np.ndarray) -> np.ndarray | None:
@@ -70,11 +77,17 @@ def locate(image: Image.Image, original: Image.Image, place: np.ndarray) -> np.n
 def same_overlap(image: Image.Image, original: Image.Image, place: np.ndarray) -> bool:
     """Whether two grey images are one picture where they overlap, with `image` at the window `place`."""
     _, patches = _overlap(image, original, place)
-    error = np.sqrt(np.mean(difference(*patches) ** 2))
-    contrast = min(each.std() for each in patches)
+    errors = difference(*patches)
+    if min(errors.shape) >= 2 * SIDE:  # enough cells to average out the jags of crude resizing
+        errors = uniform_filter(errors, 3)
+    error = np.sqrt(np.mean(errors**2))
+    contrast = min(float(each.std()) for each in patches)
     # Compression leaves about two levels, and resampling a little more where there are sharp edges.
-    sharpness = min(np.hypot(*np.gradient(each)).std() for each in patches)
-    return bool(error < min(0.5 * contrast, 2.5 + 0.08 * sharpness)) and not _has_mark(*patches, edge_share=0.25)
+    sharpness = min(float(np.hypot(*np.gradient(each)).std()) for each in patches)
+    if error >= min(0.5 * contrast, 2.5 + 0.08 * sharpness):
+        return False
+    scale = np.diff(place)[:, 0] * original.size[::-1] / image.size[::-1]
+    return not _has_mark(*patches, edge_share=0.25, resized=np.abs(scale - 1).max() > 0.05)
 
 
 def patch(image: Image.Image, window: np.ndarray, shape: np.ndarray) -> np.ndarray:
@@ -113,12 +126,19 @@ def difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first - first.mean() - gain * (second - second.mean())
 
 
-def _has_mark(first: np.ndarray, second: np.ndarray, edge_share: float) -> bool:
+def _has_mark(first: np.ndarray, second: np.ndarray, edge_share: float, *, resized: bool = False) -> bool:
     """Whether some cell differs by more than noise, and than resampling explains at an edge that both have."""
     error = difference(first, second)
     error = np.abs(error - uniform_filter(error, 15))  # lighting and clipped colours change whole regions
-    excess = error - max(NOISE, OUTLIER * float(np.median(error[::3, ::3])))
+    dim, bright = sorted([float(first.mean()), float(second.mean())])
+    lift = min(255 * (1 - dim / max(bright, 1)), 3 * (bright - dim))  # what a clipped highlight misses of a brightening
+    excess = error - max(NOISE + lift, OUTLIER * float(np.median(error[::3, ::3])))
     if excess.max() <= 0:
         return False
     edge = np.minimum(*(maximum_filter(each, 3) - minimum_filter(each, 3) for each in (first, second)))
-    return bool((excess > edge_share * edge).any())
+    if not (excess > edge_share * edge).any():
+        return False
+    # Crude resizing leaves jags all over a photo, which a blur removes. A page is mostly blank, and is left sharp.
+    if resized and np.median(edge) > BLANK:
+        return _has_mark(uniform_filter(first, 3), uniform_filter(second, 3), edge_share)
+    return True

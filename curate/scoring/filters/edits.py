@@ -7,15 +7,17 @@ confirmed on the images themselves.
 import numpy as np
 from PIL import ImageOps
 
-from .detail import Greys, difference, hides_detail, locate, same_detail, same_overlap
+from .detail import LUMA, OTHER_GREYS, Greys, Weights, difference, hides_detail, locate, same_detail, same_overlap
 from .gallery import Gallery, luma_of
 from .lookalikes import Lookalikes
 from .pixel_match import same_picture
 from .signature import unpack
-from .windows import WHOLE, cut, part, realign, relative
+from .windows import WHOLE, cut, part, realign, relative, without_borders
 
 MAX_ERRORS = (0.5, 0.35, 0.25, 0.2)
 """The error, as a share of the contrast, that a pair may have left after each step of aligning its thumbnails."""
+SLACK_LEVELS = 0.75
+"""Levels of error allowed on top, which matter in a picture of little contrast."""
 ALIGN_SIDE = 16
 OBJECT_LEVELS = 6
 BLOCK_ROWS = 512
@@ -57,8 +59,8 @@ class EditSearch:
             return -1
         unmoved = not (turns or match["mirrored"]) and np.abs(place - WHOLE).max() < 0.01
 
-        def copies(number: int) -> bool:
-            original = self.originals.get(number)
+        def copies(number: int, weights: Weights = LUMA) -> bool:
+            original = self.originals.get(number, weights)
             signature, size = self.gallery.signatures[[number]], self.gallery.sizes[[number]]
             if not original:
                 return False
@@ -72,6 +74,9 @@ class EditSearch:
 
         if copies(number):
             return number
+        made_grey = _is_grey(record["data"]) and not _is_grey(self.gallery.signatures[[number]])
+        if made_grey and any(copies(number, weights) for weights in OTHER_GREYS):
+            return number
         if hides_detail(self.gallery.sizes[number]):
             other = self.lookalikes.nearest(image, number, turns, place)
             if other != number and copies(other):
@@ -83,6 +88,7 @@ def _aligned(gallery: Gallery, images: np.ndarray, matches: np.ndarray) -> np.nd
     """The matches whose thumbnails agree once the original's window is moved to the best place."""
     ours = luma_of(images["data"][matches["image"]])
     ours[matches["mirrored"]] = ours[matches["mirrored"], :, ::-1]
+    ours[matches["trimmed"]] = without_borders(ours[matches["trimmed"]])
     theirs = luma_of(gallery.signatures[matches["original"]])
     for turns in (1, 2, 3):
         turned = matches["turns"] == turns
@@ -91,13 +97,19 @@ def _aligned(gallery: Gallery, images: np.ndarray, matches: np.ndarray) -> np.nd
     for most in MAX_ERRORS:
         moved, error = realign(fixed, cut(theirs, matches["original_window"], ALIGN_SIDE))
         matches["original_window"] = part(matches["original_window"], moved)
-        matches, fixed, theirs = (each[error <= most] for each in (matches, fixed, theirs))
+        close = (error - most) * fixed.std(axis=(1, 2)) <= SLACK_LEVELS
+        matches, fixed, theirs = (each[close] for each in (matches, fixed, theirs))
     return matches
 
 
 def _shows_an_object(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two frames of one camera differ in some cell's brightness or, unless one of them is grey, its colour."""
-    colours = [unpack(each)["chroma"].astype(int) - 128 for each in (first, second)]
-    in_colour = all(np.abs(each).max() > 1 for each in colours)
-    recoloured = in_colour and np.abs(colours[0] - colours[1]).max() > OBJECT_LEVELS
+    """Whether two frames of one camera differ in some cell's brightness or colour. Not if just one is grey."""
+    if _is_grey(first) != _is_grey(second):
+        return False
+    tint = np.abs(unpack(first)["chroma"].astype(int) - unpack(second)["chroma"]).max()
+    recoloured = tint > OBJECT_LEVELS
     return bool(recoloured or np.abs(difference(luma_of(first), luma_of(second))).max() > OBJECT_LEVELS)
+
+
+def _is_grey(signature: np.ndarray) -> bool:
+    return bool(np.abs(unpack(signature)["chroma"].astype(int) - 128).max() <= 1)

@@ -9,7 +9,7 @@ import numpy as np
 from ..neighbours.kmeans import kmeans
 from ..neighbours.search import groups, nearest, quantise, unit
 from .signature import unpack
-from .windows import WHOLE, centre_squares, cut, inset, within_borders
+from .windows import WHOLE, centre_squares, cut, inset, within_borders, without_borders
 
 CUTS = (0.03, 0.1, 0.17)
 """Shares cut off one side. Any crop of up to 20% a side is within 3.5% of a combination of these."""
@@ -40,6 +40,7 @@ MATCH = np.dtype(
     [
         ("image", np.int64),
         ("mirrored", bool),
+        ("trimmed", bool),
         ("window", np.float32, (2, 2)),
         ("original", np.int64),
         ("turns", np.int8),
@@ -63,7 +64,7 @@ class Gallery(NamedTuple):
     @classmethod
     def of(cls, originals: np.ndarray) -> "Gallery":
         """Index one or more records with the fields `data` (a signature) and `size`."""
-        codes = np.empty((len(originals), VIEWS, FREQUENCIES**2), np.int8)
+        codes: np.ndarray = np.empty((len(originals), VIEWS, FREQUENCIES**2), np.int8)
         for start in range(0, len(originals), BLOCK_ROWS):
             block = originals[start : start + BLOCK_ROWS]
             luma = luma_of(block["data"])
@@ -138,13 +139,14 @@ def _queries(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         choices = [WHOLE, within_borders(thumbnails)]
         if not mirrored:  # the original may be this image's centre square, or lie in a frame that is not plain
             choices += [centre_squares(images["size"]), np.tile(inset(WHOLE, FRAME), (len(luma), 1, 1))]
-        for windows in choices:
+        for choice, windows in enumerate(choices):
             wanted = np.arange(len(luma)) if windows is WHOLE else np.flatnonzero((windows != WHOLE).any(axis=(1, 2)))
             chosen = windows if windows is WHOLE else windows[wanted]
             query = np.zeros(len(wanted), MATCH)
             query["image"], query["mirrored"], query["window"] = wanted, mirrored, chosen
             queries.append(query)
-            codes.append(_codes(thumbnails[wanted], chosen))
+            query["trimmed"] = trimmed = choice == 1
+            codes.append(_codes(without_borders(thumbnails[wanted]) if trimmed else thumbnails[wanted], chosen))
     return np.concatenate(queries), np.concatenate(codes)
 
 

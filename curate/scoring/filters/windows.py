@@ -62,7 +62,14 @@ def within_borders(thumbnails: np.ndarray) -> np.ndarray:
             plain = (span <= PLAIN_LEVELS).sum(axis=1)
             # The next cell is still part border.
             windows[:, axis, end] = np.abs(end - np.where(plain, plain + 0.7, 0) / SIDE)
-    return np.where(np.diff(windows) < 0.2, WHOLE, windows)
+    return np.where(np.diff(windows) < 0.1, WHOLE, windows)
+
+
+def without_borders(thumbnails: np.ndarray) -> np.ndarray:
+    """Thumbnails whose plain margins repeat the nearest cell within, so that `cut` does not blur a border inwards."""
+    cells = np.rint(within_borders(thumbnails) * SIDE).astype(int)
+    rows, columns = (np.arange(SIDE).clip(cells[:, axis, :1], cells[:, axis, 1:] - 1) for axis in (0, 1))
+    return thumbnails[np.arange(len(thumbnails))[:, None, None], rows[:, :, None], columns[:, None]]
 
 
 def realign(fixed: np.ndarray, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from ...data.sources import fetch
 from ...data.sources.kinds import BY_LOCATOR
 from ...errors import CurateError
 from ...runfolder.embeddings import REF_COLUMNS, refs_of, schema
-from ...scoring.filters.detail import DETAIL_SIDE
+from ...scoring.filters.detail import DETAIL_SIDE, LUMA, Weights
 from ...scoring.filters.edits import EditSearch
 from ...scoring.filters.gallery import Gallery
 from ...scoring.filters.signature import DECODE_SIDE, SIGNATURE_BYTES, signature
@@ -84,7 +84,7 @@ class GreyFiles:
 
     def __init__(self, ref_of: Callable[[int], Ref]) -> None:
         self.ref_of = ref_of
-        self.recent: OrderedDict[int, Image.Image | None] = OrderedDict()
+        self._cached = lru_cache(CACHED_IMAGES)(self._read)
         self.spool = tempfile.SpooledTemporaryFile(16 << 20)  # noqa: SIM115 - see `close`
         self.places: dict[int, tuple[int, int]] = {}
         """The offset and length in `spool` of each file that was read ahead. A file that is gone has no length."""
@@ -103,18 +103,14 @@ class GreyFiles:
         for number, data in zip(wanted, _files([new[number] for number in wanted]), strict=True):
             self.places[number] = self.spool.seek(0, os.SEEK_END), self.spool.write(data)
 
-    def get(self, number: int) -> Image.Image | None:
-        if number not in self.recent:
-            self.recent[number] = self._read(number)
-            if len(self.recent) > CACHED_IMAGES:
-                self.recent.popitem(last=False)
-        self.recent.move_to_end(number)
-        return self.recent[number]
+    def get(self, number: int, weights: Weights = LUMA) -> Image.Image | None:
+        return self._cached(int(number), weights)
 
     def close(self) -> None:
+        self._cached.cache_clear()
         self.spool.close()
 
-    def _read(self, number: int) -> Image.Image | None:
+    def _read(self, number: int, weights: Weights) -> Image.Image | None:
         if number in self.places:
             offset, length = self.places[number]
             self.spool.seek(offset)
@@ -123,7 +119,7 @@ class GreyFiles:
             (data,) = _files([self.ref_of(number)])
         if not data:
             return None
-        image = decode(data, DETAIL_SIDE).image.convert("L")
+        image = decode(data, DETAIL_SIDE).image.convert("L", (*weights, 0))
         return image.reduce(max(1, max(image.size) // (2 * DETAIL_SIDE)))
 
 
