@@ -99,7 +99,7 @@ def patch(image: Image.Image, window: np.ndarray, shape: np.ndarray) -> np.ndarr
 
 def _overlaps(place: np.ndarray) -> bool:
     shared = area(place.clip(0, 1))
-    return bool(shared >= MIN_OVERLAP * max(1, area(place)))
+    return bool(shared >= MIN_OVERLAP * max(1.0, float(area(place))))
 
 
 def _overlap(
