@@ -22,6 +22,7 @@ from ..runfolder.results import Exported
 from ..settings.keys import hashed
 from ..workers import Workers
 from .base import Command, Stage
+from .common.held_out import key_without, leave_out
 from .select.stage import picked_rows
 
 Exportable = tuple[Ref, dict[str, Any]]
@@ -49,7 +50,8 @@ class Export(Stage):
     def key(self) -> str:
         run = self.run
         settings = run.settings
-        return key_of(run.result("select"), run.result("embed"), hashed(settings.export), settings.run.random_seed)
+        key = key_of(run.result("select"), run.result("embed"), hashed(settings.export), settings.run.random_seed)
+        return key_without(run, self.name, key, with_seed=settings.export.with_seed)
 
     def is_intact(self) -> bool:
         run = self.run
@@ -68,6 +70,8 @@ class Export(Stage):
         if settings.with_seed:
             seed = read_all(run, "seed", NAMED_COLUMNS)
             entries += _entries(seed, "seed", seed.select(["id", "source", "member"]).to_pylist())
+        held_out = leave_out(run, self.name, state, with_seed=settings.with_seed)
+        picks, entries = ([entry for entry in each if entry[0].id not in held_out] for each in (picks, entries))
         receipts = run.path(paths.EXPORT_RECEIPTS, state.key)
         # An interrupted export under the same key keeps its finished shards. One with loose files starts afresh,
         # since the user may have edited those, and `discard_export` sets edited files aside.

@@ -22,7 +22,8 @@ from ..settings.keys import hashed
 from ..storage import file_hash
 from ..training.catalogue import check_method, entry_of
 from .base import Stage
-from .common.images import exported_picks, seed_crops, training_set
+from .common.held_out import held_out_seed, key_without, leave_out, without_ids
+from .common.images import exported_picks, seed_crops, training_seed, training_set
 from .common.model_use import training_device
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ class Retrain(Stage):
     def key(self) -> str:
         run = self.run
         boxes = run.inputs.boxes and run.result("embed")
-        return key_of(run.result("export"), boxes, training_key(run, self.labels), run.settings.run.random_seed)
+        key = key_of(run.result("export"), boxes, training_key(run, self.labels), run.settings.run.random_seed)
+        return key_without(run, self.name, key)
 
     def is_intact(self) -> bool:
         return self.exists(paths.MODEL_WEIGHTS, paths.TRAINING)
@@ -71,6 +73,7 @@ class Retrain(Stage):
     def work(self, state: StageState) -> None:
         from ..training import distributed
 
+        leave_out(self.run, self.name, state)
         job = (self.run, self.labels, state.key)
         with distributed.joined():
             distributed.agreed(job)  # sends it to the other processes, which wait in `follow`
@@ -132,7 +135,8 @@ def _train(run: Run, labels: np.ndarray | None, key: str) -> "Trained":
     picks = (image for _, image in exported_picks(run))
     device = own_device(training_device(run, "retrain"))
     count = run.selected.picks
-    with training_set(settings.encoder.image_size, seed_crops(run), picks, count, labels) as data:
+    seed, labels = training_seed(run, labels)
+    with training_set(settings.encoder.image_size, seed, picks, count, labels) as data:
         return train(
             settings.retrain,
             settings.encoder,
@@ -184,7 +188,8 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
 def _cluster_table(run: Run, clusters: np.ndarray) -> pa.Table:
     """Each training image with its cluster: the seed set first, then the picks, as training numbered them."""
     columns = ["id", "source", "member"]
-    rows = [row | {"set": "seed"} for row in read_all(run, "seed", columns).to_pylist()]
+    seed = without_ids(read_all(run, "seed", columns), held_out_seed(run))
+    rows = [row | {"set": "seed"} for row in seed.to_pylist()]
     rows += [{name: record[name] for name in (*columns, "set")} for record, _ in exported_picks(run)]
     return pa.Table.from_pylist(rows).append_column("cluster", pa.array(clusters))
 

@@ -18,6 +18,7 @@ from ...runfolder.record import Run
 from ...runfolder.seed_labels import seed_label_names
 from ...training.probes import Features, linear_probe
 from ...workers import Workers
+from ..common.held_out import held_out_seed
 from ..evaluate.probe_sets import Probing
 from ..select.stage import budget_of, picks_for
 from .to_label import offer
@@ -80,7 +81,9 @@ class Rehearsal:
                     f"No {which} image is labelled with a test class, such as {probing.sets.classes[0]!r}. "
                     f"Give such labels in {option}."
                 )
-        self.seed = self._on_target(seed, self.seed_labels)
+        held_out = held_out_seed(run)
+        usable = [None if image in held_out else name for image, name in zip(ids, self.seed_labels, strict=True)]
+        self.seed = self._on_target(seed, usable)
 
     def require_labels(self, arms: dict[str, list[pa.Table]]) -> None:
         """Refuse arms with unlabelled picks. Those would count as useless, and the best-labelled arm would win."""

@@ -23,7 +23,8 @@ from ...training.accuracy import accuracies, accuracy, paired_difference
 from ...workers import Workers
 from ..base import Command, Stage
 from ..common.array_cache import write_if_missing
-from ..common.images import Crop, crops_of, read_crops, seed_crops, training_set
+from ..common.held_out import arms_without, held_out_seed
+from ..common.images import Crop, crops_of, read_crops, training_seed, training_set
 from ..common.model_use import training_device
 from ..evaluate.probe_sets import Probing
 from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
@@ -74,8 +75,8 @@ class Compare(Stage):
         arms = arms_of(run, self.workers, self.command.pick_lists, self.rng_seeds)
         if self.rehearsal:
             self.rehearsal.require_labels(arms)
-        picked = [image for tables in arms.values() for table in tables for image in table["id"].to_pylist()]
-        self.probing.leave_out_copies_of(picked)
+        arms = arms_without(run, arms, state)
+        self.probing.leave_out_learnt(retrained=False)
         for note in self.probing.sets.notes:
             state.note(note)
         counts = {name: [len(table) for table in tables] for name, tables in arms.items()}
@@ -138,10 +139,9 @@ class _Trials:
     def __init__(self, run: Run, probing: Probing, labels: np.ndarray | None, most_picks: int) -> None:
         self.run = run
         self.probing = probing
-        self.labels = labels
-        self.seed = seed_crops(run)
+        self.seed, self.labels = training_seed(run, labels)
         self.sized_for = len(self.seed) + most_picks
-        self.key = key_of(training_key(run, labels), probing.key, self.sized_for)
+        self.key = key_of(training_key(run, labels), probing.key, self.sized_for, *sorted(held_out_seed(run)))
         self.seconds: list[float] = []
 
     def time_for(self, trials: int) -> str:

@@ -16,6 +16,7 @@ from ...runfolder.results import STORED, Embedded
 from ...runfolder.rounds import carry_over
 from ...settings.keys import hashed
 from ..base import Stage, mentioned
+from ..common.exclusions import has_new_exclusions, remember_exclusions
 from .array_state import absorb_parts
 from .plan import EmbedPlan, has_all_files, jobs_of, plan_embed
 from .stream import embed_units
@@ -44,7 +45,7 @@ class Embed(Stage):
         last = self.run.stages.get(self.name)
         if self.command.rescan or last is None or last.state != "done":  # an incomplete one is tried again
             return False
-        return self.run.embedded.request == _request(self.run)
+        return self.run.embedded.request == _request(self.run) and not has_new_exclusions(self.run)
 
     def key(self) -> str:
         return self.run.stages[self.name].key if self.trusts_last_listing else self.plan.key
@@ -82,6 +83,7 @@ class Embed(Stage):
                 advance(unit.size)
         listed["earlier"] = carry_over(run, plan.reused_runs)
         _write_lists(run, listed, skipped)
+        remember_exclusions(run, plan.units["exclude"].values())
         state.result = key_of(listed)
         state.count(_counts(run, plan, listed, len(skipped)))
         missed = [item for _, item in skipped if item.retry]
