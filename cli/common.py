@@ -23,17 +23,24 @@ def overrides(
     texts: list[str] | None, where: str | None = None, max_per: list[str] | None = None, **flags: object
 ) -> dict[str, Any]:
     """Settings by `table.key`, from `--set` and from flags named `table__key`."""
+    from curate.runfolder.request import setting_name
     from curate.settings.load import parse_overrides
 
-    caps = {}
+    values: dict[str, str] = {}
+    for text in texts or ():
+        ((name, value),) = parse_overrides([text]).items()
+        if values.setdefault(setting_name(name), value) != value:
+            raise InputError(f"--set gives {setting_name(name)} two values. Keep one.")
+    caps: dict[str, int] = {}
     for text in max_per or ():
         column, _, limit = text.rpartition("=")
         if not (column.strip() and limit.strip().isdecimal()):
             raise InputError(f"--max-per takes COLUMN=N, such as site=50, not {text!r}.")
-        caps[column.strip()] = int(limit)
+        if caps.setdefault(column.strip(), int(limit)) != int(limit):
+            raise InputError(f"--max-per names the column {column.strip()} twice. Give one cap for each.")
     flags |= {"select__where": where, "select__max_per": caps or None}
     chosen = {name.replace("__", "."): value for name, value in flags.items() if value is not None}
-    return {**parse_overrides(texts or ()), **chosen}
+    return values | chosen
 
 
 def strategy_of(name: str | None) -> str | Callable | None:
@@ -55,24 +62,38 @@ def strategy_of(name: str | None) -> str | Callable | None:
 
 
 @contextmanager
-def changed_run(location: str, settings: dict[str, Any], **inputs: str | None) -> Iterator["Run"]:
+def changed_run(
+    location: str, settings: dict[str, Any], *, about_picks: bool = False, **inputs: str | None
+) -> Iterator["Run"]:
     """An existing run, locked, with some settings and inputs replaced. They are saved once work is done."""
     from curate import storage
+    from curate.runfolder.request import amend
     from curate.runfolder.session import opened
-    from curate.settings.load import changed
 
     with opened(storage.absolute(location)) as run:
-        run.settings = changed(run.settings, settings)
         replaced = {name: storage.absolute(value) for name, value in inputs.items() if value is not None}
-        run.inputs = run.inputs.model_copy(update=replaced)
+        amend(run, settings, replaced, about_picks=about_picks)
         yield run
+
+
+@contextmanager
+def measured_run(location: str, settings: dict[str, Any], **inputs: str | None) -> Iterator[tuple["Run", dict]]:
+    """`changed_run` for a measurement, with the settings that hold for that measurement alone."""
+    from curate.runfolder.request import amend, for_measuring
+
+    with changed_run(location, {}, about_picks=False, **inputs) as run:
+        remembered, trial = for_measuring(run, settings)
+        amend(run, remembered, {}, about_picks=False)
+        yield run, trial
 
 
 def finish(summary: dict[str, Any], as_json: bool, more: Sequence[str] = ()) -> None:
     """Print the summary, and exit with status 1 if the run could not read all its inputs."""
     from curate.runfolder.record import Run
 
-    show(Run.read(summary["run"]), as_json, more)
+    run = Run.read(summary["run"])
+    run.damaged = set(summary["damaged"])
+    show(run, as_json, more)
     if any(stage["state"] == "incomplete" for stage in summary["stages"].values()):
         raise typer.Exit(1)
 

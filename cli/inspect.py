@@ -22,6 +22,7 @@ def report(
     from curate import storage
     from curate.report.page import write_report
     from curate.runfolder import paths
+    from curate.runfolder.damage import inspect, record_derived, refuse_damaged
     from curate.runfolder.session import opened, workers_for
     from curate.settings.load import changed
 
@@ -29,7 +30,10 @@ def report(
         changed(run.settings, overrides(settings))  # only to refuse a wrong --set
         run.result("select")  # refuses a run without current picks before any worker starts
         with workers_for(run, workers, scheduler) as started_workers:
+            inspect(run, started_workers)
+            refuse_damaged(run)
             write_report(run, started_workers, afresh=True)
+            record_derived(run, started_workers)
         print(run.path(paths.REPORT))
 
 
@@ -45,11 +49,14 @@ def explain(
     """
     from curate import storage
     from curate.report.explain import explain, explanation_lines
+    from curate.runfolder.damage import glance, refuse_damaged
     from curate.runfolder.record import Run
     from curate.settings.load import changed
 
     run = Run.read(storage.absolute(folder))
     changed(run.settings, overrides(settings))  # only to refuse a wrong --set
+    glance(run)
+    refuse_damaged(run)
     about = explain(run, image)
     print(json.dumps(about, indent=1) if as_json else "\n".join(explanation_lines(about)))
 
@@ -106,11 +113,13 @@ def status(folder: o.RunFolder, settings: o.Set = None, as_json: o.Json = False)
     Example: curate status runs/first --json
     """
     from curate import storage
+    from curate.runfolder.damage import glance
     from curate.runfolder.record import Run
     from curate.settings.load import changed
 
     run = Run.read(storage.absolute(folder))
     changed(run.settings, overrides(settings))  # only to refuse a wrong --set
+    glance(run)
     show(run, as_json)
 
 

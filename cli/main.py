@@ -4,11 +4,13 @@ import logging
 import os
 import signal
 import sys
+from collections import Counter
 from importlib import metadata
 from types import FrameType
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from curate.errors import CurateError, InputError
 from curate.secrets import for_message, refuse_secret
@@ -19,6 +21,20 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 
+
+class StrictCommand(TyperCommand):
+    """A command that refuses a second value for an option that takes one. Typer would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple and not ctx.resilient_parsing:
+                advice = {"--where": "Join the conditions with `and`.", "--seed-labels": "Put all in one table."}
+                name = option.opts[0]
+                raise InputError(f"{name} is given {times} times, and takes one value. {advice.get(name, 'Keep one.')}")
+        return super().parse_args(ctx, args)
+
+
 PANELS = {
     "Start": (demo.demo, inspect.estimate, stages.run),
     "One stage at a time": (stages.embed, stages.score, stages.select, stages.export, stages.retrain),
@@ -27,7 +43,7 @@ PANELS = {
 }
 for panel, commands in PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(cls=StrictCommand, rich_help_panel=panel)(command)
 
 
 def _version(asked: bool) -> None:

@@ -32,15 +32,20 @@ def _option(metavar: str, text: str, panel: str) -> object:
 
 
 SeedSet = Annotated[
-    list[str] | None, _option("IMAGES", "The images you have: a folder, tars, Parquet, a list or a pattern.", INPUTS)
+    list[str] | None,
+    _option("IMAGES", "The images you have: a folder, tars, Parquet, a list or a pattern. Repeatable.", INPUTS),
 ]
 Pool = Annotated[list[str] | None, _option("IMAGES", "The images to pick from. Repeatable.", INPUTS)]
 Exclude = Annotated[list[str] | None, _option("IMAGES", "Never pick these or copies of them. Repeatable.", INPUTS)]
 Reuse = Annotated[str | None, _option("RUN", "Take the embeddings that this run has made.", INPUTS)]
 Boxes = Annotated[str | None, _option("TABLE", "Crop boxes to embed instead of whole images.", INPUTS)]
 
-After = Annotated[list[str] | None, _option("RUN", "An earlier round, whose picks you now own.", CONSTRAINTS)]
-Avoid = Annotated[list[str] | None, _option("IMAGES", "Hold back images that look like these.", CONSTRAINTS)]
+After = Annotated[
+    list[str] | None, _option("RUN", "An earlier round, whose picks you now own. Repeatable.", CONSTRAINTS)
+]
+Avoid = Annotated[
+    list[str] | None, _option("IMAGES", "Hold back images that look like these. Repeatable.", CONSTRAINTS)
+]
 SeedLabels = Annotated[
     str | None, _option("TABLE", "Labels of seed images; or the seed set itself, for its class folders.", CONSTRAINTS)
 ]

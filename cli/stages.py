@@ -8,7 +8,7 @@ from typer import Option
 import curate
 
 from . import options as o
-from .common import changed_run, finish, measured, overrides, strategy_of
+from .common import changed_run, finish, measured, measured_run, overrides, strategy_of
 
 if TYPE_CHECKING:
     from curate.runfolder.record import Run
@@ -136,7 +136,8 @@ def score(
 
     Example: curate score runs/first --set filter.junk=false
     """
-    with changed_run(folder, overrides(settings, run__random_seed=random_seed), seed_labels=seed_labels) as run:
+    changes = overrides(settings, run__random_seed=random_seed)
+    with changed_run(folder, changes, about_picks=True, seed_labels=seed_labels) as run:
         finish(_run_stage(run, "score", workers, scheduler), as_json)
 
 
@@ -144,7 +145,9 @@ def select(
     folder: o.RunFolder,
     budget: o.Budget = None,
     strategy: o.Strategy = None,
-    reject: Annotated[str | None, Option(metavar="FILE", help="Images never to pick; others take their place.")] = None,
+    reject: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Images never to pick; others take their place. Repeatable.")
+    ] = None,
     metadata: o.Metadata = None,
     where: o.Where = None,
     max_per: o.MaxPer = None,
@@ -167,11 +170,12 @@ def select(
     rule = chosen if callable(chosen) else None
     flags = {"select__budget": budget, "select__strategy": None if rule else chosen, "run__random_seed": random_seed}
     changes = overrides(settings, where, max_per, run__device=device, **flags)
-    with changed_run(folder, changes, metadata=metadata, seed_labels=seed_labels) as run:
+    with changed_run(folder, changes, about_picks=True, metadata=metadata, seed_labels=seed_labels) as run:
         if rule or "select.strategy" in changes:
             run.rule = rule_name(rule)
-        vetoes = reject and storage.absolute(reject)
-        finish(_run_stage(run, "select", workers, scheduler, rule=rule, vetoes=vetoes), as_json)
+            run.amended.add("select.strategy")
+        vetoes = tuple(map(storage.absolute, reject or ()))
+        finish(_run_stage(run, "select", workers, scheduler, rule=rule, vetoes=vetoes, picks_anew=not vetoes), as_json)
 
 
 def export(
@@ -233,8 +237,9 @@ def evaluate(
     """
 
     sets = {"eval_train": eval_train, "eval_test": eval_test, "eval_labels": eval_labels}
-    with changed_run(folder, overrides(settings, run__device=device), later_seed_labels=seed_labels, **sets) as run:
-        summary = _run_stage(run, "evaluate")
+    changes = overrides(settings, run__device=device)
+    with measured_run(folder, changes, later_seed_labels=seed_labels, **sets) as (run, trial):
+        summary = _run_stage(run, "evaluate", trial=trial)
     finish(summary, as_json, measured(summary))
 
 
@@ -267,9 +272,12 @@ def compare(
     from curate.stages.compare.stage import summary_lines
 
     sets = {"eval_train": eval_train, "eval_test": eval_test, "eval_labels": eval_labels}
-    with changed_run(folder, overrides(settings, run__device=device), later_seed_labels=seed_labels, **sets) as run:
+    changes = overrides(settings, run__device=device)
+    with measured_run(folder, changes, later_seed_labels=seed_labels, **sets) as (run, trial):
         labels = pool_labels and storage.absolute(pool_labels)
-        summary = _run_stage(run, "compare", workers, scheduler, pick_lists=tuple(picks or ()), pool_labels=labels)
+        summary = _run_stage(
+            run, "compare", workers, scheduler, pick_lists=tuple(picks or ()), pool_labels=labels, trial=trial
+        )
         finish(summary, as_json, summary_lines(run))
 
 

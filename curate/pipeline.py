@@ -3,15 +3,21 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from . import storage
 from .errors import InputError, unknown_name
 from .report.page import write_report
+from .runfolder import paths
+from .runfolder.answers import harvest
+from .runfolder.damage import inspect, record_derived
+from .runfolder.publish import refuse_replacing_inputs, replacing
 from .runfolder.record import Run
 from .runfolder.request import Location, Locations, requested
 from .runfolder.session import created, workers_for
 from .selection.strategy import Rule, rule_name
+from .settings.load import changed
 from .stages.base import Command, Stage
 from .stages.embed.array_job import embed_part
 from .stages.embed.array_state import ArrayPart
@@ -82,8 +88,10 @@ def run(
         boxes=boxes,
         seed_labels=seed_labels,
     )
-    with created(storage.absolute(out), inputs, chosen, shared=array_part is not None) as folder:
-        folder.rule = rule_name(rule)
+    with created(
+        storage.absolute(out), inputs, chosen, shared=array_part is not None, picks="select" in stages
+    ) as folder:
+        folder.rule = rule_name(rule) or folder.rule
         check(folder, stages)
         with workers_for(folder, workers, scheduler) as started_workers:
             if array_part:
@@ -101,7 +109,8 @@ def run_stage(
     stages = up_to(name) if catches_up is None else [*catches_up, name]
     # A stage that runs alone refuses wrong input itself, and must not be stopped by what only other stages need.
     if catches_up != ():
-        check(run, stages)
+        with run.trying(changed(run.settings, command.trial)):
+            check(run, stages)
     with workers_for(run, workers, scheduler) as started_workers:
         advance(run, started_workers, stages, command)
     return summarise(run)
@@ -120,22 +129,36 @@ def check(run: Run, stages: Sequence[str]) -> None:
     """Refuse, before any work, what would stop one of `stages` and what is wrong with any stage's settings."""
     for name in stages:
         STAGES[name].check(run)
+        refuse_replacing_inputs(run, name)
     for stage in STAGES.values():
         stage.check_given(run)
 
 
 def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command) -> None:
     """Bring `stages` up to date, and then the report."""
-    for name in stages:
+    inspect(run, workers)
+    harvest(run)
+    # Every stage and the report read the derived files, so any command makes lost ones again.
+    mending = [name for name in paths.DERIVED if name in run.damaged and run.stages[name].state != "outdated"]
+    if "embed" in mending:
+        command = replace(command, rescan=True)
+    after = [name for name in mending if name not in stages and name in dependents(stages[-1])]
+    before = [name for name in mending if name not in (*stages, *after)]
+    for name in [*sorted([*before, *stages], key=list(STAGES).index), *after]:
+        if name in after and run.stages[name].state == "outdated":
+            break
         if not (command.images_needed or STAGES[name].has_the_images(run)):
             break
-        bring_up_to_date(STAGES[name](run, workers, command))
+        is_tried = command.trial and name == stages[-1]
+        with run.trying(changed(run.settings, command.trial)) if is_tried else nullcontext():
+            bring_up_to_date(STAGES[name](run, workers, command))
         # Vetoes are read as soon as the images are known, so that a wrong list is refused before later stages start.
         if name == "embed" and command.vetoes:
             reject(run, command.vetoes)
     run.save()
     if run.is_done("select"):
         write_report(run, workers)
+    record_derived(run, workers)
 
 
 def bring_up_to_date(stage: Stage) -> None:
@@ -146,7 +169,11 @@ def bring_up_to_date(stage: Stage) -> None:
         run.confirm(stage.name)
         stage.skip()
         return
+    refuse_replacing_inputs(run, stage.name)
     undo = run.undone_if_refused() if stage.refuses_late else nullcontext()
     with undo, run.stage(stage.name, key, dependents(stage.name)) as state:
-        stage.work(state)
+        with replacing(run, stage.workers, stage.name, key):
+            stage.work(state)
+        # Before the stage counts as finished, or its new files would be taken for damaged ones after a kill.
+        record_derived(run, stage.workers)
     stage.tidy()

@@ -1,4 +1,4 @@
-"""Where a run stands, from its `run.json` alone: what every command ends with, and `curate status`."""
+"""Where a run stands, from its `run.json`: what every command ends with, and `curate status`."""
 
 from typing import Any
 
@@ -15,8 +15,10 @@ def summarise(run: Run) -> dict[str, Any]:
     pool = run.embedded.pool if run.is_done("embed") else 0
     return {
         "run": run.root,
-        "complete": all(state.state not in ("started", "incomplete") for state in run.stages.values()),
+        "complete": not run.damaged
+        and all(state.state not in ("started", "incomplete") for state in run.stages.values()),
         "stages": {name: state.model_dump(exclude={"key", "result"}) for name, state in run.stages.items()},
+        "damaged": sorted(run.damaged),
         "missing_parts": missing_parts(run),
         "encoder_passes_per_pool_image": round(run.encoder_passes["pool"] / pool, 3) if pool else None,
         "results": {name: run.path(name) for name in _results(run)},
@@ -35,6 +37,10 @@ def summary_lines(run: Run) -> list[str]:
             left = f"missing parts: {as_ranges(missing)}" if missing else f"go on with: curate score {run.root}"
             parts = state.counts["parts"]
             lines.append(f"{name:9} {parts - len(missing)} of {parts} parts done; {left}")
+        elif name in run.damaged:
+            lines.append(f"{name:9} files are damaged or missing; the command that made them makes them again")
+        elif name == "export" and state.state == "outdated":
+            lines.append(f"{name:9} out of date: the files are those of earlier picks. Run: curate export {run.root}")
         elif state.state in STATES:
             lines.append(f"{name:9} {STATES[state.state]}")
         else:

@@ -1,60 +1,52 @@
-"""The picks as loose files with a CSV, and clearing away an export that no longer holds."""
+"""The picks as loose files with a CSV. A pick keeps its file name and its label from one export to the next."""
 
-import hashlib
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from .. import storage
 from ..data.samples import Ref
 from ..data.sources import fetch
 from ..data.writers.loose_files import csv_file, pick_files
-from ..progress import log
 from . import paths
+from .answers import labels_of
+from .manifest import Manifest
+from .picks_table import read_picks_table
 from .record import Run
-
-PICKS_PER_RECEIPT = 32
-"""A receipt lists loose files with their hashes, so that curate can tell its own files from those a user edited."""
 
 
 def write_folder(run: Run, picks: Sequence[tuple[Ref, dict[str, Any]]], columns: Sequence[str]) -> None:
-    """The picks in rank order, and a table with each one's file, `columns` of its record and room for a label."""
-    files: dict[str, bytes] = {}
+    """The picks' files, and a table in rank order with each one's file, its label and `columns` of its record."""
+    manifest = Manifest.of(run)
+    numbers = {image: int(name.partition("_")[0]) for image, name in manifest.pick_names.items()}
+    # No number is used twice, so a user's annotation never comes to lie beside another image.
+    unused = count(max(numbers.values(), default=-1) + 1)
+    labels = labels_of(run)
     rows = []
-    for rank, (sample, (_, record)) in enumerate(zip(fetch([ref for ref, _ in picks]), picks, strict=True)):
-        own_files = pick_files(rank, sample)
-        files |= own_files
-        image_name = next(iter(own_files))
-        rows.append([image_name, "", *(record.get(column) for column in columns)])
-        if len(rows) % PICKS_PER_RECEIPT == 0:
-            _write(run, f"{paths.LOOSE_RECEIPT_PREFIX}-{rank}.json", files)
-            files = {}
-    files[paths.PICKS_TABLE_NAME] = csv_file(["file", "label", *columns], rows)
-    _write(run, f"{paths.LOOSE_RECEIPT_PREFIX}.json", files)
+    storage.remove(run.path(paths.PICKS))  # what a stopped export left under `work/`, where this path leads for now
+    for sample, (ref, record) in zip(fetch([ref for ref, _ in picks]), picks, strict=True):
+        files = pick_files(numbers[ref.id] if ref.id in numbers else next(unused), sample)
+        for name, data in files.items():
+            storage.write_bytes(run.path(paths.PICKS, name), data)
+        manifest.pick_names[ref.id] = next(iter(files))
+        rows.append([manifest.pick_names[ref.id], labels.get(ref.id, ""), *(record.get(column) for column in columns)])
+    storage.write_bytes(run.path(paths.PICKS_TABLE), csv_file(["file", "label", *columns], rows))
+    manifest.save(run)
 
 
-def _write(run: Run, receipt: str, files: dict[str, bytes]) -> None:
-    """The receipt comes first, so that a killed export leaves no file that `discard_export` does not know."""
-    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    storage.write_json(run.path(paths.EXPORT_RECEIPTS, receipt), hashes)
-    for name, data in files.items():
-        storage.write_bytes(run.path(paths.PICKS, name), data)
+def names_in_table(run: Run) -> dict[str, str]:
+    """The picks' file names by id, for a run without a manifest."""
+    names = {}
+    # Up to 0.2.0, which left receipts, a file's number was always its pick's rank.
+    if storage.exists(run.path(paths.EXPORT_RECEIPTS, f"{paths.LOOSE_RECEIPT_PREFIX}.json")):
+        files = {name[:6]: name for name in storage.list_names(run.path(paths.PICKS)) if _is_pick(name)}
+        try:
+            ids = storage.read_table(run.path(paths.SELECTION), ["id"])["id"].to_pylist()
+        except (FileNotFoundError, ValueError):
+            ids = []
+        names = {image: files[f"{rank:06d}"] for rank, image in enumerate(ids) if f"{rank:06d}" in files}
+    return names | read_picks_table(run.path(paths.PICKS_TABLE), names).names
 
 
-def discard_export(run: Run) -> None:
-    """Delete the shards and loose picks. People label in `picks/`, so a file there that was edited is set aside."""
-    written: dict[str, str] = {}
-    for name in storage.list_names(run.path(paths.EXPORT_RECEIPTS)):
-        if name.startswith(paths.LOOSE_RECEIPT_PREFIX):
-            written |= storage.read_json(run.path(paths.EXPORT_RECEIPTS, name))
-    for name in sorted(written.keys() & storage.list_names(run.path(paths.PICKS))):
-        location = run.path(paths.PICKS, name)
-        present_hash = storage.file_hash(location)
-        if present_hash != written[name]:
-            kept = run.path(paths.PICKS, f"edited-{present_hash[:8]}-{name}")
-            storage.write_bytes(kept, storage.read_bytes(location))
-            log.warning(f"Your edited {name} is now {kept}.")
-        storage.remove(location)
-    if written and not storage.list_names(run.path(paths.PICKS)):
-        storage.remove(run.path(paths.PICKS))
-    storage.remove(run.path(paths.SHARDS))
-    storage.remove(run.path(paths.EXPORT_RECEIPTS))
+def _is_pick(name: str) -> bool:
+    return name[:6].isdecimal() and name[6:7] == "_" and not paths.is_annotation(f"{paths.PICKS}/{name}")

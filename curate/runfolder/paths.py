@@ -4,14 +4,21 @@ Users' stored runs hold these names, so none changes without a migration. Only t
 `storage/lock.py` and `storage/lease.py`, which lock a folder without knowing what it is.
 """
 
+from collections.abc import Collection
+from itertools import chain
+
+from ..data.formats import SIDECARS, suffix
+
 # Results, which docs/run-folder.md describes.
 RECORD = "run.json"
+MANIFEST = "manifest.json"
 EMBEDDINGS = "embeddings"
 SKIPPED = "skipped.parquet"
 FILTERED = "filtered.parquet"
 SCORES = "scores"
 SELECTION = "selection.parquet"
 REJECTED = "rejected.parquet"
+ANSWERS = "answers.parquet"
 SHARDS = "shards"
 SHARD_INDEX = f"{SHARDS}/index.json"
 PICKS = "picks"
@@ -25,12 +32,19 @@ EVALUATION = "evaluation.json"
 COMPARISON = "comparison.json"
 TO_LABEL = "to-label"
 REPORT = "report.html"
+SET_ASIDE = "set-aside"
 DEMO_IMAGES = "demo-images"
 
 OWN_PREFIX = ".curate-"
 """How the name begins of anything that curate puts in a folder before `run.json` is there."""
 TAR_INDEXES = f"{OWN_PREFIX}index"
 """Where the members of each large input tar lie."""
+RECORD_COPY = f"{OWN_PREFIX}record"
+"""`run.json` as it was when a stage last finished, from which a damaged one is put back."""
+SELECTION_COPY = f"{OWN_PREFIX}{SELECTION}"
+"""Lost picks are put back from here, since picking again might give others."""
+FOLLOWED = f"{OWN_PREFIX}followed"
+"""An empty file which says that a later round builds on the picks."""
 JOB_ARRAY = f"{OWN_PREFIX}parts"
 """What the parts of `curate embed --part` have agreed on, and which have finished."""
 JOB_ARRAY_TERMS = f"{JOB_ARRAY}/terms.json"
@@ -71,10 +85,10 @@ PICK_JOBS = f"{WORK}/picking"
 """The finished jobs of a selection that is under way."""
 SETTLED = f"{WORK}/settled.parquet"
 """Embeddings rows of all that this round and earlier ones picked or vetoed. The column `owned` is true for picks."""
+INCOMING = f"{WORK}/incoming"
+"""New results that are not whole yet, by stage and key."""
 EXPORT_RECEIPTS = f"{WORK}/export"
-"""The names and hashes of the files that an export wrote."""
-EXPORT_STARTED_NAME = "started"
-"""An empty file which says that the previous export has been cleared away."""
+"""The hashes of the shards that an export under way has finished. Up to 0.2.0, also those of the loose picks."""
 LOOSE_RECEIPT_PREFIX = "folder"
 """How the name begins of a receipt that lists loose files in `picks/`."""
 CHECKPOINTS = f"{WORK}/retrain"
@@ -86,6 +100,50 @@ REPORT_WORK = f"{WORK}/report"
 REPORT_KEYS = f"{REPORT_WORK}/written.json"
 REPORT_CONTENTS = f"{REPORT_WORK}/contents.json"
 THUMBNAILS = f"{REPORT_WORK}/thumbnails.json"
+
+DERIVED = {
+    "embed": (EMBEDDINGS, SKIPPED, EMBEDDINGS_LIST),
+    "score": (SCORES, FILTERED, FILTER_DONE, FILTERED_IDS, FITS),
+    "select": (SELECTION, SETTLED, CONSTRAINTS),
+}
+"""By stage: what it writes in place, and later stages read. If any of it is lost, the stage works again."""
+SCORES_COME_FROM = (FILTER_DONE, FILTERED_IDS, FITS)
+RESULTS = {
+    "export": (SHARDS, PICKS),
+    "retrain": (MODEL, TRAINING, CLUSTERS),
+    "evaluate": (EVALUATION,),
+    "compare": (COMPARISON,),
+}
+"""By stage: what people take away. It is replaced all at once, and only when the new is whole."""
+FIXED_RESULTS = RESULTS | {
+    "export": (SHARD_INDEX,),
+    "retrain": (MODEL_WEIGHTS, f"{MODEL}/config.json", TRAINING, CLUSTERS),
+}
+"""The files among those that have the same name in every run."""
+CACHES = (
+    REPORT_WORK,
+    SELECTION_COPY,
+    TAR_INDEXES,
+    SEED_MODELS,
+    ECLE_CACHE,
+    PICK_JOBS,
+    CHECKPOINTS,
+    PROBE_FEATURES,
+    COMPARE_TRIALS,
+)
+"""What is made again by whoever finds it missing."""
+ALL_DERIVED = (*chain.from_iterable(DERIVED.values()), *CACHES, REPORT)
+ALL_RESULTS = tuple(chain.from_iterable(RESULTS.values()))
+
+
+def is_under(name: str, places: Collection[str]) -> bool:
+    """Whether a name is one of `places`, or lies in one."""
+    return any(name == place or name.startswith(f"{place}/") for place in places)
+
+
+def is_annotation(name: str) -> bool:
+    """Whether it is a caption or the like beside a loose pick, which people edit."""
+    return name.startswith(f"{PICKS}/") and name != PICKS_TABLE and suffix(name) in SIDECARS
 
 
 def embeddings_file(role: str, name: str) -> str:

@@ -45,6 +45,24 @@ class Inputs(Table):
     def any_seed_labels(self) -> str | None:
         return self.later_seed_labels or self.seed_labels
 
+    def locations(self) -> list[str]:
+        """Every input but the other runs."""
+        values = self.model_dump(exclude={"after", "reuse"}, exclude_none=True).values()
+        return [location for value in values for location in ([value] if isinstance(value, str) else value)]
+
+
+class Asked(pydantic.BaseModel):
+    """Hashes of what a user asked of the picks."""
+
+    settings: str
+    places: str
+    """Where the images lie."""
+    images: str | None
+    """Which images they are, wherever they lie."""
+    provisional: bool = False
+    """Whether some inputs were out of reach when the picks were made."""
+    by_older_release: bool = False
+
 
 class StageState(pydantic.BaseModel):
     """One stage's entry in `run.json`. An "incomplete" stage finished, but could not read all its inputs."""
@@ -82,6 +100,15 @@ class Run:
         """Images and views that went through an encoder for selection, by role, over all commands."""
         self.rule: str | None = None
         """The name of the user's own strategy, if it made the picks. It is a label and is never imported."""
+        self.asked: Asked | None = None
+        """What the present picks were made for."""
+        self.amended: set[str] = set()
+        """The settings, by `table.key`, and the inputs that commands on single stages have changed."""
+        self.damaged: set[str] = set()
+        """The finished stages that have lost files, as `damage.py` finds them. It is not stored."""
+        self.diverted: dict[str, str] = {}
+        """For each result that a stage is writing, the folder that holds it until it is whole."""
+        self._lasting: Settings | None = None
 
     @classmethod
     def read(cls, root: str) -> "Run":
@@ -98,6 +125,8 @@ class Run:
             run = cls(root, Inputs.model_validate(record["inputs"]), Settings.model_validate(record["given_settings"]))
             run.resolved = record["resolved"]
             run.rule = record["rule"]
+            run.asked = Asked.model_validate(record["asked"]) if record.get("asked") else None
+            run.amended = set(record.get("amended", ()))
             run.encoder_passes = Counter(record["encoder_passes"])
             run.stages = {name: StageState.model_validate(state) for name, state in record["stages"].items()}
         except (pydantic.ValidationError, KeyError) as error:
@@ -107,14 +136,17 @@ class Run:
 
     def save(self) -> None:
         packages = ("open-world-curate", "torch", "timm", "numpy", "pillow", "pyarrow")
+        settings = self._lasting or self.settings
         record = {
             "curate_format": FORMAT,
             "versions": {name: metadata.version(name) for name in packages},
             "inputs": self.inputs.model_dump(),
-            "settings": self.settings.model_dump(),
-            "given_settings": self.settings.model_dump(exclude_unset=True),
+            "settings": settings.model_dump(),
+            "given_settings": settings.model_dump(exclude_unset=True),
             "resolved": self.resolved,
             "rule": self.rule,
+            "asked": self.asked and self.asked.model_dump(),
+            "amended": sorted(self.amended),
             "encoder_passes": self.encoder_passes,
             "stages": {name: state.model_dump() for name, state in self.stages.items()},
         }
@@ -122,10 +154,24 @@ class Run:
 
     def path(self, *names: str) -> str:
         """A location in the folder. What is not for users goes under `work/`."""
+        if names and (incoming := self.diverted.get(names[0].partition("/")[0])):
+            return storage.join(self.root, incoming, *names)
         return storage.join(self.root, *names)
 
+    @contextmanager
+    def trying(self, settings: Settings) -> Iterator[None]:
+        """Other settings for the length of the block. They are never saved."""
+        self._lasting = self.settings
+        self.settings = settings
+        try:
+            yield
+        finally:
+            self.settings = self._lasting
+            self._lasting = None
+
     def is_done(self, stage: str) -> bool:
-        return stage in self.stages and self.stages[stage].state in ("done", "incomplete")
+        finished = stage in self.stages and self.stages[stage].state in ("done", "incomplete")
+        return finished and stage not in self.damaged
 
     def result(self, stage: str) -> str:
         """The hash of what a finished stage made."""
@@ -133,7 +179,8 @@ class Run:
             way_out = f"Run: curate {stage} {shlex.quote(self.root)}"
             if stage == "embed":  # which takes its inputs, not a run folder
                 way_out = "Give the command that started it again."
-            raise InputError(f"{self.root} has no current {stage} result. {way_out}")
+            lacks = f"damaged or missing files of the {stage} stage" if stage in self.damaged else None
+            raise InputError(f"{self.root} has {lacks or f'no current {stage} result'}. {way_out}")
         return str(self.stages[stage].result)
 
     @property
@@ -158,7 +205,7 @@ class Run:
 
     def finished_under(self, stage: str, key: str) -> bool:
         """Whether the stage's last work had this key and read all its inputs."""
-        state = self.stages.get(stage)
+        state = None if stage in self.damaged else self.stages.get(stage)
         return state is not None and state.key == key and state.state in ("done", "outdated")
 
     def confirm(self, stage: str) -> None:
@@ -170,7 +217,9 @@ class Run:
     def begin(self, name: str, key: str, dependents: Sequence[str], counts: dict[str, Any]) -> list[StageState]:
         """Marks a stage as started, and the finished ones among its `dependents` as out of date. Returns those."""
         self.stages[name] = StageState(key=key, counts=counts)
-        outdated = [self.stages[later] for later in dependents if self.is_done(later)]
+        self.damaged.discard(name)
+        states = (self.stages[later] for later in dependents if later in self.stages)
+        outdated = [state for state in states if state.state in ("done", "incomplete")]
         for later in outdated:
             later.state = "outdated"
         self.save()

@@ -1,5 +1,7 @@
 """What a run takes over from others: embeddings to reuse, and the picks and vetoes of earlier rounds."""
 
+import shlex
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,10 +11,11 @@ from ..hashing import key_of
 from . import paths
 from .embeddings import embeddings_files, schema
 from .record import Run
+from .settled import mark_followed
 
 
 def earlier_runs(run: Run) -> list[Run]:
-    """The runs named by `--after` and `--reuse`. They are only read."""
+    """The runs named by `--after` and `--reuse`. None of their results is changed."""
     found = []
     for root in dict.fromkeys([*run.inputs.after, *filter(None, [run.inputs.reuse])]):
         if root == run.root:
@@ -29,7 +32,10 @@ def carry_over(run: Run, reused_runs: list[Run]) -> list[tuple[str, int, str]]:
 
     Returns the name, rows and content hash of the one file that it wrote, or an empty list.
     """
-    tables = [storage.read_table(other.path(paths.SETTLED)) for other in reused_runs if other.root in run.inputs.after]
+    rounds = [other for other in reused_runs if other.root in run.inputs.after]
+    tables = [_settled_in(other) for other in rounds]
+    for other in rounds:
+        mark_followed(other)
     tables = [table for table in tables if len(table)]
     if not tables:
         return []
@@ -39,6 +45,16 @@ def carry_over(run: Run, reused_runs: list[Run]) -> list[tuple[str, int, str]]:
     name = key_of(table["id"].to_pylist(), table["owned"].to_pylist(), reused_runs[0].embedded.encoder)
     storage.write_table(run.path(paths.embeddings_file("earlier", name)), table)
     return [(name, len(table), name)]
+
+
+def _settled_in(other: Run) -> pa.Table:
+    try:
+        return storage.read_table(other.path(paths.SETTLED))
+    except (FileNotFoundError, pa.ArrowException):
+        raise InputError(
+            f"{other.path(paths.SETTLED)} is damaged or missing. To make it again with the same picks, run: "
+            f"curate select {shlex.quote(other.root)}"
+        ) from None
 
 
 def settled_before(run: Run, width: int) -> pa.Table:

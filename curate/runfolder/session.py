@@ -1,9 +1,11 @@
 """Opening a run folder for one command: whose it is, its lock, and the workers."""
 
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 from .. import storage
@@ -16,28 +18,53 @@ from ..storage.retry import briefly
 from ..workers import Workers
 from ..workers.dask_worker import Admission
 from . import paths
+from .manifest import set_aside
 from .record import Inputs, Run
+from .request import described_anew
+from .settled import recall_what_was_asked
 
 
 @contextmanager
 def opened(root: str) -> Iterator[Run]:
     """An existing run, locked."""
+    _restore_record(root)
     Run.read(root)  # so that no lock is put in a folder that is not ours
     with locked(root):
         _sweep(root)
-        yield Run.read(root)
+        run = Run.read(root)
+        recall_what_was_asked(run)
+        before = deepcopy(run)
+        try:
+            yield run
+        except InputError:
+            _withdraw_request(before)
+            raise
+
+
+def _withdraw_request(before: Run) -> None:
+    """After a refusal that came before any new picks: put back the settings, or the next command would act on them."""
+    stored = Run.read(before.root)
+    if before.is_done("select") and not stored.is_done("select"):
+        stored.inputs = before.inputs
+        stored.settings = before.settings
+        stored.rule = before.rule
+        stored.amended = before.amended
+        stored.asked = before.asked
+        stored.save()
 
 
 @contextmanager
-def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False) -> Iterator[Run]:
+def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False, picks: bool = True) -> Iterator[Run]:
     """A new or existing run with these inputs and settings, locked. Refused before any work, it leaves nothing.
 
-    `shared` is for the parts of a job array, which hold the lock together.
+    `shared` is for the parts of a job array, which hold the lock together. `picks` is false for a command that stops
+    before the select stage.
     """
     local = not storage.is_remote(root)
     record = storage.join(root, paths.RECORD)
     if local and os.path.lexists(root) and not os.path.isdir(root):
         raise InputError(f"--out {root} is a file. Give a new or empty folder.")
+    _restore_record(root)
     names = [name for name in storage.list_names(root) if not name.startswith(paths.OWN_PREFIX)]
     if storage.exists(record):
         Run.read(root)  # so that no lock is put in a folder that is not ours
@@ -55,8 +82,8 @@ def created(root: str, inputs: Inputs, settings: Settings, shared: bool = False)
             if not shared:
                 _sweep(root)
             run = Run.read(root) if storage.exists(record) else Run(root, inputs, settings)
-            run.inputs = inputs
-            run.settings = settings
+            recall_what_was_asked(run)
+            described_anew(run, inputs, settings, picks=picks)
             yield run
     finally:
         if held:
@@ -92,6 +119,26 @@ def admission_for(run: Run) -> Iterator[Admission]:
         yield Admission(run.root, probe, tuple(filter(storage.exists, roots)), wants_gpu)
     finally:
         briefly(lambda: storage.remove(probe))
+
+
+def _restore_record(root: str) -> None:
+    """Put back a `run.json` that is missing or cut short."""
+    record = storage.join(root, paths.RECORD)
+    copy = storage.join(root, paths.RECORD_COPY)
+    if not storage.exists(copy) or _is_json(record) or not _is_json(copy):
+        return
+    with locked(root):
+        if storage.exists(record):
+            set_aside(Run(root, Inputs(), Settings()), paths.RECORD)
+        storage.write_bytes(record, storage.read_bytes(copy))
+
+
+def _is_json(location: str) -> bool:
+    try:
+        json.loads(storage.read_bytes(location))
+    except (FileNotFoundError, ValueError):
+        return False
+    return True
 
 
 def _remove_if_unused(root: str, new_folders: list[Path]) -> None:

@@ -1,8 +1,9 @@
 """What a stage is. `order.py` lists the stages, and `curate/pipeline.py` runs them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from .. import storage
 from ..runfolder.record import Run, StageState
@@ -16,8 +17,12 @@ class Command:
 
     rule: Rule | None = None
     """The user's own strategy. The run stores only its name."""
-    vetoes: str | None = None
-    """The location of a list of images never to pick."""
+    vetoes: tuple[str, ...] = ()
+    """The locations of lists of images never to pick."""
+    picks_anew: bool = False
+    """Whether it asks for the picks that the inputs give today, in place of settled ones that were held."""
+    trial: Mapping[str, Any] = field(default_factory=dict)
+    """For `evaluate` and `compare`: settings, by `table.key`, that hold for this measurement alone."""
     rescan: bool = False
     """Whether to list the inputs again even though they were embedded, and so notice new or changed files."""
     images_needed: bool = True

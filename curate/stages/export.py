@@ -1,6 +1,7 @@
 """The export stage: the picks' original bytes, shuffled into WebDataset shards."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from ..data.sources import fetch
 from ..data.writers.webdataset import write_shard
 from ..errors import InputError
 from ..hashing import id_numbers, key_of, uniform_by_id
-from ..progress import progress
+from ..progress import log, progress
 from ..runfolder import paths
+from ..runfolder.answers import harvest
 from ..runfolder.boxes import box_of
-from ..runfolder.embeddings import NAMED_COLUMNS, read_all, refs_of
-from ..runfolder.loose_picks import discard_export, write_folder
+from ..runfolder.embeddings import NAMED_COLUMNS, named_images, read_all, refs_of
+from ..runfolder.loose_picks import write_folder
+from ..runfolder.publish import refuse_replacing_inputs
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Exported
 from ..settings.keys import hashed
@@ -33,10 +36,12 @@ class Export(Stage):
     name = "export"
     needs = ("select",)
     outputs = (paths.SHARDS, paths.PICKS)
+    refuses_late = True
 
     def __init__(self, run: Run, workers: Workers, command: Command) -> None:
         super().__init__(run, workers, command)
         seed = read_all(run, "seed", ["locator"])["locator"].to_pylist() if run.settings.export.with_seed else []
+        self.table = harvest(run)
         if not (self.has_the_images(run) and all(seed)):
             raise InputError(
                 f"The run started from stored embeddings without images. Its picks are in {paths.SELECTION}."
@@ -54,18 +59,25 @@ class Export(Stage):
         return key_without(run, self.name, key, with_seed=settings.export.with_seed)
 
     def is_intact(self) -> bool:
+        """The manifest vouches for the other files. `picks.csv` is there to be edited, but must list every pick."""
         run = self.run
-        loose = [paths.PICKS_TABLE] if run.settings.export.format == "folder" else []
-        if not self.exists(paths.SHARD_INDEX, *loose):
-            return False
-        listed = {shard["name"] for shard in storage.read_json(run.path(paths.SHARD_INDEX))["shards"]}
-        return listed <= set(storage.list_names(run.path(paths.SHARDS)))
+        if self.table.problem:
+            log.warning(f"The labels cannot be read. {self.table.problem}")
+        elif run.settings.export.format == "folder":
+            ids = picked_rows(run, ["id"])["id"].to_pylist()
+            return self.exists(paths.PICKS_TABLE) and self.table.labels.keys() >= set(ids)
+        return True
 
     def work(self, state: StageState) -> None:
         run = self.run
         settings = run.settings.export
+        if self.table.problem:
+            raise InputError(f"A new export would lose labels that cannot be read. {self.table.problem}")
         selection = storage.read_table(run.path(paths.SELECTION))
         picks = _entries(picked_rows(run, NAMED_COLUMNS), "pool", selection.to_pylist())
+        # A list of paths, or a link, may lead into the old export although no input's own location does.
+        refs = chain((ref for ref, _ in picks), (ref for ref, _ in named_images(run, "seed", "exclude", "avoid")))
+        refuse_replacing_inputs(run, self.name, (storage.join(ref.source, ref.member) for ref in refs))
         entries = list(picks)
         if settings.with_seed:
             seed = read_all(run, "seed", NAMED_COLUMNS)
@@ -73,16 +85,15 @@ class Export(Stage):
         held_out = leave_out(run, self.name, state, with_seed=settings.with_seed)
         picks, entries = ([entry for entry in each if entry[0].id not in held_out] for each in (picks, entries))
         receipts = run.path(paths.EXPORT_RECEIPTS, state.key)
-        # An interrupted export under the same key keeps its finished shards. One with loose files starts afresh,
-        # since the user may have edited those, and `discard_export` sets edited files aside.
-        if settings.format == "folder" or not storage.exists(storage.join(receipts, paths.EXPORT_STARTED_NAME)):
-            discard_export(run)
-            storage.write_bytes(storage.join(receipts, paths.EXPORT_STARTED_NAME), b"")
         shards = self._write_shards(entries, receipts)
         if settings.format == "folder":
             write_folder(run, picks, selection.column_names)
         state.count(Exported(images=len(entries), shards=shards))
         state.result = key_of(sorted(ref.id for ref, _ in entries))
+
+    def tidy(self) -> None:
+        storage.remove(self.run.path(paths.EXPORT_RECEIPTS))
+        harvest(self.run)  # so that the answers know what the new table shows
 
     @staticmethod
     def describe(run: Run) -> str:
@@ -101,7 +112,6 @@ class Export(Stage):
             for shard in self.workers.map(partial(_write, run.path(paths.SHARDS), receipts), enumerate(shards)):
                 index.append(shard)
                 advance(shard["count"])
-        storage.keep_only(run.path(paths.SHARDS), {shard["name"] for shard in index})
         storage.write_json(run.path(paths.SHARD_INDEX), {"count": len(entries), "shards": index})
         return len(index)
 
@@ -117,12 +127,19 @@ def _entries(rows: pa.Table, role: str, records: list[dict[str, Any]]) -> list[E
     return entries
 
 
+def _is_finished(shard: str, receipt: str) -> bool:
+    try:
+        return storage.exists(shard) and storage.read_json(receipt)["sha256"] == storage.file_hash(shard)
+    except (FileNotFoundError, ValueError):
+        return False
+
+
 def _write(folder: str, receipts: str, job: tuple[int, list[Exportable]]) -> dict[str, Any]:
     """Write one shard, unless an interrupted export under the same key did. Returns its entry in the index."""
     number, entries = job
     name = f"{number:06d}.tar"
     receipt = storage.join(receipts, f"{name}.json")
-    if not (storage.exists(receipt) and storage.exists(storage.join(folder, name))):
+    if not _is_finished(storage.join(folder, name), receipt):
         samples = fetch([ref for ref, _ in entries])
         # WebDataset ends a key at the name's first dot, so source names cannot be keys.
         keyed = ((ref.id, sample, record) for (ref, record), sample in zip(entries, samples, strict=True))

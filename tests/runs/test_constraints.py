@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import webdataset
@@ -84,6 +85,63 @@ def test_conditions_and_caps_hold_for_every_strategy(strategy, curate_run, tmp_p
     assert picked == {(f"s{site}", "cc0"): 2 for site in range(5)}
     counts = summary["stages"]["select"]["counts"]
     assert (counts["metadata_rows_unmatched"], counts["failed_condition"]) == (1, 40)
+
+
+@pytest.mark.parametrize("option", ["after", "reuse"])
+def test_exclusions_and_the_test_set_carry_over(option, curate_run, tmp_path):
+    files = pictures([6], start=600)
+    names = list(files)
+    pool = write_folder(tmp_path / "pool", files)
+    barred, test, more = (write_folder(tmp_path / name, {name: files[name]}) for name in names[:3])
+    curate_run(NO_ECLE, pool=pool, exclude=barred, eval_test=test, budget=1, out=tmp_path / "first")
+    curate_run(NO_ECLE, pool=(), exclude=more, **{option: tmp_path / "first"})
+    picks = column(tmp_path / "run", "member")
+    assert picks and set(picks) <= set(names[3:])
+    assert json.loads((tmp_path / "run/run.json").read_text())["inputs"]["eval_test"] == str(test)
+
+    moved = barred.rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="is gone"):
+        curate_run(NO_ECLE, pool=(), out=tmp_path / "next", **{option: tmp_path / "first"})
+    curate_run(NO_ECLE, pool=(), exclude=moved, out=tmp_path / "next", **{option: tmp_path / "first"})
+    assert not set(column(tmp_path / "next", "member")) & set(names[:2])
+
+
+def test_options_given_twice_add_up_or_are_refused(cli, curate_run, task, tiny_flags, tmp_path):
+    run = tmp_path / "run"
+    sets = ["--seed-set", task / "seed", "--seed-set", write_folder(tmp_path / "more", pictures([3], start=900))]
+    done = cli("run", *sets, "--pool", task / "pool", "--budget", 4, "--until", "select", "--out", run, *tiny_flags)
+    assert "31 seed" in done.stdout
+    vetoed = column(run, "id")[:2]
+    for image in vetoed:
+        (tmp_path / f"{image}.txt").write_text(image)
+    assert cli("select", run, *(f"--reject={tmp_path}/{image}.txt" for image in vetoed)).returncode == 0
+    assert column(run, "id", "rejected.parquet") == sorted(vetoed)
+    with pytest.raises(InputError, match="seed_labels takes one"):
+        curate_run(seed_labels=["a.csv", "b.csv"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--max-per", "site=2"], "over the cap --max-per site=2"),
+        (["--where", "number < 9"], "ruled out by --where 'number < 9'"),
+        (["--reject", "no.txt"], "vetoed"),
+    ],
+)
+@pytest.mark.parametrize("strategy", ["fill", "random"])
+def test_a_stop_names_its_true_cause(strategy, arguments, cause, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(3, 32))
+    for name, count in (("seed", 60), ("pool", 90)):
+        np.save(f"{name}.npy", centres[np.arange(count) % 3] + 0.5 * rng.normal(size=(count, 32)))
+    pq.write_table(pa.table({"site": list("abc") * 30, "number": list(range(90))}), "pool.parquet")
+    (tmp_path / "no.txt").write_text("row\n" + "\n".join(map(str, range(80))))
+    start = ["--seed-set", "seed.npy", "--pool", "pool.npy", "--budget", 20, "--strategy", strategy]
+    assert cli("run", *start, "--out", "run").returncode == 0
+    (note,) = [line for line in cli("select", "run", *arguments).stdout.splitlines() if "Picked" in line]
+    assert cause in note
+    assert "no other pool image" not in note and "no more" not in note
 
 
 def test_a_misspelt_column_is_refused_and_leaves_the_picks(cli, curate_run, tmp_path):

@@ -50,7 +50,8 @@ def test_a_new_budget_reuses_all_it_can_and_equals_a_fresh_run(curate_run, run, 
     spent = passes(run)
     summary = curate_run(settings, budget=5, until="select")
     assert passes(run) == spent
-    assert not (run / "shards").exists()
+    assert summary["stages"]["export"]["state"] == "outdated"
+    assert "shards" not in summary["results"]
     assert summary["stages"]["retrain"]["state"] == "outdated"
     assert "model" not in summary["results"]
     curate_run(settings, budget=5, until="export")

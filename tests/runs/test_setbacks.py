@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from curate import storage
-from curate.runfolder import loose_picks
 from tests.pictures import column, pictures, write_folder, write_tar
 
 NO_ECLE = {"score.ecle": False}
@@ -58,12 +57,11 @@ def test_loose_picks_follow_the_run(cli, curate_run, run, monkeypatch):
     write = storage.write_bytes
 
     def as_if_killed(location, data):
-        if len(list(run.glob("picks/*.png"))) == 8:
+        if len(list(run.rglob("picks/*.png"))) == 8:
             raise KeyboardInterrupt
         write(location, data)
 
     loose = NO_ECLE | {"export.format": "folder"}
-    monkeypatch.setattr(loose_picks, "PICKS_PER_RECEIPT", 5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(storage, "write_bytes", as_if_killed)
         curate_run(loose, until="export")

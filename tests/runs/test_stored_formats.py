@@ -5,6 +5,7 @@
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -34,12 +35,25 @@ def test_a_stored_run_is_current_and_whole(cli, stored):
     assert (stored / "report.html").exists()
 
 
+def test_a_stored_run_keeps_its_labels_and_its_picks_without_its_scores(cli, stored, monkeypatch):
+    picks = (stored / "selection.parquet").read_bytes()
+    table = stored / "picks/picks.csv"
+    table.write_text(table.read_text().replace('.png","",', '.png","heron",'))
+    for lost in ("scores", "work/score", "work/export"):
+        shutil.rmtree(stored / lost)
+    (stored / "work/settled.parquet").write_bytes(b"PAR1")
+    monkeypatch.setattr("curate.stages.select.stage.top_up", None)
+    done = cli("export", stored)
+    assert done.returncode == 0, done.stderr
+    assert (stored / "selection.parquet").read_bytes() == picks
+    assert column(stored, "label", "answers.parquet") == ["heron"] * 4
+
+
 def test_a_stored_run_goes_on(cli, stored):
     first = column(stored, "id")
     (stored / "picks/picks.csv").write_text("file,label\n0.png,heron\n")
     assert cli("select", stored, "--budget", 9).returncode == 0
     assert (picks := column(stored, "id"))[:4] == first and len(picks) == 9
-    (kept,) = (stored / "picks").iterdir()
-    assert "heron" in kept.read_text()
+    assert "heron" in (stored / "picks/picks.csv").read_text()
     assert cli("select", stored, "--random-seed", 1).returncode == 0
     assert set(column(stored, "id")) == set(picks)

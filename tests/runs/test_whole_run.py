@@ -148,6 +148,12 @@ def test_stored_embeddings_are_picked_without_ecle(cli, tmp_path):
         (["--set", "encoder.weights=none.safetensors"], "local .safetensors"),
         (["--until", "selct"], "'select'"),
         (["--where", "width >"], "condition"),
+        (["--where", "width > 1", "--where", "height > 1"], "--where is given 2 times"),
+        (["--seed-labels", "a.csv", "--seed-labels=b.csv"], "--seed-labels is given 2 times"),
+        (["--eval-test", "a", "--eval-test", "b"], "--eval-test is given 2 times"),
+        (["--set", "score.views=3", "--set", "Score.Views=4"], "score.views two values"),
+        (["--max-per", "site=1", "--max-per", "site=2"], "twice"),
+        (["--max-per", "site=1", "--max-per", "Site=2"], "twice"),
         (["--eval-train", "empty"], "--eval-test"),
         (["--pool", "pipe:touch ran"], "pipe:"),
         (["--pool", "s3://key:secret@bucket/x"], "password"),
@@ -157,8 +163,10 @@ def test_bad_input_gives_one_line_and_changes_nothing(arguments, message, cli, t
     monkeypatch.chdir(tmp_path)
     write_folder(tmp_path, {"theirs/notes.txt": b"mine", "empty/readme.txt": b"", "broken/a.jpg": b"<html>"})
     before = sorted(tmp_path.rglob("*"))
+    replaced = arguments[1].partition("=")[0] + "="
+    flags = [word for text in tiny_flags[1::2] if not text.startswith(replaced) for word in ("--set", text)]
     usual = {"--seed-set": task / "seed", "--pool": task / "pool", "--budget": 5, "--out": "new/run"}
-    done = cli("run", *(w for pair in usual.items() if pair[0] != arguments[0] for w in pair), *tiny_flags, *arguments)
+    done = cli("run", *(w for pair in usual.items() if pair[0] != arguments[0] for w in pair), *flags, *arguments)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
     assert message in done.stderr
     assert "secret" not in done.stderr

@@ -17,18 +17,18 @@ from ..user_tables import SPREADSHEET_READS
 _STEM_BYTES = 100
 
 
-def file_name(rank: int, sample: Sample) -> str:
-    """A name such as `000012_heron.jpg`: unique by its rank, and safe on any file system."""
+def file_name(number: int, sample: Sample) -> str:
+    """A name such as `000012_heron.jpg`: unique by its number, and safe on any file system."""
     locator = Locator.of(sample.ref)
     own = locator.place[-1] if BY_LOCATOR[locator.kind].has_rows else sample.ref.member
     words = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", stem(str(own).rpartition("/")[2])))
     words = words.encode()[:_STEM_BYTES].decode(errors="ignore").strip("_") or sample.ref.id
-    return f"{rank:06d}_{words}.{extension(sample.image)}"
+    return f"{number:06d}_{words}.{extension(sample.image)}"
 
 
-def pick_files(rank: int, sample: Sample) -> dict[str, bytes]:
+def pick_files(number: int, sample: Sample) -> dict[str, bytes]:
     """An image's original bytes and then its sidecars, by file name."""
-    name = file_name(rank, sample)
+    name = file_name(number, sample)
     sidecars = {f"{stem(name)}.{field}": data for field, data in sorted(sample.fields.items()) if field in SIDECARS}
     return {name: sample.image, **sidecars}
 

@@ -1,5 +1,6 @@
 """What the user asks of the picks: a condition on metadata, caps, and vetoes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,8 @@ class Constraints:
         if settings.where:
             parse_condition(settings.where)
         limits = {column_name(name): limit for name, limit in settings.max_per.items()}
+        if len(limits) < len(settings.max_per):
+            raise InputError("--max-per names one column twice. Give one cap for each.")
         if any(limit < 1 for limit in limits.values()):
             raise InputError("--max-per takes COLUMN=N with N at least 1, such as site=50.")
         metadata_hash = run.inputs.metadata and file_hash(run.inputs.metadata)
@@ -81,9 +84,9 @@ def rejected_ids(run: Run) -> list[str]:
     return storage.read_table(location, ["id"])["id"].to_pylist() if storage.exists(location) else []
 
 
-def reject(run: Run, list_location: str) -> None:
-    """Add the pool images that a user's list names to the run's vetoes."""
-    ids = {*rejected_ids(run), *listed_ids(list_location, named_images(run, "pool"))}
+def reject(run: Run, lists: Sequence[str]) -> None:
+    """Add the pool images that a user's lists name to the run's vetoes."""
+    ids = set(rejected_ids(run)).union(*(listed_ids(each, named_images(run, "pool")) for each in lists))
     storage.write_table(run.path(paths.REJECTED), pa.table({"id": pa.array(sorted(ids), pa.string())}))
 
 

@@ -1,11 +1,14 @@
 """The select stage: spend the budget, and write `selection.parquet`."""
 
 import json
+import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ... import storage
 from ...data.annotations.metadata import MetadataTable
@@ -13,14 +16,23 @@ from ...data.samples import Ref
 from ...errors import InputError
 from ...hashing import id_numbers, key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import REF_COLUMNS, ids_of, read_all, refs_of, schema, vectors_of
-from ...runfolder.loose_picks import discard_export
+from ...runfolder.embeddings import (
+    REF_COLUMNS,
+    EmbeddingsFile,
+    ids_of,
+    map_bundles,
+    read_all,
+    refs_of,
+    schema,
+    vectors_of,
+)
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import Selected
 from ...runfolder.rounds import settled_before
+from ...runfolder.settled import asked_of, asks_for_other_picks, is_settled
 from ...selection.caps import Without, top_up
 from ...selection.own_rule import by_rule
-from ...selection.pool import Choice, Columns, take
+from ...selection.pool import Columns, take
 from ...selection.strategies import STRATEGIES
 from ...selection.strategies.colt import plain_contrast
 from ...selection.strategy import Projection, Request, Strategy
@@ -31,6 +43,7 @@ from ..base import Command, Stage, mentioned
 from ..score import fitted_of
 from .constraints import Constraints, rejected_ids
 from .pool import StoredPool
+from .shortfall import why_fewer
 
 PICK_SCORES = ("ecle", "diversity", "gain")
 """Columns that only picks have, and only under some strategies."""
@@ -47,7 +60,7 @@ class Select(Stage):
         self.budget = budget_of(run)
         self.constraints = Constraints.of(run)
         self.rejected = rejected_ids(run)
-        self.last_result = run.stages[self.name].result if self.name in run.stages else None
+        self.last_state = run.stages.get(self.name)
         settings = run.settings
         ecle = hashed(settings.scorer), hashed(settings.score)
         self.basis = key_of(run.result("score"), hashed(settings.select), ecle, self.constraints.key, run.rule)
@@ -69,38 +82,101 @@ class Select(Stage):
 
     def is_intact(self) -> bool:
         """Never when the command brings the user's own function, whose code may have changed."""
-        return self.command.rule is None and self.exists(paths.SELECTION, paths.SETTLED)
+        if self.command.rule or not self.exists(paths.SELECTION, paths.SETTLED):
+            return False
+        return not (self.command.picks_anew and _is_held(storage.read_table(self.run.path(paths.SELECTION), [])))
+
+    def skip(self) -> None:
+        self._record_request(picked_anew=False)
 
     def work(self, state: StageState) -> None:
         run = self.run
-        rule = self.command.rule
-        if run.rule and rule is None:
-            raise InputError(
-                f"The picks must be made again. Pass --strategy {run.rule} once more, or another strategy."
-            )
-        name = run.settings.select.strategy
         pool = StoredPool(run, self.workers, self.constraints.apply(state))
-        request = _request(pool, STRATEGIES[name], run.settings.run.random_seed, state if rule is None else None)
-        pick = partial(by_rule, rule) if rule else STRATEGIES[name].pick
-        approved = _approved_picks(pool, self.basis, self.rejected)
-        choice = top_up(pick, request, self.constraints.caps, approved)
-        table = _selection_table(pool, choice.picks)
-        if approved is not None:
-            state.counts["replacements"] = len(table) - len(approved["id"])
+        location = run.path(paths.SELECTION)
+        last = storage.read_table(location) if storage.exists(location) else None
+        if last is not None and self._starts_over(last):
+            last = None
+        if last is not None and self._new_vetoes(last) == set():
+            # Only derived files were lost. Picking again could give other picks, after vetoes or an upgrade.
+            table = last
+            state.counts = (self.last_state.counts if self.last_state else {}) | state.counts
+            notes = self.last_state.notes if self.last_state else []
+            for note in json.loads(last.schema.metadata.get(b"notes", json.dumps(notes))):
+                state.note(note)
+        else:
+            table = self._pick(pool, last, state)
         state.result = key_of(table.to_pydict())
-        if state.result != self.last_result:
-            discard_export(run)
-        _write_settled(pool, choice.picks, self.rejected)
-        made_from = {"basis": self.basis, "rejected": json.dumps(self.rejected)}
-        storage.write_table(run.path(paths.SELECTION), table.replace_schema_metadata(made_from))
+        _write_settled(pool, table["id"].to_pylist(), self.rejected)
+        if table is not last:
+            storage.write_table(run.path(paths.SELECTION_COPY), table)
+            storage.write_table(location, table)
+        self._record_request(picked_anew=table is not last and not _is_held(table))
         pool.jobs.discard()
         # Constraints lie under the stage's key. Older ones go only now, since a refused command leaves the old picks.
         storage.keep_only(run.path(paths.CONSTRAINTS), {state.key})
+        name = run.settings.select.strategy
         state.count(
             Selected(picks=len(table), budget=self.budget, strategy=run.rule or name, vetoed=len(self.rejected))
         )
-        if len(table) < self.budget:
-            state.note(_why_fewer(run, choice))
+
+    def _starts_over(self, last: pa.Table) -> bool:
+        """Whether the command wants nothing of the `last` picks, although no setting may have changed."""
+        if self.command.rule:  # whose code may have changed. Picks that the user has gone through and vetoed do stay.
+            return not self.rejected or self._new_vetoes(last) is None
+        return self.command.picks_anew and _is_held(last)
+
+    def _new_vetoes(self, last: pa.Table) -> set[str] | None:
+        """The vetoes since the `last` picks. None if anything else that they depend on has changed."""
+        made = last.schema.metadata or {}
+        if made.get(b"basis") != self.basis.encode():
+            return None
+        earlier = set(json.loads(made[b"rejected"]))
+        return set(self.rejected) - earlier if earlier <= set(self.rejected) else None
+
+    def _pick(self, pool: StoredPool, last: pa.Table | None, state: StageState) -> pa.Table:
+        """New picks. Of the `last` ones, all that may still be picked stay, unless other picks were asked for."""
+        run = self.run
+        strategy = STRATEGIES[run.settings.select.strategy]
+        rule = self.command.rule
+        kept = None
+        held = False
+        budget = self.budget
+        if last is not None and self._new_vetoes(last):
+            kept = _still_eligible(pool, last, self.rejected)
+            held = _is_held(last)
+        elif last is not None and is_settled(run) and not (self.command.picks_anew or asks_for_other_picks(run)):
+            kept = _still_eligible(pool, last, self.rejected)
+            held = True
+            budget = min(budget, len(last))
+        if run.rule and rule is None and (kept is None or len(kept["id"]) < budget):
+            raise InputError(
+                f"The picks must be made again. Pass --strategy {run.rule} once more, or another strategy."
+            )
+        request = _request(pool, strategy, run.settings.run.random_seed, state if rule is None else None)
+        pick = partial(by_rule, rule) if rule else strategy.pick
+        choice = top_up(pick, replace(request, budget=budget), self.constraints.caps, kept)
+        table = _selection_table(pool, choice.picks)
+        if kept is not None:
+            state.counts["replacements"] = len(table) - len(kept["id"])
+        if len(table) < budget:
+            state.note(why_fewer(pool, self.constraints, choice))
+        if held and last is not None:
+            gone = len(set(last["id"].to_pylist()) - set(table["id"].to_pylist()))
+            but = f", but for {gone:,} that can no longer be picked" if gone else ""
+            state.note(
+                f"Inputs or settings have changed since the picks were settled. The picks stay{but}. "
+                f"To pick anew, run: curate select {shlex.quote(run.root)}"
+            )
+        made = {"basis": self.basis, "rejected": json.dumps(self.rejected), "notes": json.dumps(state.notes)}
+        return table.replace_schema_metadata(made | ({"held": "true"} if held else {}))
+
+    def _record_request(self, *, picked_anew: bool) -> None:
+        run = self.run
+        asked = asked_of(run)
+        if run.asked and not picked_anew:
+            asked.by_older_release = run.asked.by_older_release
+        asked.provisional = run.stages["embed"].state == "incomplete"
+        run.asked = asked
 
     @staticmethod
     def describe(run: Run) -> str:
@@ -177,17 +253,16 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
     )
 
 
-def _approved_picks(pool: StoredPool, basis: str, rejected: list[str]) -> Columns | None:
-    """The last picks without the vetoed ones, if vetoes are all that has changed since. Otherwise None."""
-    location = pool.run.path(paths.SELECTION)
-    if not (rejected and storage.exists(location)):
-        return None
-    last = storage.read_table(location)
-    made = last.schema.metadata or {}
-    if made.get(b"basis") != basis.encode() or not set(json.loads(made[b"rejected"])) <= set(rejected):
-        return None
+def _is_held(selection: pa.Table) -> bool:
+    """Whether these picks were kept although their inputs changed."""
+    return b"held" in (selection.schema.metadata or {})
+
+
+def _still_eligible(pool: StoredPool, last: pa.Table, rejected: list[str]) -> Columns:
+    """The `last` picks in their order, less those that are now vetoed, filtered, ruled out or gone."""
     last = last.filter(~np.isin(ids_of(last), id_numbers(rejected)))
     found = pool.with_ids(last["id"].to_pylist())
+    last = last.filter(np.isin(ids_of(last), found["id"]))
     found = take(found, np.searchsorted(found["id"], ids_of(last)))
     return found | {name: last[name].to_numpy() for name in PICK_SCORES}
 
@@ -204,25 +279,23 @@ def _selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
     return pa.table(columns | {f"nearest_seed_{name}": seed[name] for name in where})
 
 
-def _write_settled(pool: StoredPool, picks: Columns, rejected: list[str]) -> None:
+def _write_settled(pool: StoredPool, picks: list[str], rejected: list[str]) -> None:
     """Write the embeddings rows of the picks, then of the vetoed images, then of all that earlier rounds settled."""
-    unconstrained = StoredPool(pool.run, pool.workers)  # a vetoed image may fail the condition
-    vetoed = unconstrained.with_ids(rejected) if rejected else take(picks, slice(0))
+    wanted = pa.array([*picks, *rejected], pa.string())
+    rows = pa.concat_tables(map_bundles("picks", pool.workers, partial(_rows_among, wanted), pool.files))
     tables = []
-    for images, owned in ((picks, True), (vetoed, False)):
-        rows = pool.rows(images, schema(1).names)
-        tables.append(rows.append_column("owned", pa.array(np.full(len(rows), owned))))
+    for ids, owned in ((picks, True), (rejected, False)):
+        found = rows.take(pc.index_in(pa.array(ids, pa.string()), rows["id"]).drop_null())
+        tables.append(found.append_column("owned", pa.array(np.full(len(found), owned))))
     table = pa.concat_tables([*tables, settled_before(pool.run, pool.width)])
     storage.write_table(pool.run.path(paths.SETTLED), table.replace_schema_metadata())
 
 
-def _why_fewer(run: Run, choice: Choice) -> str:
-    settings = run.settings.select
-    count = len(choice.picks["id"])
-    text = f"Picked {count:,} of a budget of {settings.budget:,}: "
-    if count >= run.scored.eligible or not choice.stop_reason:
-        return text + "the pool has no more eligible images."
-    text += f"{choice.stop_reason}."
-    if settings.stop_early and STRATEGIES[settings.strategy].stops_early and not run.rule:
-        text += " --set select.stop_early=false fills it regardless."
-    return text
+def _rows_among(ids: pa.Array, bundle: list[EmbeddingsFile]) -> pa.Table:
+    layout = schema(bundle[0].width)
+    tables = [layout.empty_table()]
+    for file in bundle:
+        is_wanted = pc.is_in(file.read(["id"])["id"], ids)
+        if pc.any(is_wanted).as_py():
+            tables.append(file.read(layout.names).filter(is_wanted))
+    return pa.concat_tables(tables)
