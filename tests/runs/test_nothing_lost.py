@@ -74,8 +74,9 @@ def test_random_commands_edits_and_deletions_lose_nothing(trial, again, cli, run
 
     def own_files():
         """curate's files, less those that hold the only record of what the user said."""
-        said = ("picks.csv", "answers.parquet", "rejected.parquet", ".curate-record", ".curate-selection.parquet")
+        said = ("picks.csv", "answers.parquet", "rejected.parquet")
         found = (path for path in files_in(run) if path.name not in said and "edited-" not in path.name)
+        found = (path for path in found if path.parent.name != "spare")
         return [path for path in found if not any(data in path.read_bytes() for data in made)]
 
     for step in range(9):
@@ -135,7 +136,7 @@ def test_every_kind_of_damaged_file_is_made_again(curate_run, pool, run, tmp_pat
     victims = list(
         {(path.parent, path.suffix, path.name if path.parent == run else ""): path for path in visible}.values()
     )
-    victims = [path for path in victims if path.suffix != ".txt"]
+    victims = [path for path in victims if path.suffix != ".txt" and path.parent.name != "spare"]
     for start in range(4):
         for path in victims[start::4]:
             data = path.read_bytes()

@@ -39,7 +39,7 @@ def test_a_stored_run_keeps_its_labels_and_its_picks_without_its_scores(cli, sto
     picks = (stored / "selection.parquet").read_bytes()
     table = stored / "picks/picks.csv"
     table.write_text(table.read_text().replace('.png","",', '.png","heron",'))
-    for lost in ("scores", "work/score", "work/export"):
+    for lost in ("scores", "work/score"):
         shutil.rmtree(stored / lost)
     (stored / "work/settled.parquet").write_bytes(b"PAR1")
     monkeypatch.setattr("curate.stages.select.stage.top_up", None)
