@@ -16,7 +16,8 @@ able to read all its inputs. Progress goes to standard error, as bars on a termi
 `curate --install-completion` sets up shell completion.
 
 `run` and `embed` describe a whole run: what they leave out has its default. The other commands change only what they
-are given, and remember it. `IMAGES` and `TABLE` are described under [Inputs](inputs.md).
+are given, and the run [remembers it](run-folder.md#running-again); `evaluate` and `compare` never change the picks.
+`IMAGES` and `TABLE` are described under [Inputs](inputs.md).
 """
 SETTINGS = """# Settings
 

@@ -9,6 +9,7 @@ from .. import storage
 from ..hashing import id_strings, key_of
 from ..runfolder import paths
 from ..runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of, map_bundles, read_all, vectors_of
+from ..runfolder.manifest import remove_stale
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Scored
 from ..runfolder.seed_labels import seed_classes
@@ -52,12 +53,12 @@ class Score(Stage):
     def is_intact(self) -> bool:
         if not self.exists(paths.FILTERED):
             return False
-        return self._file_names() == set(storage.list_names(self.run.path(paths.SCORES)))
+        return self._file_names() <= set(storage.list_names(self.run.path(paths.SCORES)))
 
     def work(self, state: StageState) -> None:
         run = self.run
         pool = embeddings_files(run, "pool")
-        storage.keep_only(run.path(paths.SCORES), self._file_names())
+        remove_stale(run.path(paths.SCORES), self._file_names())
         storage.keep_only(run.path(paths.FITS), {state.key})
         filtered = _filter_once(run, self.workers)
         eligible = sum(file.rows for file in pool) - sum(filtered.values())

@@ -12,8 +12,8 @@ from tests.pictures import pictures, write_folder, write_tar
 
 @pytest.fixture
 def estimate(cli, task, tiny_flags):
-    def run(*flags):
-        result = cli("estimate", "--seed-set", task / "seed", "--pool", task / "pool", *tiny_flags, *flags, "--json")
+    def run(*flags, usual=tiny_flags):
+        result = cli("estimate", "--seed-set", task / "seed", "--pool", task / "pool", *usual, *flags, "--json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
@@ -47,7 +47,8 @@ def test_the_views_of_mak_are_those_of_a_real_run(estimate, curate_run, tmp_path
 
 def test_an_untrained_encoder_is_timed_but_not_trained_or_believed(estimate):
     scratch = ["encoder.model=test_resnet", "encoder.weights=", "encoder.pretrained=false", "scorer.epochs=5000"]
-    result = estimate("--until", "score", *(word for setting in scratch for word in ("--set", setting)))
+    flags = [word for setting in scratch for word in ("--set", setting)]
+    result = estimate("--until", "score", usual=["--image-size", 32, *flags])
     assert result["scorer_steps"] == 5000 and result["relevant"] is None
     assert "5,000 steps to train the scoring model" in "\n".join(estimate_lines(result))
 

@@ -6,7 +6,7 @@ import safetensors.torch
 import timm
 import torch
 
-from curate.errors import CurateError, InputError
+from curate.errors import InputError
 from curate.runfolder.record import Run
 from curate.stages.common.seed_model import load_seed_model, train_seed_model
 from curate.training import loop, regimes
@@ -61,12 +61,13 @@ def test_ruinous_training_hands_back_the_start_and_says_so(curate_run, tiny_sett
     assert "is the starting encoder" in Run.read(str(tmp_path / "run")).stages["retrain"].notes[0]
 
 
-def test_a_cut_shard_is_noticed(curate_run, tmp_path):
+def test_a_cut_shard_is_made_again_before_training(curate_run, tmp_path):
     curate_run(until="export")
     shard = tmp_path / "run/shards/000000.tar"
-    shard.write_bytes(shard.read_bytes()[:20480])
-    with pytest.raises(CurateError, match="of the 12 that were exported"):
-        curate_run(until="retrain")
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:20480])
+    assert curate_run(until="retrain")["stages"]["retrain"]["counts"]["images"] == 28 + 12
+    assert shard.read_bytes() == whole
 
 
 def test_clusters_are_written_beside_their_images(curate_run, tmp_path, monkeypatch):

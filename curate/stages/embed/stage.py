@@ -11,6 +11,7 @@ from ...hashing import key_of
 from ...progress import progress
 from ...runfolder import paths
 from ...runfolder.embeddings import REF_COLUMNS, ROLES, embeddings_files, refs_of
+from ...runfolder.manifest import remove_stale
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import STORED, Embedded
 from ...runfolder.rounds import carry_over
@@ -123,7 +124,7 @@ def _request(run: Run) -> str:
 def _write_lists(run: Run, listed: Listed, skipped: list[tuple[str, Skipped]]) -> None:
     """Record the embeddings files and the skipped inputs. Embeddings files of inputs that have gone are deleted."""
     for role, files in listed.items():
-        storage.keep_only(run.path(paths.EMBEDDINGS, role), {f"{name}.parquet" for name, *_ in files})
+        remove_stale(run.path(paths.EMBEDDINGS, role), {f"{name}.parquet" for name, *_ in files})
     storage.write_json(run.path(paths.EMBEDDINGS_LIST), listed)
     columns = {name: [getattr(item, name) for _, item in skipped] for name in ("source", "member", "reason")}
     columns["set"] = [role for role, _ in skipped]
