@@ -16,6 +16,7 @@ from torch import Tensor
 from ..errors import CurateError
 from .device import thread_safe
 from .encoder import Encoder
+from .patches import PatchMeans
 from .streamline import streamline
 
 T = TypeVar("T")
@@ -35,13 +36,19 @@ class Embedder:
         self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 64 if device.type == "cpu" else 256))
         # Threads queue their work on a GPU one at a time.
         self._gpu_lock = threading.Lock() if device.type == "cuda" else nullcontext()
+        self._patches = PatchMeans(self.encoder.backbone)
 
     def __call__(self, images: Tensor) -> np.ndarray:
         """Features (B, F) in float32, not normalised, of images (B, 3, H, W): uint8, or floats in 0..1."""
-        with thread_safe(self.device):
-            return np.concatenate([self._batch(batch) for batch in images.split(self.batch_size)])
+        return self.with_patches(images)[0]
 
-    def _batch(self, images: Tensor) -> np.ndarray:
+    def with_patches(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The features, and the `PatchMeans` (B, C) of the same pass."""
+        with thread_safe(self.device):
+            features, patches = zip(*(self._batch(batch) for batch in images.split(self.batch_size)), strict=True)
+        return np.concatenate(features), np.concatenate(patches)
+
+    def _batch(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
         # A short batch is padded to the full size. Kernels are chosen by shape and round differently, so at varying
         # sizes an embedding would depend on how many images are embedded beside it.
         count = len(images)
@@ -57,9 +64,10 @@ class Embedder:
                     self.encoder.normalise(images).to(self.dtype, memory_format=torch.channels_last)
                 )
             features = self.encoder.pooled(output[:count].float()).cpu().numpy()
-        if not np.isfinite(features).all():
+            patches = self._patches.take(len(images))[:count].cpu().numpy()
+        if not (np.isfinite(features).all() and np.isfinite(patches).all()):
             raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
-        return features
+        return features, patches
 
 
 def pixels(images: Sequence[Image.Image]) -> Tensor:

@@ -21,6 +21,7 @@ ROLES = {"seed": "seed set", "pool": "pool", "exclude": "excluded set", "avoid":
 """The sets of images that a user gives, each with its name in messages."""
 REF_COLUMNS = ["id", "source", "member", "locator"]
 NAMED_COLUMNS = [*REF_COLUMNS, "metadata"]
+FEATURE_COLUMNS = ["embedding", "features"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,15 @@ class EmbeddingsFile:
             return pq.read_schema(stream).field("embedding").type.list_size
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        return storage.read_table(self.location, columns)
+        return read_rows(self.location, columns)
+
+
+def read_rows(location: str, columns: Sequence[str]) -> pa.Table:
+    """Columns of a file of embeddings rows. `features` is null in a file of format 1, which lacks it."""
+    table = storage.read_table(location, columns)
+    if "features" in columns and "features" not in table.column_names:
+        return table.append_column("features", pa.nulls(len(table), pa.binary())).select(list(columns))
+    return table
 
 
 def schema(width: int) -> pa.Schema:
@@ -57,6 +66,7 @@ def schema(width: int) -> pa.Schema:
             "height": pa.int32(),
             "size": pa.int64(),  # in bytes
             "metadata": pa.string(),  # a JSON object of text values
+            "features": pa.binary(),  # float16: more blocks for the fit, each of unit length
         }
     )
 
@@ -98,6 +108,15 @@ def vectors_of(table: pa.Table) -> np.ndarray:
     column = table["embedding"].combine_chunks()
     x = column.flatten().cast(pa.float32()).to_numpy().reshape(len(column), column.type.list_size)
     return unit(x)
+
+
+def features_of(table: pa.Table) -> np.ndarray:
+    """What the fit sees, from `FEATURE_COLUMNS`: unit rows (N, F) that join the embedding and the other features."""
+    embeddings = vectors_of(table)
+    if not len(table) or table["features"].null_count:
+        return embeddings
+    others = np.frombuffer(b"".join(table["features"].to_pylist()), "<f2").reshape(len(table), -1)
+    return unit(np.hstack([embeddings, others]))
 
 
 def refs_of(table: pa.Table) -> list[Ref]:

@@ -15,6 +15,7 @@ MANIFEST = "manifest.json"
 EMBEDDINGS = "embeddings"
 SKIPPED = "skipped.parquet"
 FILTERED = "filtered.parquet"
+STRAYS = "strays.parquet"
 SCORES = "scores"
 SELECTION = "selection.parquet"
 REJECTED = "rejected.parquet"
@@ -103,7 +104,7 @@ THUMBNAILS = f"{REPORT_WORK}/thumbnails.json"
 
 DERIVED = {
     "embed": (EMBEDDINGS, SKIPPED, EMBEDDINGS_LIST),
-    "score": (SCORES, FILTERED, FILTER_DONE, FILTERED_IDS, FITS),
+    "score": (STRAYS, SCORES, FILTERED, FILTER_DONE, FILTERED_IDS, FITS),
     "select": (SELECTION, SETTLED, CONSTRAINTS),
 }
 """By stage: what it writes in place, and later stages read. If any of it is lost, the stage works again."""

@@ -18,7 +18,9 @@ from ..settings.table import Table
 from . import paths
 from .results import Embedded, Exported, Retrained, Scored, Selected
 
-FORMAT = 1
+FORMAT = 2
+FEATURES = "embed.features"
+"""Its entry in `Run.resolved` holds the names with commas between them."""
 
 
 class Inputs(Table):
@@ -119,7 +121,7 @@ class Run:
             raise
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             raise InputError(f"{root} is not a run folder: it has no {paths.RECORD} that curate wrote.") from None
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise InputError(f"{root} has format {version}, newer than this curate's {FORMAT}. Upgrade curate.")
         try:
             run = cls(root, Inputs.model_validate(record["inputs"]), Settings.model_validate(record["given_settings"]))
@@ -127,6 +129,8 @@ class Run:
             run.rule = record["rule"]
             run.asked = Asked.model_validate(record["asked"]) if record.get("asked") else None
             run.amended = set(record.get("amended", ()))
+            if version == 1:  # its embeddings files have no features, and the run goes on without them
+                run.resolved[FEATURES] = ""
             run.encoder_passes = Counter(record["encoder_passes"])
             run.stages = {name: StageState.model_validate(state) for name, state in record["stages"].items()}
         except (pydantic.ValidationError, KeyError) as error:

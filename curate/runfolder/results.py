@@ -23,6 +23,8 @@ class Embedded(BaseModel):
     stored: bool
     """Whether the seed set or the pool came as embeddings."""
     box_rows_unmatched: int = 0
+    features: list[str] = []
+    """The blocks in the `features` column."""
 
     @property
     def has_images(self) -> bool:
@@ -42,6 +44,10 @@ class Scored(BaseModel):
     """Pool images that were not."""
     on_target: int
     """Eligible images that look related to the seed set."""
+    strays: int = 0
+    """Seed images that are unlike all the others, and were left out of the fit."""
+    repeats: int = 0
+    """Seed images that were left out because another image of their burst stands for them."""
 
 
 class Selected(BaseModel):

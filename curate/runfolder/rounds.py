@@ -40,7 +40,7 @@ def carry_over(run: Run, reused_runs: list[Run]) -> list[tuple[str, int, str]]:
     if not tables:
         return []
     # Keep the first row of each id. A veto sorts before a pick, so an image that was both counts as vetoed.
-    table = pa.concat_tables(tables).sort_by([("id", "ascending"), ("owned", "ascending")])
+    table = pa.concat_tables(tables, promote_options="default").sort_by([("id", "ascending"), ("owned", "ascending")])
     table = table.take(pc.index_in(pc.unique(table["id"]), table["id"]))
     name = key_of(table["id"].to_pylist(), table["owned"].to_pylist(), reused_runs[0].embedded.encoder)
     storage.write_table(run.path(paths.embeddings_file("earlier", name)), table)

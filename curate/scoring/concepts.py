@@ -1,7 +1,6 @@
-"""Group the seed set: into concepts for people to look at, and into the slots that picks fill.
+"""Group the seed set into concepts, for people to look at and for cutting a large budget into partitions.
 
-A slot is a labelled class, or one seed image without a label. The more picks a slot has, the less another is worth.
-`smooth` (S, W) holds the seed images' unit rows, each averaged with its neighbours.
+`smooth` holds images' unit rows, the seed images' first, each averaged with its neighbours.
 """
 
 import numpy as np
@@ -17,25 +16,28 @@ SAME_CONCEPT = 0.6
 """The cosine between smoothed rows from which seed images count as one concept."""
 
 
-def completed_labels(smooth: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-    """Labels (S,), -1 where unknown, extended to close images, so that a class's size is not just its label count."""
-    if labels is None or (labels < 0).all():
-        return np.full(len(smooth), -1)
+def completed_labels(smooth: np.ndarray, labels: np.ndarray, seeds: int) -> np.ndarray:
+    """The labels (seeds,) of the first rows, or -1, where a row without one takes that of a close row.
+
+    So a class's size is not just its count of labels. `labels` (N,) are negative where no class is known.
+    """
     known = labels >= 0
-    labels = labels.astype(np.int64)
-    labelled = smooth[known]
-    similarity, rows = nearest(smooth[~known], labelled, 1, build_ivf(labelled, (~known).sum()))
-    labels[~known] = np.where(similarity[:, 0] >= SAME_CONCEPT, labels[known][rows[:, 0]], -1)
-    return labels
+    completed = labels[:seeds].astype(np.int64)
+    missing = completed < 0
+    if known.any():
+        labelled = smooth[known]
+        similarity, rows = nearest(smooth[:seeds][missing], labelled, 1, build_ivf(labelled, missing.sum()))
+        completed[missing] = np.where(similarity[:, 0] >= SAME_CONCEPT, labels[known][rows[:, 0]], -1)
+    return completed
 
 
-def concepts_of(smooth: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each seed image's concept (S,): its label, or else a cluster numbered after the labels."""
+def concepts_of(smooth: np.ndarray, labels: np.ndarray, classes: int, rng: np.random.Generator) -> np.ndarray:
+    """Each seed image's concept (S,): its label, or else a cluster numbered after the `classes`."""
     concept = labels.astype(np.int32)
     unlabelled = labels < 0
     if unlabelled.any():
         cluster = np.unique(_clusters(smooth[unlabelled], rng), return_inverse=True)[1]
-        concept[unlabelled] = labels.max() + 1 + cluster
+        concept[unlabelled] = classes + cluster
     return concept
 
 
@@ -48,9 +50,3 @@ def _clusters(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.zeros(1, int)
     distances = squareform((1 - x @ x.T).clip(0), checks=False)
     return fcluster(linkage(distances, "average"), 1 - SAME_CONCEPT, "distance")
-
-
-def slots_of(labels: np.ndarray) -> np.ndarray:
-    """Each seed image's slot (S,): one for each labelled class, and one for each other image."""
-    codes = np.where(labels >= 0, labels, labels.max() + 1 + np.arange(len(labels)))
-    return np.unique(codes, return_inverse=True)[1].astype(np.int32)

@@ -41,6 +41,11 @@ def uniform_count(seeds: int) -> int:
     return max(UNIFORM, UNIFORM_PER_SEED * seeds)
 
 
+def sample_keys(ids: np.ndarray, rng_seed: int) -> np.ndarray:
+    """Each image's draw (N,) in [0, 1). The uniform sample is the images with the lowest."""
+    return uniform_by_id(ids, rng_seed, "sample")
+
+
 def survey(seed: np.ndarray, ivf: IvfIndex, block: np.ndarray, ids: np.ndarray, rng_seed: int) -> Survey:
     """Survey one block (N, D) of the pool, whose ids are (N,). `seed` (S, D) is quantised, and `ivf` is its index.
 
@@ -48,7 +53,7 @@ def survey(seed: np.ndarray, ivf: IvfIndex, block: np.ndarray, ids: np.ndarray, 
     """
     similarity, rows = nearest(quantise(block), seed, 1, ivf)
     distance = (1 - similarity[:, 0].astype(float)).clip(1e-3)
-    uniform_key = uniform_by_id(ids, rng_seed, "sample")
+    uniform_key = sample_keys(ids, rng_seed)
     neighbour_key = uniform_by_id(ids, rng_seed, "neighbour") * distance**FALLOFF
     return _trimmed(
         members=np.tile(ids.astype(np.uint64), 2),

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 
 from .neighbours.graph import spread
 
-HALF_PROXIMITY = 0.25
-"""The claim that is reported as a proximity of one half. In the midst of a seed concept the claim is about 1."""
-STRAY_SHARE = 0.05
+DOUBTFUL_CLAIM = 0.25
+"""The line is not lowered below this for the benefit of the doubt. Amid a seed concept the claim is about 1."""
+FALSE_MEMBERS = 0.05
 """About this many unrelated images for each seed image pass for members of a rare concept."""
 
 
@@ -31,7 +31,7 @@ def related_count(
     close = (first[seeds:] <= min(np.quantile(first[:seeds], 0.4), np.median(radius))).sum() / 0.4
     # Both go by the common concepts. In a rare one, a few seed images are neighbours and all others are far.
     distinct = (first < 0.5 * last) | (seeds < to_seeds.shape[1])
-    rare = (distinct & (first < 1.2 * reach))[seeds:].sum() - STRAY_SHARE * seeds
+    rare = (distinct & (first < 1.2 * reach))[seeds:].sum() - FALSE_MEMBERS * seeds
     return max(dense, close, rare)
 
 
@@ -46,4 +46,4 @@ def least_claim(claims: np.ndarray, related: float, seeds: int) -> float:
     ranked = np.sort(claims)[::-1]
     generous = related * np.clip(4 * related / seeds, 1, 2.5)
     sure, doubtful = (ranked[min(round(count), len(ranked)) - 1] for count in (related, generous))
-    return max(0.99 * min(sure, max(doubtful, HALF_PROXIMITY)), 1e-6)
+    return max(0.99 * min(sure, max(doubtful, DOUBTFUL_CLAIM)), 1e-6)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ..scoring.fit import Placed
+from ..scoring.fitted import Placed
 from .pool import Choice, Columns, Keep, Measure, Pool, concatenate, take
 from .strategy import Request
 
@@ -31,6 +31,9 @@ class Without:
 
     def embeddings(self, images: Columns) -> np.ndarray:
         return self.pool.embeddings(images)
+
+    def features(self, images: Columns) -> np.ndarray:
+        return self.pool.features(images)
 
     def placed(self, images: Columns) -> Placed:
         return self.pool.placed(images)
@@ -68,7 +71,7 @@ def top_up(
             rest = replace(
                 request,
                 pool=Without(request.pool, closed),
-                owned=np.concatenate([request.owned, request.pool.embeddings(picks)]),
+                owned=np.concatenate([request.owned, request.pool.features(picks)]),
                 budget=request.budget - len(picks["id"]),
             )
         choice = strategy(rest)

@@ -1,16 +1,12 @@
-"""The default strategy: pick images near the seed set's rare concepts, and spread the picks over those concepts.
-
-Each pick counts towards the *slots* of the seed images around it: a slot is a labelled class, or one seed image without
-a label. The fuller its slots, the less a candidate gains.
-"""
+"""The default strategy: pick the related images that cover what the seed set covers least."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
-from ..scoring.fit import Fitted, Placed, place
+from ..scoring.constants import CONSTANTS
+from ..scoring.fitted import Fitted, Placed, place
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import Search, groups, nearest
 from ..scoring.sample import place_in_group
@@ -20,8 +16,6 @@ from .pool import Columns, Keep
 
 ECLE_WEIGHT = 0.1
 """A gain grows by this share for each standard deviation of ECLE."""
-FILLING = 1.5
-"""A gain falls with this power of one plus the picks for each seed image around it."""
 PARTITION_SIZE = 60_000
 """More candidates than this are picked in independent partitions, which keeps the time linear in the budget."""
 
@@ -44,18 +38,19 @@ def candidate_count(budget: int) -> int:
 
 
 def shortlist(fitted: Fitted, size: int) -> Keep:
-    """Keeps `size` candidates: a quota for each slot, then the best of the rest."""
-    due = np.bincount(fitted.seed_slot, fitted.seed_weight ** (1 / FILLING)).cumsum()
+    """Keeps `size` candidates: a quota for each seed image, larger for a rarer one, then the best of the rest."""
+    stands_alone = (fitted.seed_leader == np.arange(len(fitted.seed))) & ~fitted.seed_stray
+    due = (stands_alone * np.sqrt(fitted.seed_weight.astype(float))).cumsum()
     # The quotas take 80% of the list. Rounding their running total, not each one, keeps that sum.
     quota = np.diff(np.floor(0.8 * size * due / due[-1]), prepend=0)
-    return partial(_shortlisted, fitted.seed_slot, quota, size)
+    return partial(_shortlisted, quota, size)
 
 
-def _shortlisted(seed_slot: np.ndarray, quota: np.ndarray, size: int, scores: Columns) -> np.ndarray:
+def _shortlisted(quota: np.ndarray, size: int, scores: Columns) -> np.ndarray:
     first_gain = scores["worth"] * (1 - scores["seed_similarity"])
     order = np.lexsort((scores["id"], -first_gain, ~scores["on_target"]))
-    slot = seed_slot[scores["claimed_by"][order]]
-    reserved = scores["on_target"][order] & (place_in_group(slot) < quota[slot])
+    owner = scores["claimed_by"][order]
+    reserved = scores["on_target"][order] & (place_in_group(owner) < quota[owner])
     return order[np.argsort(~reserved, kind="stable")[:size]]
 
 
@@ -71,7 +66,7 @@ def fill(
     stop_early: bool = True,
     tailness: float = 1.0,
     proximity: float = 1.0,
-    diversity: float = 1.0,
+    diversity: float = CONSTANTS.diversity,
     partitions: int | None = None,
     each: Map = map,
     search: Search = nearest,
@@ -82,22 +77,19 @@ def fill(
     off target follow when the others run out. `tailness`, `proximity` and `diversity` are exponents: 0 drops that aim.
     Where the candidates are cut into `partitions`, `each` runs them. `search` finds their nearest seed images.
     """
-    earlier = place(fitted, fitted.seed[:0] if owned is None else owned)
+    earlier = place(fitted, fitted.space.directions[:0] if owned is None else owned)
     present = np.concatenate([fitted.landmarks[: len(fitted.seed)], earlier.z])
-    room = np.bincount(fitted.seed_slot)
-    candidates = Candidates(
-        z=placed.z,
-        worth=placed.claim**proximity * placed.rarity**tailness * _ecle_factor(ecle, ecle_weight),
-        closest=search(placed.z, present, 1, build_ivf(present, len(ids), search))[0][:, 0],
-        shares=_shares(fitted, placed.landmark),
-        room=room,
-        fullness=_shares(fitted, earlier.landmark).sum(0) / room,
-        diversity=diversity,
-        filling=FILLING * tailness,
-    )
+    worth = placed.proximity.astype(float) ** proximity * placed.rarity**tailness * _ecle_factor(ecle, ecle_weight)
+    covers = []
+    for cover in fitted.covers if tailness else ():
+        # Rarity already holds the cover's value at the start, so the loop multiplies by what is left of it.
+        worth /= cover.values()[placed.landmark].clip(1e-12)
+        covers.append(cover._replace(amount=cover.amount + cover.shares[earlier.landmark].astype(float).sum(0)))
+    closest = search(placed.z, present, 1, build_ivf(present, len(ids), search))[0][:, 0]
+    candidates = Candidates(placed.z, worth, closest, placed.landmark, tuple(covers), diversity)
     wanted = placed.on_target | (proximity == 0)
     by_id = np.argsort(ids, kind="stable")
-    concept = fitted.seed_concept[fitted.owners[placed.landmark, 0]]
+    concept = fitted.seed_concept[fitted.owner[placed.landmark]]
     picks = np.empty((0, 3))
     tiers = [wanted] if stop_early else [wanted, ~wanted]
     for tier in tiers:
@@ -128,14 +120,3 @@ def _ecle_factor(ecle: np.ndarray | None, ecle_weight: float) -> np.ndarray | fl
     values = np.sort(ecle[known]).astype(float)  # sorted, so that the sums do not depend on the candidates' order
     standard = np.where(known, (ecle - values.mean()) / (values.std() + 1e-9), 0)
     return np.exp(ecle_weight * standard.clip(-3, 3))
-
-
-def _shares(fitted: Fitted, landmark: np.ndarray) -> sp.csr_array:
-    """How the images at these landmarks (N,) are divided among the slots (N, K)."""
-    slots = fitted.seed_slot[fitted.owners[landmark]]
-    shares = sp.csr_array(
-        (fitted.shares[landmark].ravel().astype(float), slots.ravel(), np.arange(len(slots) + 1) * slots.shape[1]),
-        (len(slots), fitted.seed_slot.max() + 1),
-    )
-    shares.sum_duplicates()
-    return shares

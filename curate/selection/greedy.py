@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
+from ..scoring.fitted import Cover
 from ..scoring.neighbours.search import nearest
 
 ROUND_SIZE = 512
@@ -16,28 +16,30 @@ LEAST_DISTANCE = 1e-3
 
 @dataclass(frozen=True)
 class Candidates:
-    """What the loop picks from: C candidates, and K slots, which are the seed set's classes or single images.
+    """What the loop picks from: C candidates.
 
-    A candidate's gain is worth * distance**diversity / (1 + fullness)**filling. A pick shortens its neighbours'
-    distances, and raises the fullness of its slots.
+    A candidate's gain is worth * distance**diversity, times its value under each of the covers. A pick shortens its
+    neighbours' distances, and adds to the cover that they would give.
     """
 
     z: np.ndarray  # (C, W) quantised unit rows
     worth: np.ndarray  # (C,)
     closest: np.ndarray  # (C,) the cosine to the nearest seed image or pick of an earlier round
-    shares: sp.csr_array  # (C, K) how a candidate is divided among the slots
-    room: np.ndarray  # (K,) the picks that raise a slot's fullness by one
-    fullness: np.ndarray  # (K,) at the start
+    landmark: np.ndarray  # (C,) its row in the covers' shares
+    covers: tuple[Cover, ...]
     diversity: float
-    filling: float
 
     def of(self, rows: np.ndarray) -> "Candidates":
-        return replace(
-            self, z=self.z[rows], worth=self.worth[rows], closest=self.closest[rows], shares=self.shares[rows]
-        )
+        used, landmark = np.unique(self.landmark[rows], return_inverse=True)
+        covers = tuple(cover._replace(shares=cover.shares[used]) for cover in self.covers)
+        return Candidates(self.z[rows], self.worth[rows], self.closest[rows], landmark, covers, self.diversity)
 
-    def gains(self, worth: np.ndarray, closest: np.ndarray, fullness: np.ndarray) -> np.ndarray:
-        return worth * np.maximum(1 - closest, LEAST_DISTANCE) ** self.diversity / (1 + fullness) ** self.filling
+    def gains(self, prices: list[np.ndarray]) -> np.ndarray:
+        """`prices` are those of the covers."""
+        gains = self.worth * np.maximum(1 - self.closest, LEAST_DISTANCE) ** self.diversity
+        for cover, price in zip(self.covers, prices, strict=True):
+            gains *= (cover.shares @ price)[self.landmark]
+        return gains
 
 
 def greedy(candidates: Candidates) -> Iterator[tuple[float, int, float]]:
@@ -47,37 +49,44 @@ def greedy(candidates: Candidates) -> Iterator[tuple[float, int, float]]:
     gains, so a round picks among the best few until a candidate outside them could win. It then updates all candidates
     with one matrix product.
     """
-    z = candidates.z.astype(np.float32)
-    worth = candidates.worth.astype(float)
-    shares = candidates.shares
-    closest = candidates.closest.astype(float)
-    fullness = candidates.fullness.astype(float)
-    left = np.ones(len(z), bool)
+    everyone = replace(
+        candidates,
+        z=candidates.z.astype(np.float32),
+        worth=candidates.worth.astype(float),
+        closest=candidates.closest.astype(float),
+        covers=tuple(cover._replace(amount=cover.amount.astype(float)) for cover in candidates.covers),
+    )
+    prices = [cover.prices() for cover in everyone.covers]
+    left = np.ones(len(everyone.z), bool)
     while left.any():
-        gains = np.where(left, candidates.gains(worth, closest, shares @ fullness), -1)
+        gains = np.where(left, everyone.gains(prices), -1)
         order = _first(gains, ROUND_SIZE + 1)
         # The best candidate outside the round, as (gain, -row), so that comparing tuples also settles ties.
         rival = (gains[order[-1]], -order[-1]) if len(order) > ROUND_SIZE else (-1, 0)
-        near = np.sort(order[:ROUND_SIZE])
-        near_z = z[near]
-        near_worth = worth[near]
-        near_closest = closest[near]
-        near_shares = shares[near]
-        gains = gains[near]
+        rows = np.sort(order[:ROUND_SIZE])
+        few = everyone.of(rows)  # its covers share their amounts with everyone's
+        gains = gains[rows]
         picked = []
         while True:
             best = gains.argmax()
-            if not (gains[best] >= 0 and (gains[best], -near[best]) > rival):
+            if not (gains[best] >= 0 and (gains[best], -rows[best]) > rival):
                 break
-            yield float(gains[best]), int(near[best]), max(0.0, 1 - float(near_closest[best]))
-            picked.append(near[best])
-            left[near[best]] = False
-            own = slice(*near_shares.indptr[best : best + 2])
-            slots = near_shares.indices[own]
-            fullness[slots] += near_shares.data[own] / candidates.room[slots]
-            np.maximum(near_closest, near_z @ near_z[best], out=near_closest)
-            gains = np.where(left[near], candidates.gains(near_worth, near_closest, near_shares @ fullness), -1)
-        np.maximum(closest, nearest(z, z[picked], 1)[0][:, 0], out=closest)
+            yield float(gains[best]), int(rows[best]), max(0.0, 1 - float(few.closest[best]))
+            picked.append(rows[best])
+            left[rows[best]] = False
+            for cover, price in zip(few.covers, prices, strict=True):
+                _add_pick(cover, price, few.landmark[best])
+            np.maximum(few.closest, few.z @ few.z[best], out=few.closest)
+            gains = np.where(left[rows], few.gains(prices), -1)
+        np.maximum(everyone.closest, nearest(everyone.z, everyone.z[picked], 1)[0][:, 0], out=everyone.closest)
+
+
+def _add_pick(cover: Cover, prices: np.ndarray, landmark: int) -> None:
+    """Raise the cover's amounts by a pick at this landmark, and lower `prices` to match."""
+    own = slice(*cover.shares.indptr[landmark : landmark + 2])
+    covered = cover.shares.indices[own]
+    cover.amount[covered] += cover.shares.data[own]
+    prices[covered] = cover.weight[covered] / cover.amount[covered] ** cover.power
 
 
 def _first(gains: np.ndarray, count: int) -> np.ndarray:

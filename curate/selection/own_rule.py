@@ -13,7 +13,7 @@ def by_rule(rule: Rule, request: Request) -> Choice:
     count = len(images["id"])
     if not count:
         return Choice(images)
-    seed = np.concatenate([request.seed, request.owned])
+    seed = np.concatenate([request.seed, request.owned_embeddings])
     budget = min(request.budget, count)
     answer = rule(seed, request.pool.embeddings(images), budget)
     rows = np.asarray(answer)

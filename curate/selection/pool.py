@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..scoring.fit import Placed
+from ..scoring.fitted import Placed
 
 Columns = dict[str, np.ndarray]
 """Values by name, one row an image. "id" (uint64) is always there."""
@@ -27,6 +27,9 @@ class Pool(Protocol):
 
     def embeddings(self, images: Columns) -> np.ndarray:
         """Unit rows (N, D) for rows of a scan."""
+
+    def features(self, images: Columns) -> np.ndarray:
+        """Unit rows (N, F) that join the embedding and the other features that the fit sees."""
 
     def placed(self, images: Columns) -> Placed:
         """Where rows of a scan stand among the fit's landmarks."""

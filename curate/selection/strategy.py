@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from ..errors import InputError
-from ..scoring.fit import Fitted
+from ..scoring.fitted import Fitted
 from ..scoring.neighbours.search import Search, nearest
+from ..scoring.space import main_block
 from .partitioned import Map
 from .pool import Choice, Pool
 
@@ -25,7 +26,7 @@ class Request:
 
     pool: Pool
     seed: np.ndarray  # (S, D)
-    owned: np.ndarray  # (O, D) the picks of earlier rounds
+    owned: np.ndarray  # (O, F) the features of earlier picks
     fitted: Fitted
     budget: int
     rng_seed: int
@@ -37,6 +38,11 @@ class Request:
     each: Map = map
     """Runs the jobs of a large budget, one for each partition of the candidates."""
     search: Search = nearest
+
+    @property
+    def owned_embeddings(self) -> np.ndarray:
+        """(O, D)"""
+        return main_block(self.owned, self.seed.shape[1])
 
 
 @dataclass(frozen=True)

@@ -99,11 +99,11 @@ def _typed(name: str, value: Any, annotation: Any) -> Any:
     if value.startswith(("[", "{", '"', "'")):
         with suppress(tomllib.TOMLDecodeError):
             return _typed(name, tomllib.loads(f"value = {value}")["value"], annotation)
-    if get_origin(annotation) is list:
-        return [_typed(name, item.strip(), get_args(annotation)[0]) for item in value.split(",")]
     kinds = [annotation, *get_args(annotation)]
     if value == "" and type(None) in kinds:
         return None
+    if listed := next((kind for kind in kinds if get_origin(kind) is list), None):
+        return [_typed(name, item.strip(), get_args(listed)[0]) for item in value.split(",")]
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     if choices and value.strip().lower() not in choices:
         raise unknown_name(name, value, choices)

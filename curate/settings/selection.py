@@ -24,6 +24,9 @@ class Embed(Table):
 
     precision: Precision = "auto"
     """`auto` is bfloat16 where the hardware has instructions for it, float16 on other GPUs, otherwise float32."""
+    features: list[str] | None = None
+    """What `fill` sees besides the embedding: `patches`, `edges` and timm models, or `none`. Unset: the first two and,
+    unless the encoder's weights are local, MobileNetV4-small."""
 
 
 class Filter(Table):

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import curate
+from curate.scoring.fitted import Cover
 from curate.scoring.neighbours import kmeans
 from curate.scoring.neighbours.search import quantise, unit
 from curate.selection import fill, partitioned
@@ -20,10 +21,9 @@ from tests.pictures import column
 def test_partitions_give_the_picks_of_merged_endless_streams(budget):
     rng = np.random.default_rng(budget)
     worth = rng.uniform(size=200) * np.repeat([50, 1, 1, 1], 50)  # the first partition deserves far more than its share
-    shares = sp.csr_array(np.eye(8)[rng.integers(8, size=200)])
-    candidates = Candidates(
-        quantise(unit(rng.normal(size=(200, 16)))), worth, np.zeros(200), shares, np.ones(8), np.zeros(8), 1, 1.5
-    )
+    cover = Cover(sp.csr_array(np.eye(8)), np.ones(8), np.ones(8), 1.5)
+    z = quantise(unit(rng.normal(size=(200, 16))))
+    candidates = Candidates(z, worth, np.zeros(200), rng.integers(8, size=200), (cover,), 1)
     rows = np.split(np.arange(200), [50, 60, 130])
     streams = [[(gain, partition[row]) for gain, row, _ in greedy(candidates.of(partition))] for partition in rows]
     expected = [row for _, row in islice(heapq.merge(*streams, key=lambda pick: -pick[0]), budget)]

@@ -15,6 +15,7 @@ import curate
 from curate.data.samples import Ref, Sample
 from curate.data.writers.webdataset import write_shard
 from curate.scoring.fit import fit
+from curate.scoring.landmarks import landmark_graph
 from curate.scoring.neighbours.search import unit
 from tests.pictures import column
 
@@ -33,7 +34,7 @@ def fixed_arrays():
 
 def fit_figures():
     seed, pool, _ = fixed_arrays()
-    fitted = fit(seed, pool, np.arange(len(pool), dtype=np.uint64), pool_size=len(pool), rng_seed=0)
+    fitted = fit(landmark_graph(seed, pool, np.arange(len(pool), dtype=np.uint64), pool_size=len(pool), rng_seed=0))
     names = ["seed_concept", "seed_weight", "claim", "worth", "least_claim"]
     return {name: getattr(fitted, name)[::23].astype(float).round(5).tolist() for name in names}
 

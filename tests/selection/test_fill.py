@@ -1,4 +1,4 @@
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from safetensors.numpy import load, save
 
 from curate.scoring import concepts
 from curate.scoring import sample as surveying
-from curate.scoring.fit import Fitted, fit, place, score
+from curate.scoring.fit import fit
+from curate.scoring.fitted import Cover, Fitted, place, score
+from curate.scoring.landmarks import landmark_graph
 from curate.scoring.neighbours import kmeans
 from curate.scoring.neighbours.search import EXACT, quantise, unit
 from curate.scoring.sample import merge, survey
@@ -42,12 +44,12 @@ def filled(fitted, pool, ids, budget, **options):
     return fill(fitted, place(fitted, pool), ids, budget, **options)
 
 
-def fitted_on(seed, pool, ids=None, blocks=1, **options):
+def fitted_on(seed, pool, ids=None, blocks=1, avoid=None, **options):
     ids = np.arange(len(pool), dtype=np.uint64) if ids is None else ids
     cuts = np.array_split(np.arange(len(pool)), blocks)
     ivf = kmeans.build_ivf(quantise(seed), len(pool))
     sample = np.isin(ids, merge(survey(quantise(seed), ivf, pool[rows], ids[rows], 0) for rows in cuts).ids)
-    return fit(seed, pool[sample], ids[sample], pool_size=len(pool), rng_seed=0, **options)
+    return fit(landmark_graph(seed, pool[sample], ids[sample], pool_size=len(pool), rng_seed=0, **options), avoid=avoid)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +102,7 @@ def test_blocks_and_their_order_change_nothing(world, monkeypatch, huge):
     pool, ids = world.pool[order], world.ids[order]
     whole, cut = fitted_on(world.seed, world.pool, world.ids), fitted_on(world.seed, pool, ids, blocks=7)
     assert (len(cut.landmarks) < len(pool)) == huge
-    cut = Fitted(**load(save(asdict(cut))))
+    cut = Fitted.from_arrays(load(save({name: np.array(each, order="C") for name, each in cut.arrays().items()})))
     blocks = [score(cut, pool[rows]) for rows in np.split(np.arange(len(pool)), [0, 1, 18, 500])]
     for name, column in score(whole, world.pool).items():
         np.testing.assert_array_equal(np.concatenate([block[name] for block in blocks]), column[order])
@@ -129,19 +131,24 @@ def test_shortlists_merge(world, size):
 def test_greedy_makes_a_plain_loops_picks(monkeypatch, round_size):
     monkeypatch.setattr(loop, "ROUND_SIZE", round_size)
     rng = np.random.default_rng(3)
-    z, shares = quantise(unit(rng.normal(size=(40, 5)))), rng.dirichlet([0.3] * 4, 40)
+    z, landmark = quantise(unit(rng.normal(size=(40, 5)))), rng.integers(15, size=40)
     worth, closest = rng.random(40) * (np.arange(40) > 3), rng.uniform(-0.5, 0.5, 40)
-    room, start = np.array([1, 2, 0.5, 3]), np.array([0, 1, 0, 0.2])
+    covers = [
+        (rng.dirichlet([0.3] * k, 15), rng.random(k), 0.5 + rng.random(k), power) for k, power in [(9, 2.5), (3, 1)]
+    ]
     expected = []
 
     def gain(i):
-        fullness = start + sum(shares[j] for j in expected) / room
-        distance = 1 - max([closest[i], *(float(z[i] @ z[j]) for j in expected)])
-        return worth[i] * distance**0.8 / (1 + shares[i] @ fullness) ** 1.5
+        value = worth[i] * (1 - max([closest[i], *(float(z[i] @ z[j]) for j in expected)])) ** 0.8
+        for shares, weight, start, power in covers:
+            amount = start + sum(shares[landmark[j]] for j in expected)
+            value *= sum(shares[landmark[i]] * weight / amount**power)
+        return value
 
     while len(expected) < 40:
         expected.append(max((i for i in range(40) if i not in expected), key=gain))
-    candidates = Candidates(z, worth, closest, sp.csr_array(shares), room, start, diversity=0.8, filling=1.5)
+    sparse = tuple(Cover(sp.csr_array(shares), *rest) for shares, *rest in covers)
+    candidates = Candidates(z, worth, closest, landmark, sparse, diversity=0.8)
     assert [row for _, row, _ in greedy(candidates)] == expected
 
 
@@ -249,7 +256,7 @@ def test_a_landmark_lends_no_claim_beyond_its_own_neighbourhood(world):
     moved[order[0]] = -z[0]  # the image itself is no longer a landmark
     claim, radius = np.ones_like(fitted.claim), np.full_like(fitted.radius, 1e-3)
     claim[order[1]], radius[order[1]] = 0, 2
-    strayed = replace(fitted, landmarks=moved, claim=claim, worth=claim, radius=radius)
+    strayed = replace(fitted, landmarks=moved, claim=claim, proximity=claim, worth=claim, radius=radius)
     assert score(strayed, world.pool[:1])["proximity"][0] < 0.01
 
 

@@ -8,7 +8,7 @@ from ..fill import ECLE_WEIGHT, candidate_count, fill, shortlist
 from ..pool import Choice, take
 from ..strategy import Request, Strategy
 
-ECLE_CANDIDATES = 3
+ECLE_CANDIDATES = 2
 """`fill` computes ECLE for this many times the budget."""
 
 

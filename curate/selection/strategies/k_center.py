@@ -20,7 +20,7 @@ def by_k_center(request: Request) -> Choice:
     that the scan left out; after that it scans again.
     """
     pool = request.pool
-    chosen = np.concatenate([request.seed, request.owned])
+    chosen = np.concatenate([request.seed, request.owned_embeddings])
     left = request.budget
     blocks: list[Columns] = []
     while True:

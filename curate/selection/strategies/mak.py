@@ -40,7 +40,9 @@ def mak(pool: Pool, seed: np.ndarray, owned: np.ndarray, budget: int, rng: np.ra
 
 
 def by_mak(request: Request) -> Choice:
-    return mak(request.pool, request.seed, request.owned, request.budget, np.random.default_rng(request.rng_seed))
+    return mak(
+        request.pool, request.seed, request.owned_embeddings, request.budget, np.random.default_rng(request.rng_seed)
+    )
 
 
 STRATEGY = Strategy(

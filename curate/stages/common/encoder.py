@@ -17,6 +17,7 @@ from ...scoring.filters.signature import DECODE_SIDE
 from ...settings import EncoderSettings
 from ...settings.keys import hashed
 from ...workers import Workers
+from .features import feature_names, is_encoder
 from .model_use import announce_devices, record_weights, recorded_weights
 from .seed_model import load_seed_model, train_seed_model
 
@@ -41,6 +42,10 @@ class Encoding:
     """It changes with the files of a saved model, so that a process which holds the old model loads it again."""
     weights: str | None = field(default=None, compare=False)
     """The hash that the weights must have once they are loaded, if it is known. `loaded_on` finds it."""
+    features: tuple[str, ...] = ()
+    """The blocks of features that are stored beside each embedding."""
+    others: tuple["Encoding", ...] = field(default=(), compare=False)
+    """The encoders among those, in their order."""
 
     def decode(self, data: bytes) -> Decoded:
         """An image with enough pixels left for its clean view and its signature."""
@@ -88,7 +93,7 @@ def loaded_on(run: Run, workers: Workers, encoding: Encoding, work: str, earlier
     return replace(encoding, weights=first.weights)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _load(encoding: Encoding) -> _Loaded:
     from ...models.device import resolve_device
     from ...models.encoder import build_encoder
@@ -163,6 +168,32 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
     described = hashed(settings, without={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}
     key = key_of(described, weights, resolved)
     file_hash = None if trained else weights
+    features = feature_names(run)
+    key = key_of(key, features) if features else key
+    others = tuple(other_encoding(run, name, settings.image_size, resolved) for name in features if is_encoder(name))
+    stamp = folder_stamp(settings)
     return Encoding(
-        key, settings, device, resolved, trained, file_hash, folder_stamp(settings), recorded_weights(run, key)
+        key, settings, device, resolved, trained, file_hash, stamp, recorded_weights(run, key), features, others
     )
+
+
+def other_encoding(run: Run, model: str, image_size: int, precision: str) -> Encoding:
+    """An encoder that `embed.features` names."""
+    settings = EncoderSettings(model=model, image_size=image_size)
+    key = key_of(hashed(settings), precision)
+    return Encoding(key, settings, run.settings.run.device, precision, weights=recorded_weights(run, key))
+
+
+def all_loaded_on(run: Run, workers: Workers, encoding: Encoding, earlier: Sequence[Run]) -> Encoding:
+    """`loaded_on` for embedding, which also needs the encoders among the features."""
+    loaded = loaded_on(run, workers, encoding, "embed", earlier)
+    others = []
+    for other in encoding.others:
+        try:
+            others.append(loaded_on(run, workers, other, "embed", earlier))
+        except InputError as error:
+            raise InputError(
+                f"embed.features: {str(error).partition(' To work without')[0]} "
+                f"To go on without {other.settings.model}, give --set embed.features=patches,edges."
+            ) from error
+    return replace(loaded, others=tuple(others))

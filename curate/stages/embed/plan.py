@@ -15,11 +15,11 @@ from ...hashing import key_of
 from ...runfolder import paths
 from ...runfolder.boxes import Boxes
 from ...runfolder.embeddings import ROLES
-from ...runfolder.record import Run
+from ...runfolder.record import FEATURES, Run
 from ...runfolder.results import STORED
 from ...runfolder.rounds import earlier_runs
 from ...workers import Workers
-from ..common.encoder import Encoding, encoding_of, loaded_on
+from ..common.encoder import Encoding, all_loaded_on, encoding_of
 from .unit_file import UnitJob, read_summary
 
 
@@ -61,13 +61,15 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
         )
     boxes = Boxes.checked(run.inputs.boxes) if run.inputs.boxes else None
     reused_runs = earlier_runs(run)
+    if any_stored:  # stored embeddings have no other features, so those of the images would be of no use
+        run.resolved.setdefault(FEATURES, "")
     encoding = encoding_of(run, workers) if any_images else None
     encoder = encoding.key if encoding else STORED
     for other in reused_runs:
         if other.embedded.encoder != encoder:
             theirs = other.settings.encoder
             raise InputError(
-                f"{other.root} was embedded with another encoder, image size or precision ({theirs.model} at "
+                f"{other.root} was embedded with another encoder, image size, precision or features ({theirs.model} at "
                 f"{theirs.image_size} px), so its embeddings do not fit this run. Use the same settings."
             )
     # pillow-heif counts because, once installed, it reads images that were skipped before.
@@ -77,7 +79,7 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
     key = key_of({role: list(found) for role, found in units.items()}, rounds)
     plan = EmbedPlan(units, encoding, boxes, reused_runs, key)
     if encoding and not is_embedded(run, plan):
-        return replace(plan, encoding=loaded_on(run, workers, encoding, "embed", reused_runs))
+        return replace(plan, encoding=all_loaded_on(run, workers, encoding, reused_runs))
     return plan
 
 

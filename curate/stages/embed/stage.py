@@ -139,6 +139,8 @@ def _counts(run: Run, plan: EmbedPlan, listed: Listed, skipped: int) -> Embedded
         encoder=plan.encoding.key if plan.encoding else STORED,
         stored=any(unit.stored for role in ("seed", "pool") for unit in plan.units[role].values()),
     )
+    if plan.encoding and not any(unit.stored for units in plan.units.values() for unit in units.values()):
+        counts.features = list(plan.encoding.features)
     if plan.boxes:
         refs = (
             ref for role in ROLES for file in embeddings_files(run, role) for ref in refs_of(file.read(REF_COLUMNS))

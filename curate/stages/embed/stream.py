@@ -6,17 +6,22 @@ a unit, even where a unit of large photographs holds less than one batch for eac
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
+
+import numpy as np
+from PIL import Image
 
 from ...data.annotations.metadata import sample_metadata
 from ...data.decode import BadImage
 from ...data.samples import Sample, Skipped
 from ...runfolder.boxes import Boxes, box_text
+from ...scoring.edges import SIDE, edge_histograms
 from ...scoring.filters.signature import signature
 from ...scoring.neighbours.search import unit as unit_rows
 from ..common.encoder import Encoding, load_embedder
+from ..common.features import EDGES, PATCHES, packed
 from .unit_file import Draft, Row, Summary, UnitJob
 
 DECODE_IMAGES = 8
@@ -81,7 +86,7 @@ def _row(encoding: Encoding, boxes: Boxes | None, draft: Draft, sample: Sample) 
         region = boxes.table().lookup(sample.ref) if boxes else None
         decoded = encoding.decode(sample.image)  # the signature must not depend on the box
         large, box = region.decode(sample.image, encoding.settings.image_size) if region else (decoded, None)
-        embedding = draft.known.get((sample.ref.id, box))
+        embedding, features = draft.known.get((sample.ref.id, box), (None, None))
         view = encoding.clean_view(large.image, box) if embedding is None else None
     except BadImage as error:
         return Skipped(sample.ref.source, sample.ref.member, str(error))
@@ -92,6 +97,7 @@ def _row(encoding: Encoding, boxes: Boxes | None, draft: Draft, sample: Sample) 
         "height": decoded.height,
         "size": len(sample.image),
         "metadata": json.dumps(sample_metadata(sample, decoded) | box_text(box)),
+        "features": features,
     }
     return Row(sample.ref, cells, view, embedding, new=embedding is None)
 
@@ -117,12 +123,25 @@ def _batches(entries: Iterable[StreamItem], encoding: Encoding) -> Iterator[list
 
 
 def _embed(encoding: Encoding, batch: list[StreamItem]) -> list[StreamItem]:
-    from ...models.inference import pixels
-
     waiting = [(entry, entry.view) for entry in batch if isinstance(entry, Row) and entry.view]
     if waiting:
-        vectors = unit_rows(load_embedder(encoding)(pixels([view for _, view in waiting])))
-        for (row, _), vector in zip(waiting, vectors, strict=True):
+        embeddings, features = _encoded(encoding, [view for _, view in waiting])
+        for (row, _), embedding, cell in zip(waiting, embeddings, features, strict=True):
             row.view = None
-            row.embedding = vector
+            row.embedding = embedding
+            row.cells["features"] = cell
     return batch
+
+
+def _encoded(encoding: Encoding, views: list[Image.Image]) -> tuple[np.ndarray, Sequence[bytes | None]]:
+    """The views' embeddings (N, D), and their `features` cells."""
+    from ...models.inference import pixels
+
+    images = pixels(views)
+    embeddings, patches = load_embedder(encoding).with_patches(images)
+    blocks = {other.settings.model: load_embedder(other)(images) for other in encoding.others} | {PATCHES: patches}
+    if EDGES in encoding.features:
+        thumbnails = [view.convert("L").resize((SIDE, SIDE), Image.Resampling.HAMMING) for view in views]
+        blocks[EDGES] = edge_histograms(np.stack([np.asarray(thumbnail) for thumbnail in thumbnails]))
+    features = packed([(name, blocks[name]) for name in encoding.features]) if encoding.features else None
+    return unit_rows(embeddings), features or [None] * len(views)

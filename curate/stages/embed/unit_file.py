@@ -16,7 +16,7 @@ from ...data.decode import Box
 from ...data.samples import Ref, Skipped, Unit, Vectors
 from ...hashing import key_of
 from ...runfolder.boxes import box_of
-from ...runfolder.embeddings import REF_COLUMNS, schema
+from ...runfolder.embeddings import FEATURE_COLUMNS, REF_COLUMNS, read_rows, schema
 from ...runfolder.results import STORED
 from ...scoring.neighbours.search import unit as unit_rows
 
@@ -77,8 +77,8 @@ class Draft:
         self.job = job
         self.finished: Summary | None = None
         """The file's summary, if a complete file was there already."""
-        self.known: dict[tuple[str, Box | None], np.ndarray] = {}
-        """The embeddings in older files, by image id and box."""
+        self.known: dict[tuple[str, Box | None], tuple[np.ndarray, bytes | None]] = {}
+        """The embeddings and features in older files, by image id and box."""
         older_files = list(job.older_files)
         for location in filter(None, (job.location, job.same_file)):
             summary = read_summary(location)
@@ -94,9 +94,11 @@ class Draft:
         if job.unit.stored:
             return
         for older_file in older_files:
-            old = storage.read_table(older_file, ["id", "metadata", "embedding"])
+            old = read_rows(older_file, ["id", "metadata", *FEATURE_COLUMNS])
             names = zip(old["id"].to_pylist(), map(box_of, old["metadata"].to_pylist()), strict=True)
-            self.known.update(zip(names, old["embedding"].to_numpy(), strict=True))
+            self.known.update(
+                zip(names, zip(old["embedding"].to_numpy(), old["features"].to_pylist(), strict=True), strict=True)
+            )
 
     def images(self) -> Iterable[Any]:
         """The unit's samples and skipped inputs; none if its file is finished or it holds stored embeddings."""

@@ -18,6 +18,7 @@ from ...models.inference import batches, on_every_core
 from ...progress import progress
 from ...runfolder import paths
 from ...runfolder.embeddings import NAMED_COLUMNS, ids_of, read_all
+from ...runfolder.record import Run
 from ...selection.pool import Columns, everything
 from ...selection.strategies import STRATEGIES
 from ...selection.strategies.colt import density
@@ -27,7 +28,7 @@ from ...settings import Settings
 from ...storage.arrays import read_arrays, shared_arrays
 from ...training.frozen_head import train_head
 from ..common.array_cache import write_if_missing
-from ..common.encoder import embedded_with, loaded_on
+from ..common.encoder import Encoding, embedded_with, loaded_on, other_encoding
 from ..common.images import Crop, crops_of
 from ..common.seed_model import train_seed_model
 from .ecle_model import Arrays, EcleModel
@@ -47,7 +48,9 @@ SHUFFLED_TOGETHER = 131_072
 class EcleCache:
     """Computes ECLE in the form that a strategy asks for, and only for images that have none in the run folder."""
 
-    def __init__(self, pool: StoredPool) -> None:
+    def __init__(self, pool: StoredPool, *, may_use_second: bool = False) -> None:
+        """With `may_use_second`, the views go through the run's second encoder, if it has one."""
+        self.may_use_second = may_use_second
         self.pool = pool
         self.run = pool.run
         self.workers = pool.workers
@@ -94,7 +97,9 @@ class EcleCache:
     @cached_property
     def _without_head(self) -> EcleModel:
         """The frozen encoder alone, which gives the features that the head is trained on."""
-        encoding = loaded_on(self.run, self.workers, embedded_with(self.run, self.workers), "select")
+        encoding = embedded_with(self.run, self.workers)
+        encoding = quick_encoding(self.run, encoding) if self.may_use_second else encoding
+        encoding = loaded_on(self.run, self.workers, encoding, "select")
         return EcleModel(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature)
 
     @cached_property
@@ -166,9 +171,18 @@ class EcleCache:
         jobs = [(storage.join(folder, name_of(chunk) + ending), chunk) for chunk in batches(crops, CHUNK)]
         with progress(f"views of the {role}", len(crops)) as advance:
             for (location, chunk), encoded in zip(jobs, self.workers.map(write_chunk, jobs), strict=True):
-                self.run.encoder_passes[role] += encoded * model.views
+                if model.encoding.key == self.run.embedded.encoder:  # only the main encoder's passes are counted
+                    self.run.encoder_passes[role] += encoded * model.views
                 advance(len(chunk))
                 yield location
+
+
+def quick_encoding(run: Run, encoding: Encoding) -> Encoding:
+    """The run's second encoder at half the image size, where a view costs a twentieth as much. Else the main one."""
+    if not (encoding.others and uses_head(run.settings)):
+        return encoding
+    size = max(encoding.settings.image_size // 2, 32)
+    return other_encoding(run, encoding.others[0].settings.model, size, encoding.precision)
 
 
 def uses_head(settings: Settings) -> bool:

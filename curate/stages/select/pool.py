@@ -11,15 +11,24 @@ from ... import storage
 from ...hashing import id_numbers
 from ...progress import progress
 from ...runfolder import paths
-from ...runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of, map_bundles, vectors_of
+from ...runfolder.embeddings import (
+    FEATURE_COLUMNS,
+    EmbeddingsFile,
+    embeddings_files,
+    features_of,
+    ids_of,
+    map_bundles,
+    vectors_of,
+)
 from ...runfolder.record import Run
-from ...scoring.fit import Fitted, Placed, place
+from ...scoring.fitted import Fitted, Placed, place
 from ...scoring.neighbours.search import groups
 from ...selection.pool import Columns, Keep, Measure, survivors, take
 from ...storage.arrays import read_arrays, shared_arrays
 from ...workers import Workers
+from ..common.features import block_widths
 from ..common.job_cache import JobCache
-from ..score import fitted_file, scores_file
+from ..score import fitted_file, fitted_of, scores_file
 
 Rows = tuple[EmbeddingsFile, np.ndarray]
 """An embeddings file, and some of its row numbers."""
@@ -63,11 +72,18 @@ class StoredPool:
     def embeddings(self, images: Columns) -> np.ndarray:
         return vectors_of(self.rows(images, ["embedding"]))
 
+    def features(self, images: Columns) -> np.ndarray:
+        return self.features_in(self.rows(images, FEATURE_COLUMNS))
+
+    def features_in(self, rows: pa.Table) -> np.ndarray:
+        """`features_of`, which is as wide as the run's features even if there are no rows."""
+        return features_of(rows) if len(rows) else np.empty((0, sum(block_widths(self.run))), np.float32)
+
     def placed(self, images: Columns) -> Placed:
         order, bundles = self._by_file(images)
         fitted = fitted_file(self.run)
         # Placing no images gives the shapes and types of the arrays to fill.
-        nothing = place(Fitted(**shared_arrays(fitted)), np.empty((0, self.width), np.float32))
+        nothing = place(fitted_of(self.run), self.features(take(images, slice(0))))
         placed = Placed(*(np.empty((len(order), *each.shape[1:]), each.dtype) for each in nothing))
         done = 0
         with progress("candidates", len(order)) as advance:
@@ -118,4 +134,4 @@ def _read_rows(columns: Sequence[str], bundle: list[Rows]) -> pa.Table:
 
 
 def _place_rows(fitted: str, bundle: list[Rows]) -> Placed:
-    return place(Fitted(**shared_arrays(fitted)), vectors_of(_read_rows(["embedding"], bundle)))
+    return place(Fitted.from_arrays(shared_arrays(fitted)), features_of(_read_rows(FEATURE_COLUMNS, bundle)))

@@ -223,7 +223,7 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
     if wants_ecle and has_images:
         from .ecle_cache import EcleCache
 
-        cache = EcleCache(pool)
+        cache = EcleCache(pool, may_use_second=strategy.ecle == "bank")
         form = cache.within_pool if strategy.ecle == "pool" else cache.against_seed_bank
         pool.ecle_of = partial(form, settings.score.views or strategy.views)
     elif wants_ecle and strategy.ecle == "bank" and state:
@@ -241,7 +241,7 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
     return Request(
         Without(pool, {"id": ruled_out}) if len(ruled_out) else pool,
         seed,
-        vectors_of(before.filter(before["owned"])),
+        pool.features_in(before.filter(before["owned"])),
         fitted_of(run),
         budget_of(run),
         rng_seed,

@@ -1,0 +1,81 @@
+"""The first step of the fit: find the seed set's bursts and strays, and the part of the pool that matters to it.
+
+All rows are quantised unit embeddings of the main encoder, and distances are cosine distances.
+"""
+
+import math
+
+import numpy as np
+
+from .neighbours.graph import neighbours
+from .neighbours.kmeans import build_ivf
+from .neighbours.search import Search
+
+POOL_NEIGHBOURS = 40
+"""This many pool images around every seed image are always fitted on, however unlike the other seed images it is."""
+BURST = 0.35
+"""Frames of one burst are closer than this share of the distance at which different images begin."""
+KIN = 5
+"""The distance to this nearest seed image says how far an image is from the rest, even if it has a few kin."""
+PARTNER = 0.7
+"""Another seed image is of the same kind if it is closer than this share of that distance."""
+LONELY = 1.6
+"""A pair are no partners if they are this many times lonelier than usual: the pool then holds far closer kin."""
+OUTLYING = 1.5
+"""A stray's distance from the rest, in upper-quartile deviations, times its excess of loneliness, is above this."""
+MOST_STRAYS = 0.1
+"""Where a larger share of the seed set has no partner, that is its nature, and none is a stray."""
+
+
+def burst_leaders(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.ndarray:
+    """For each seed image (S,), the row of the first image of its burst, which may be its own.
+
+    `to_pool` (S, K) holds the distances to the nearest pool images. An image joins only a leader, so that a slow pan
+    does not chain into one burst.
+    """
+    some = seed[:: math.ceil(len(seed) / 500)]
+    between_strangers = np.median(1 - some @ some.T)
+    reach = (BURST * np.minimum(_nth(to_pool, KIN), between_strangers)).clip(2e-3)
+    leader = np.arange(len(seed))
+    while len(rows := np.unique(leader)) > 1:
+        similarity, near = neighbours(seed[rows], 16, search=search)
+        joins = (1 - similarity <= reach[rows, None]) & (near < np.arange(len(rows))[:, None])
+        if not joins.any():
+            break
+        new = np.arange(len(seed))
+        for index in np.flatnonzero(joins.any(axis=1)):
+            earlier = rows[near[index, joins[index]]]
+            new[rows[index]] = earlier[new[earlier] == earlier].min(initial=rows[index])
+        leader = new[leader]
+    return leader
+
+
+def strays_among(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.ndarray:
+    """Which seed images (S,) have no partner of their kind, and lie outside the rest. Bursts must be gone."""
+    if len(seed) * MOST_STRAYS < 2:
+        return np.zeros(len(seed), bool)
+    to_seeds = 1 - neighbours(seed, KIN, search=search)[0]
+    to_nearest = to_seeds[:, 0]
+    to_rest = to_seeds[:, -1]
+    median, quartile = np.quantile(to_rest, [0.5, 0.75])
+    deviations = (to_rest - median) / max(quartile - median, 0.05 * median, 1e-3)
+    # An odd member of a kind is far from the pool too. A stray has kin in the pool, and none in the seed set.
+    loneliness = to_nearest / _nth(to_pool, POOL_NEIGHBOURS // 2).clip(1e-3)
+    loneliness /= max(np.median(loneliness), 1e-3)
+    partners = (to_seeds < PARTNER * to_rest[:, None]).sum(axis=1)
+    has_partner = (partners > 1) | ((partners == 1) & (loneliness < LONELY))
+    strays = ~has_partner & (deviations.clip(0) * (loneliness - 1).clip(0.1) > OUTLYING)
+    return strays & (strays.mean() <= MOST_STRAYS)
+
+
+def within_reach(seed: np.ndarray, sample: np.ndarray, search: Search) -> np.ndarray:
+    """Which pool images (M,) are about as near a seed image as nineteen in twenty seed images are to their kin."""
+    if len(seed) <= 2 * KIN:
+        return np.ones(len(sample), bool)
+    reach = np.quantile(1 - neighbours(seed, KIN, search=search)[0][:, -1], 0.95)
+    return 1 - search(sample, seed, 1, build_ivf(seed, len(sample), search))[0][:, 0] <= reach
+
+
+def _nth(distances: np.ndarray, rank: int) -> np.ndarray:
+    """The distance (S,) to the neighbour of this rank, or to the last one. With no neighbour it is 1."""
+    return distances[:, :rank][:, -1] if distances.size else np.ones(len(distances), np.float32)
