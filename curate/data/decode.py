@@ -12,7 +12,10 @@ from datetime import datetime
 import numpy as np
 from PIL import ExifTags, Image
 
+from . import deep
 from .formats import sniff
+from .tones import eight_bits, flattened
+from .unread import PEEK_BYTES, by_content
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the upright image."""
@@ -24,6 +27,8 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # such an image is refused
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # damaged EXIF
+
+NEEDS_HEIC = "HEIC needs an extra: pip install 'open-world-curate[heic]'"
 
 _PLUGINS = {"jpg": "JPEG", "jp2": "JPEG2000", "heic": "HEIF"}
 _TURNS = {
@@ -56,28 +61,46 @@ def extension(data: bytes) -> str:
     """The extension that suits an image's content, without the dot."""
     if kind := sniff(data):
         return kind
-    raise BadImage("not an image of a supported format" if data else "the file is empty")
+    if re.match(rb"(?i)\s*<(!doctype html|html)", data[:PEEK_BYTES]):
+        raise BadImage("not an image but a web page, as a failed download leaves")
+    raise BadImage(
+        by_content(data[:PEEK_BYTES]) or "not an image of a supported format" if data else "the file is empty"
+    )
 
 
 def decode(data: bytes, side: int | None = None) -> Decoded:
     """Decode an image's first frame. Given `side`, a JPEG may come out smaller, but no side falls below it."""
     kind = extension(data)
-    with _opened(data) as image:
+    with _explaining_errors(kind):
+        if header := _deep_tiff(kind, data):
+            return _upright(_rgb(deep.read_tiff(data)), header[:2], header.orientation, _time(header.time))
+        image = _opened(kind, data)
         size = image.size
         if side and kind == "jpg":
             image.draft("RGB", (side, side))
         taken = _taken(image) if kind == "tiff" else None  # a TIFF's tags are out of reach once it is loaded
-        image.load()
+        pixels = deep.read_deep_colour(kind, data, image) or image
+        pixels.load()
         if kind != "jpg":
-            size = image.size
+            size = pixels.size
         # Asked after loading, since TIFF and HEIC turn themselves and then drop the tag.
-        orientation = _orientation(image)
-        taken = taken or _taken(image)
-        pixels = _rgb(image)
-    if orientation in _TURNS:
-        pixels = pixels.transpose(_TURNS[orientation])
+        return _upright(_rgb(pixels), size, _orientation(image), taken or _taken(image))
+
+
+def why_undecodable(data: bytes) -> str | None:
+    """None for an image that decodes."""
+    try:
+        decode(data, 8)
+    except BadImage as error:
+        return str(error)
+    return None
+
+
+def _upright(pixels: Image.Image, size: tuple[int, int], orientation: int, taken: str | None) -> Decoded:
+    if orientation not in _TURNS:
+        return Decoded(pixels, *size, taken)
     width, height = size[::-1] if orientation >= 5 else size
-    return Decoded(pixels, width, height, taken)
+    return Decoded(pixels.transpose(_TURNS[orientation]), width, height, taken)
 
 
 def square(image: Image.Image, side: int, box: Box | None = None) -> Image.Image:
@@ -93,27 +116,43 @@ def square(image: Image.Image, side: int, box: Box | None = None) -> Image.Image
 
 def short_side(data: bytes) -> int:
     """The length of an image's shorter side, read from its header alone."""
-    with _opened(data) as image:
-        return min(image.size)
+    kind = extension(data)
+    with _explaining_errors(kind):
+        header = _deep_tiff(kind, data) or _opened(kind, data)
+        return min(header.width, header.height)
+
+
+def _deep_tiff(kind: str, data: bytes) -> deep.Header | None:
+    """The header of a TIFF of which Pillow would lose bits or bands."""
+    header = deep.tiff_header(data) if kind == "tiff" else None
+    if header and header.width * header.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if header and header.unpacked_bytes > deep.MAX_TIFF_BYTES:
+        raise BadImage(f"its bands unpack to more than the limit of {deep.MAX_TIFF_BYTES:,} bytes")
+    return header
+
+
+def _opened(kind: str, data: bytes) -> Image.Image:
+    """An image whose pixels are not loaded yet."""
+    if kind == "heic" and not _heic_is_ready():
+        raise BadImage(NEEDS_HEIC)
+    image = Image.open(io.BytesIO(data), formats=[_PLUGINS.get(kind, kind.upper())])
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
-    """An image whose pixels are not loaded yet. Whatever goes wrong with it becomes `BadImage`."""
-    kind = extension(data)
-    if kind == "heic" and not _heic_is_ready():
-        raise BadImage("HEIC needs an extra: pip install 'open-world-curate[heic]'")
+def _explaining_errors(kind: str) -> Iterator[None]:
+    """Whatever goes wrong with an image becomes `BadImage`."""
     try:
-        image = Image.open(io.BytesIO(data), formats=[_PLUGINS.get(kind, kind.upper())])
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        yield image
+        yield
     except Image.DecompressionBombError as error:
         raise BadImage(f"over the limit of {MAX_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
         raise BadImage(f"a {kind} file with a damaged or unsupported header") from error
-    except MemoryError:
-        raise  # the machine's fault, not the image's
+    except (BadImage, MemoryError, ImportError):  # the last two are the machine's fault, not the image's
+        raise
     except Exception as error:
         raise BadImage(f"a damaged {kind} file: {error}") from error
 
@@ -138,7 +177,14 @@ def _orientation(image: Image.Image) -> int:
 def _taken(image: Image.Image) -> str | None:
     with suppress(Exception):
         exif = image.getexif()
-        text = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal) or exif[ExifTags.Base.DateTime]
+        return _time(
+            exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal) or exif[ExifTags.Base.DateTime]
+        )
+    return None
+
+
+def _time(text: str) -> str | None:
+    with suppress(ValueError, OverflowError):
         year, month, day, hour, minute, second = map(int, re.findall(r"\d+", text)[:6])
         return datetime(year, month, day, hour, minute, second).isoformat()
     return None
@@ -146,27 +192,7 @@ def _taken(image: Image.Image) -> str | None:
 
 def _rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = Image.fromarray(_eight_bits(np.asarray(image)))
+        image = Image.fromarray(eight_bits(np.asarray(image), image.info.get("transparency")))
     if image.has_transparency_data:
-        colours = image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(colours, mask=colours)
+        return flattened(image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bits(values: np.ndarray) -> np.ndarray:
-    """Scale deep gray values to 0-255.
-
-    Integers count as 8, 10, 12, 14 or 16 bits deep, whichever is the least that holds them, and floats as 0 to 1.
-    Values outside those ranges are stretched from their minimum to their maximum.
-    """
-    tops = [1] if values.dtype.kind == "f" else [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    scaled = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low = float(scaled.min())
-    high = float(scaled.max())
-    if low >= 0 and high <= tops[-1]:
-        low = 0
-        high = next(top for top in tops if high <= top)
-    scaled -= low
-    scaled *= 255 / ((high - low) or 1)
-    return scaled.round().astype(np.uint8)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 CAPTION_COLUMNS = ("caption", "txt", "text")
+INVISIBLE = "\u00ad\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"
+"""As a character class of a regular expression."""
 LABEL_COLUMNS = ("label", "labels", "cls", "class", "fine_label", "class_name", "category", "species", "target")
 
 
@@ -15,14 +17,21 @@ def row_fields(row: Mapping[str, Any]) -> dict[str, bytes]:
     """The whole row as `json`, its caption as `txt`, and its label as `cls` if that is a class number."""
     if not row:
         return {}
-    fields = {"json": json.dumps(plain(row), ensure_ascii=False).encode()}
+    fields = {"json": json.dumps(plain(row), ensure_ascii=False).encode(errors="replace")}
     cells = {name.lower(): value for name, value in row.items()}
     if caption := next((cells[name] for name in CAPTION_COLUMNS if isinstance(cells.get(name), str)), None):
-        fields["txt"] = caption.encode()
+        fields["txt"] = caption.encode(errors="replace")
     label = next((cells[name] for name in LABEL_COLUMNS if name in cells), None)
     if str(label).isdecimal():  # webdataset fails on a `cls` that is no integer
         fields["cls"] = str(label).encode()
     return fields
+
+
+def with_row(fields: dict[str, bytes], row: Mapping[str, Any] | None) -> dict[str, bytes]:
+    """An image's own fields, and those of its row in a table. If it has JSON of its own, the row is `row.json`."""
+    if not row:
+        return fields
+    return row_fields(row) | fields | ({"row.json": json.dumps(row).encode()} if "json" in fields else {})
 
 
 def plain(value: Any) -> Any:
@@ -51,6 +60,11 @@ def as_text(value: Any) -> str:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
+def tidy(text: str) -> str:
+    """Text as it looks: with plain single spaces, and without the unseen marks that come along when it is pasted."""
+    return " ".join(re.sub(f"[{INVISIBLE}]", "", text).split())
+
+
 def json_object(data: bytes | None) -> dict[str, Any] | None:
     """A `json` field's content, if it is an object."""
     try:
@@ -70,4 +84,4 @@ def as_number(text: str) -> float | None:
     try:
         return float(re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", text).replace(",", "."))
     except ValueError:
-        raise ValueError(f"{text!r} is not a number. Write numbers as in 1234.5") from None
+        raise ValueError(f"{text[:60]!r} is not a number. Write numbers as in 1234.5") from None

@@ -27,10 +27,13 @@ class File(NamedTuple):
     """Modification times or an ETag."""
     namesakes: int = 0
     """How many earlier files of its set have the same `name` under another `base`. It keeps their ids apart."""
-    sidecars: tuple[tuple[str, int, str], ...] = ()
-    """For a loose image: what follows its stem in each sidecar's name, with that file's size and stamp."""
-    row: dict[str, str] | None = None
-    """The other cells of its row in a path list."""
+    sidecars: tuple[tuple[str | tuple[str, str], int, str], ...] = ()
+    """For a loose image: what follows its stem in each sidecar's name, with that file's size and stamp.
+
+    A mask may lie elsewhere, and so has its name as a field and its path below `base` instead.
+    """
+    row: dict[str, Any] | None = None
+    """The other cells of its row in a path list or a metadata file."""
 
     @property
     def location(self) -> str:
@@ -105,3 +108,7 @@ class ProblemUnit:
 
     def read(self) -> Iterator[Skipped]:
         yield from self.problems
+
+
+class UnreadUnit(ProblemUnit):
+    """Reports the files that listing left out for what they are. It has no embeddings file and enters no key."""

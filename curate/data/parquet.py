@@ -1,19 +1,23 @@
 """Rows of users' Parquet files, read in bounded memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .. import storage
 from .files import File, out_of_reach, skipped
+from .formats import suffix
 from .samples import Skipped
 
 Batches = Iterator[tuple[int, pa.RecordBatch]]
 """Batches of rows, each with the number of its first row."""
+BatchReader = Callable[[str, int, Sequence[str] | None], Batches]
+"""Reads a file's batches, given its location, the first row that is wanted, and the columns (None for all)."""
 
 _paused: dict[tuple, tuple[int, pa.RecordBatch, Batches]] = {}
 """The last two readers, each with its last batch. A row group can only be read from its start, so a unit that begins
@@ -42,7 +46,7 @@ def failed_rows(file: File, start: int, stop: int, error: Exception) -> Skipped:
     if isinstance(error, OSError) and not is_damage(error):
         return out_of_reach(file.location, rows, error)
     first_line = str(error).partition("\n")[0]
-    return skipped(file.location, rows, f"the Parquet file is damaged: {first_line}")
+    return skipped(file.location, rows, f"the {suffix(file.name).capitalize()} file is damaged: {first_line}")
 
 
 def group_starts(metadata: pq.FileMetaData) -> list[int]:
@@ -76,7 +80,7 @@ def group_batches(parquet: pq.ParquetFile, group: int, first: int, columns: Sequ
         first += len(batch)
 
 
-def _batches_from(location: str, start: int, columns: Sequence[str] | None) -> Batches:
+def parquet_batches(location: str, start: int, columns: Sequence[str] | None) -> Batches:
     with open_parquet(location) as parquet:
         starts = group_starts(parquet.metadata)
         for group in range(len(starts) - 1):
@@ -84,14 +88,28 @@ def _batches_from(location: str, start: int, columns: Sequence[str] | None) -> B
                 yield from group_batches(parquet, group, starts[group], columns)
 
 
-def read_rows(file: File, start: int, stop: int, columns: tuple[str, ...] | None = None) -> Batches:
+def rows_at(batches: Batches, numbers: Iterable[int]) -> Iterator[dict[str, Any]]:
+    """The rows with these numbers, which are sorted. Raises ValueError for one that is not there."""
+    end = 0
+    for number in numbers:
+        while number >= end:
+            if (following := next(batches, None)) is None:
+                raise ValueError("the row is gone")
+            first, batch = following
+            end = first + len(batch)
+        yield batch.slice(number - first, 1).to_pylist()[0]
+
+
+def read_rows(
+    file: File, start: int, stop: int, columns: tuple[str, ...] | None = None, reader: BatchReader = parquet_batches
+) -> Batches:
     """Rows `start` up to `stop`."""
     key = (file.location, file.size, file.stamp, columns)
     paused = _paused.pop(key, None)
     if paused and paused[0] <= start:
         first, batch, batches = paused
     else:
-        batches = _batches_from(file.location, start, columns)
+        batches = reader(file.location, start, columns)
         first, batch = next(batches, (stop, None))
     while batch is not None:
         end = first + len(batch)

@@ -48,6 +48,16 @@ class Skipped:
     reason: str
     retry: bool = False
     """True when the bytes were out of reach, not bad: the run is then incomplete, and the next one tries again."""
+    ignored: int = 0
+    """If above zero, nothing failed: the record counts this many files that are no pictures, of the kind `member`."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}/{self.member}".rstrip("/")
+
+
+class Unread(Skipped):
+    """A file that is left out for what it is. One that is found while listing enters no key, as it shapes no result."""
 
 
 class Unit(Protocol):

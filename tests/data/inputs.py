@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from curate.data.samples import Sample, Skipped
 from curate.data.sources import find_units
+from curate.data.unread import ignored_counts
 from tests.pictures import encoded
 
 MADE = Path(__file__).parent / "made"
@@ -39,6 +41,23 @@ def tar_bytes(members, mode="w", **options):
     return buffer.getvalue()
 
 
+def zip_bytes(members, method=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, picture(content) if isinstance(content, int) else content)
+    return buffer.getvalue()
+
+
+def packed(folder, form, files):
+    """The location of the files as a `folder`, `tar`, `tgz` or `zip`."""
+    files = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+    if form == "folder":
+        return put(folder / "set", files)
+    data = zip_bytes(files) if form == "zip" else tar_bytes(files, "w:gz" if form == "tgz" else "w")
+    return put(folder, {f"set.{form}": data}) / f"set.{form}"
+
+
 def units_of(*locations, **options):
     return find_units({"pool": [str(location) for location in locations]}, **options)["pool"]
 
@@ -50,7 +69,16 @@ def items_of(units):
 def read(*locations, **options):
     """The samples and the skipped inputs of a pool."""
     items = items_of(units_of(*locations, **options))
-    return [item for item in items if isinstance(item, Sample)], [item for item in items if isinstance(item, Skipped)]
+    return [item for item in items if isinstance(item, Sample)], failures(items)
+
+
+def failures(items):
+    return [item for item in items if isinstance(item, Skipped) and not item.ignored]
+
+
+def ignored(*locations):
+    """How many files are no pictures, by kind."""
+    return ignored_counts(item for item in items_of(units_of(*locations)) if isinstance(item, Skipped))
 
 
 def members(*locations, **options):

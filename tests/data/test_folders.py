@@ -11,14 +11,17 @@ import pytest
 
 from curate import storage
 from curate.data import formats
-from curate.data.sources import fetch, find_units
+from curate.data.sources import braces, fetch, find_units
 from curate.errors import CurateError, InputError
 from tests.data.inputs import MADE, items_of, members, picture, put, read, refs_of, tar_bytes, units_of
 
 
 def roles(**sets):
     found = find_units({role: [str(location)] for role, location in sets.items()})
-    return {role: sorted(item.ref.member for item in items_of(units)) for role, units in found.items()}
+    return {
+        role: sorted(item.ref.member for item in items_of(units) if hasattr(item, "ref"))
+        for role, units in found.items()
+    }
 
 
 def test_namesakes_are_distinct_images(tmp_path):
@@ -231,8 +234,26 @@ def test_a_lists_other_columns_travel_and_its_missing_files_are_reported(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("a.png", "own folder"), ("pipe:cat a.tar", "pipe:"), ("http://127.0.0.1/a.png", "img2dataset")]
+    ("text", "cause"),
+    [
+        ("a.png", "own folder"),
+        ("a.png,x\na.png,y", "Keep one"),
+        ("pipe:cat a.tar", "pipe:"),
+        ("http://127.0.0.1/a.png", "img2dataset"),
+    ],
 )
 def test_bad_lists(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         units_of(put(tmp_path, {"l.txt": text}) / "l.txt")
+
+
+@pytest.mark.parametrize("pattern", ["{0..999999999999}", "{a,{0..999999}}", "{0..999}/{a..z}/{0..99}", "{a,b}" * 40])
+def test_too_many_names_in_braces_are_refused_before_any_is_made(tmp_path, monkeypatch, pattern):
+    monkeypatch.setattr(braces, "braceexpand", None)
+    with pytest.raises(InputError, match="more than 1,000,000"):
+        units_of(tmp_path / pattern)
+
+
+@pytest.mark.parametrize("pattern", ["x", "{9..0..2}", "{a,b{1..3},}-{c..e}", "{{1..3}}{x}", "a,b{-2..2}"])
+def test_names_in_braces_are_counted_rightly(pattern):
+    assert braces._count(pattern) == len(list(braces.brace_names(pattern)))

@@ -203,6 +203,7 @@ def test_boxes(table, refs, text):
         ("file,x1,y1,x2,y2\na/1.png,50,50,20,20", "no area"),
         ("file,x,y,w,h\na/1.png,0,0,5,", "four numbers"),
         ("file,x,y,w,h\n1.png,0,0,5,5", "could be"),
+        ("file;x;y;w;h\na/1.png;10,5;0;1.200;50", "thousands"),
     ],
 )
 def test_doubtful_boxes_get_a_message(table, refs, text, cause):
@@ -215,3 +216,45 @@ def test_a_box_is_clipped_to_its_image(table, refs):
     assert region.decode(encoded(Image.new("RGB", (20, 20))), 8)[1] == (0.5, 0, 1, 1)
     with pytest.raises(BadImage, match="outside"):
         region.decode(encoded(Image.new("RGB", (8, 8))), 8)
+
+
+def test_labels_that_look_the_same_are_one_class(tmp_path, table, refs):
+    names = ["1.png", "a/1.png", "a/2.png", "b/2.png"]
+    for typed in (
+        ["grey heron", "grey\u00a0heron", "grey  heron\u200b", "grey heron"],
+        ["Cooper's", "Cooper\u2019s", "Cooper's", "Cooper's"],
+        ["café", "cafe\u0301", "café", "café"],
+        ["3", "3.0", "3", "3"],
+    ):
+        text = "path,label\nb/café.png,#N/A\n" + "\n".join(map(",".join, zip(names, typed, strict=True)))
+        assert set(labels_of(tmp_path / "pool", table(text)).values()) == {typed[0], None}
+    with pytest.raises(InputError, match="only in case"):
+        labels_of(tmp_path / "pool", table("1.png,heron\na/1.png,Heron"))
+    assert {"a", "A"} < set(labels_of(tmp_path / "pool", table("1.png,a\na/1.png,A")).values())
+
+
+@pytest.mark.parametrize(
+    "line", ["- {}", "\u2022 {}", "'{}',", "\u201c{}\u201d", "\u202a{}", "\ufeff{}\u00a0", "{};", "{} # blurry"]
+)
+def test_lists_as_people_type_them(table, refs, line):
+    text = "\n".join(map(line.format, ["a/1.png", "b/2.png"]))
+    assert listed_ids(table(text), refs.values()) == [refs["a/1.png"].id, refs["b/2.png"].id]
+
+
+@pytest.mark.parametrize("text", ["{}, {}, {}", "{} {} {}", "{}; {}\n{}", "{}\n{}, {},", "{}\t{}\t{}"])
+@pytest.mark.parametrize("by", ["id", "member"])
+def test_several_names_on_a_line(tmp_path, refs, text, by):
+    wanted = [refs[name] for name in ("a/1.png", "b/2.png", "a/2.png")]
+    location = put(tmp_path, {"pool/l.txt": text.format(*(getattr(ref, by) for ref in wanted))}) / "pool/l.txt"
+    assert listed_ids(str(location), refs.values()) == [ref.id for ref in wanted]
+    assert by == "id" or len(refs_of(location)) == 3
+
+
+def test_json_lines_as_a_table(tmp_path, refs):
+    put(
+        tmp_path,
+        {"m.jsonl": '{"file_name": "a/1.png", "Site": 7, "tags": ["x"]}\n\n{"file_name": "1.png", "ok": true}'},
+    )
+    values, _ = MetadataTable(str(tmp_path / "m.jsonl")).values(refs.values())
+    assert values[refs["a/1.png"].id] == {"file_name": "a/1.png", "site": "7", "tags": '["x"]'}
+    assert values[refs["1.png"].id]["ok"] == "true"

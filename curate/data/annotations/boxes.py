@@ -95,7 +95,7 @@ def _layout(table: Table) -> tuple[str, list[int]]:
         if all(name in names for name in wanted):
             return layout, [names[name] for name in wanted]
     raise InputError(
-        f"Cannot tell how {table.location} gives its boxes from the columns {', '.join(table.columns)}. "
+        f"Cannot tell how {table.location} gives its boxes from the columns {table.headers}. "
         "Use four columns named x,y,w,h (top left and size), xmin,ymin,xmax,ymax, or cx,cy,w,h (centre and size)."
     )
 

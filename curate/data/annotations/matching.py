@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 from ...errors import InputError
 from ...progress import log
+from ..fields import INVISIBLE
 from ..files import Locator
 from ..formats import stem, suffix
 from ..locations import split
 from ..samples import Ref
 from ..sources.kinds import CONTAINERS
 from ..sources.path_lists import resolve
-from ..sources.table_reader import file_column, read_user_table
-from ..user_tables import PATH_COLUMNS, Table
+from ..sources.table_reader import file_column, one_name_a_row, read_user_table
+from ..user_tables import PATH_COLUMNS, Table, quoted
 
 KEY_COLUMNS = ("key", "__key__", "image_id", "id", "row")
 NAME_COLUMNS = (*PATH_COLUMNS, *KEY_COLUMNS, "source")
@@ -48,8 +49,7 @@ class Index:
         column = table.find(KEY_COLUMNS) if column is None else column
         if column is None:
             raise InputError(
-                f"{table.location} has no column that names images, only {', '.join(table.columns)}. "
-                "Name one `path` or `id`."
+                f"{table.location} has no column that names images, only {table.headers}. Name one `path` or `id`."
             )
         source = table.find(["source"]) if "member" in table.columns else None
         self.column = column if source is None else table.columns.index("member")
@@ -94,7 +94,7 @@ class Index:
             row = min(rivals)
             raise self.table.error(
                 row,
-                f"{self.table.rows[row][self.column]!r} could be {_full_path(best[row][1])} or "
+                f"{quoted(self.table.rows[row][self.column])} could be {_full_path(best[row][1])} or "
                 f"{_full_path(rivals[row])}. Write enough of the path to tell them apart.",
             )
         rows = defaultdict(list)
@@ -110,12 +110,12 @@ class Index:
         total = len(self.table.rows)
         if not matches.rows:
             raise InputError(
-                f"No row of {self.table.location} names an image of this input (the first says {example!r}). "
+                f"No row of {self.table.location} names an image of this input (the first says {quoted(example)}). "
                 "Write ids, paths, file names or WebDataset keys."
             )
         log.warning(
             f"{len(matches.unmatched):,} of {total:,} rows of {self.table.location} match no image, "
-            f"such as {example!r}."
+            f"such as {quoted(example)}."
         )
 
     def _fits(self, ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, int]]:
@@ -129,7 +129,8 @@ class Index:
 
 def _normal(name: str) -> str:
     # macOS may store accents apart from their letters, and Windows writes backslashes.
-    return unicodedata.normalize("NFKC", name).replace("\\", "/")
+    name = name if name.isascii() else re.sub(f"[{INVISIBLE}]", "", unicodedata.normalize("NFKC", name))
+    return name.replace("\\", "/")
 
 
 def _full_path(ref: Ref) -> str:
@@ -148,8 +149,8 @@ def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
     yield _EXACT, ref.id
     place = _normal(_full_path(ref))
     member = _normal(ref.member)
-    container = CONTAINERS.get(suffix(ref.source))
-    if member.isdecimal() and container and container.has_rows:
+    container = CONTAINERS.get(suffix(ref.source)) if re.fullmatch(r"\d+(-\d+)?", member) else None
+    if container and container.has_rows:
         yield from ((_ENDING if "/" in ending else _ROW, ending) for ending in _endings(place))
         own = [metadata[name] for name in NAME_COLUMNS if metadata.get(name)]
         own += Locator.of(ref).place[1:] if ref.locator else []
@@ -168,7 +169,7 @@ def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
 
 def read_image_list(location: str) -> Index:
     """A list of images: one id or path a line, or a table with such a column."""
-    return Index(read_user_table(location, NAME_COLUMNS))
+    return Index(one_name_a_row(read_user_table(location, NAME_COLUMNS)))
 
 
 def listed_ids(location: str, images: Iterable[Named]) -> list[str]:

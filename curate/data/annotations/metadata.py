@@ -6,18 +6,20 @@ from urllib.parse import urlsplit
 
 from ...errors import InputError
 from ..decode import Decoded
-from ..fields import as_text, json_object
+from ..fields import as_text, json_object, tidy
 from ..samples import Sample
 from ..sources.table_reader import read_user_table
-from ..user_tables import column_name
+from ..user_tables import column_name, quoted
 from .matching import NAME_COLUMNS, Index, Named
+
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 
 
 def field_metadata(fields: Mapping[str, bytes]) -> dict[str, str]:
     """The scalars of a sample's JSON, its `caption`, its `cls`, and the `domain` of its `url`."""
     values: dict[str, object] = {}
     for field, name in (("caption", "caption"), ("txt", "caption"), ("cls", "cls")):
-        if field in fields:
+        if fields.get(field):
             values[name] = fields[field]
     for field in ("source.json", "json", "row.json"):
         for name, value in (json_object(fields.get(field)) or {}).items():
@@ -26,7 +28,7 @@ def field_metadata(fields: Mapping[str, bytes]) -> dict[str, str]:
     with suppress(ValueError):
         values.setdefault("domain", urlsplit(as_text(values.get("url"))).hostname)
     # JSON can spell half a surrogate pair, which Parquet cannot store.
-    texts = ((name, as_text(value).strip()) for name, value in values.items())
+    texts = ((name, as_text(value).replace(_NO_BREAK_SPACE, " ").strip()) for name, value in values.items())
     return {
         name.encode(errors="replace").decode(): text.encode(errors="replace").decode() for name, text in texts if text
     }
@@ -60,10 +62,12 @@ class MetadataTable:
         for image, rows in matches.rows.items():
             cells = values[image] = {}
             for row in rows:
-                for i, (name, text) in enumerate(zip(table.columns, table.rows[row], strict=True)):
+                for i, (name, text) in enumerate(zip(table.columns, map(tidy, table.rows[row]), strict=True)):
                     if not text:
                         continue
                     cells.setdefault(name, text)
                     if cells[name] != text and i not in self.index.name_columns:
-                        raise table.error(row, f"an earlier row gives this image the {name} {cells[name]!r}. Keep one.")
+                        raise table.error(
+                            row, f"an earlier row gives this image the {name} {quoted(cells[name])}. Keep one."
+                        )
         return values, len(matches.unmatched)

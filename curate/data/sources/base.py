@@ -55,6 +55,6 @@ class Kind:
     damage_errors: tuple[type[Exception], ...] = ()
     """What its fetch functions raise, besides ValueError, when a file is no longer what it was."""
     has_rows: bool = False
-    """True if `Ref.member` is a row number. `Locator.place` is then that number and, if known, the image's name."""
+    """True if `Ref.member` is a row number. `Locator.place` is then where the image lies and, if known, its name."""
     only_embeddings: bool = False
     """True if it holds no images. Its files are then ignored in a location that has images."""

@@ -20,10 +20,12 @@ from ..formats import stem
 from ..locations import look_up, split
 from ..parquet import cut_rows, failed_rows, open_parquet, read_rows, row_span
 from ..samples import Ref, Skipped, Unit, Vectors
-from ..user_tables import column_name
+from ..user_tables import column_name, shortened
 from .base import Kind, Scan
 
 UNIT_ROWS = 32_768
+MAX_WIDTH = 16_384
+"""Wider rows are raw pixels or feature maps, and the fit's memory grows with the square of the width."""
 _EMBEDDING_COLUMNS = ("embedding", "embeddings", "image_embedding", "img_emb", "emb", "vector", "features", "feature")
 
 
@@ -157,7 +159,7 @@ def embedding_column(schema: pa.Schema) -> str | None:
     usual = [name for wanted in _EMBEDDING_COLUMNS for name in names if name.lower() == wanted]
     likely = usual[:1] or [name for name in names if re.search("emb|feat|vec", name.lower())]
     if len(likely) > 1:
-        raise InputError(f"Any of {', '.join(likely)} could be the embedding column. Name one `embedding`.")
+        raise InputError(f"Any of {shortened(', '.join(likely))} could be the embedding column. Name one `embedding`.")
     return likely[0] if likely else None
 
 
@@ -169,9 +171,18 @@ def column_units(file: File, parquet: pq.ParquetFile, column: str) -> list[Vecto
         if lengths.any():
             width = int(np.bincount(lengths[lengths > 0]).argmax())
             break
+    _check_width(file, width)
     columns = _scalar_columns(parquet.schema_arrow)
     pieces = cut_rows(parquet.metadata, UNIT_ROWS) if width else []
     return [VectorsUnit(file, column, width, file, columns, *piece) for piece in pieces]
+
+
+def _check_width(file: File, width: int) -> None:
+    if width > MAX_WIDTH:
+        raise InputError(
+            f"The embeddings in {printable(file.location)} are {width:,} wide, and the limit is {MAX_WIDTH:,}. "
+            "If they are pixels, give the images. Otherwise pool or project them to fewer numbers."
+        )
 
 
 def check_comparable(units: Sequence[Unit]) -> None:
@@ -226,6 +237,7 @@ def npy_layout(file: File) -> NpyLayout:
 
 
 def _matrix_units(file: File, layout: NpyLayout) -> list[VectorsUnit]:
+    _check_width(file, layout.width)
     table = _table_beside(file)
     columns: tuple[str, ...] = ()
     if table:

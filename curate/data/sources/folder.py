@@ -1,7 +1,6 @@
 """Images that are files of their own."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +10,11 @@ import numpy as np
 
 from ... import storage
 from ...hashing import key_of
-from ..fields import row_fields
+from ..fields import with_row
 from ..files import File, Locator, make_ref, out_of_reach, skipped
 from ..formats import HEAD_BYTES, IMAGES, UNSUPPORTED_IMAGES, refusal, sniff, stem, suffix
 from ..samples import Sample, Skipped
+from ..unread import PEEK_BYTES, counted_as, needs_a_look, tally, unread, why_unread
 from .base import Content, Kind, Scan
 
 CUT_RADIUS = 350
@@ -30,7 +30,7 @@ def is_image(file: File) -> bool:
 
 @dataclass(frozen=True)
 class FilesUnit:
-    """Loose files that are neighbours in order of name. Those that prove to be no images are passed over."""
+    """Loose files that are neighbours in order of name. Those that prove to be no images are reported or counted."""
 
     files: tuple[File, ...]
     stored: bool = False
@@ -48,40 +48,46 @@ class FilesUnit:
         return sum(file.size for file in self.files)
 
     def read(self) -> Iterator[Sample | Skipped]:
+        ignored = []
         for file in self.files:
             try:
-                if item := _read(file):
-                    yield item
+                if is_image(file):
+                    yield _read(file)
+                elif reason := reason_to_report(file):
+                    yield unread(file.base, file.name, reason)
+                else:
+                    ignored.append(counted_as(file.name))
             except OSError as error:
                 yield out_of_reach(file.base, file.name, error)
+        yield from tally(self.files[0].base, ignored)
 
 
-def _read(file: File) -> Sample | Skipped | None:
-    if not is_image(file):
-        return None
+def reason_to_report(file: File) -> str | None:
+    """Why a file that is not read as an image may hold some all the same. None if it does not."""
+    head = storage.read_bytes(file.location, 0, PEEK_BYTES) if needs_a_look(file.name, file.size) else b""
+    return why_unread(file.name, head)
+
+
+def _read(file: File) -> Sample | Skipped:
     if reason := refusal(file.name, max([file.size, *(size for _, size, _ in file.sidecars)])):
         return skipped(file.base, file.name, reason)
     place: list = [ending for ending, _, _ in file.sidecars]
     if file.row:
         place.append(file.row)
     image = storage.read_bytes(file.location)
-    return Sample(make_ref("file", file, file.name, image, place), image, _fields(file.location, place))
+    return Sample(make_ref("file", file, file.name, image, place), image, _fields(file.base, file.name, place))
 
 
-def _fields(location: str, place: list) -> dict[str, bytes]:
-    """Read an image's fields. `place` holds its sidecars' endings, then its row of a path list if it has one."""
-    fields = {suffix(end): storage.read_bytes(stem(location) + end) for end in place if isinstance(end, str)}
-    row = place[-1] if place else None
-    if isinstance(row, dict):
-        if "json" in fields:
-            fields["row.json"] = json.dumps(row).encode()
-        fields = row_fields(row) | fields
-    return fields
+def _fields(base: str, name: str, place: list) -> dict[str, bytes]:
+    """Read an image's fields. `place` holds its sidecars as `File` names them, and then its row of a table, if any."""
+    row = place[-1] if place and isinstance(place[-1], dict) else None
+    sidecars = [(suffix(end), stem(name) + end) if isinstance(end, str) else end for end in place if end is not row]
+    return with_row({field: storage.read_bytes(storage.join(base, path)) for field, path in sidecars}, row)
 
 
 def fetch_file(locator: Locator, fields: bool) -> Content:
-    location = storage.join(locator.source, locator.member)
-    return storage.read_bytes(location), _fields(location, locator.place) if fields else {}
+    image = storage.read_bytes(storage.join(locator.source, locator.member))
+    return image, _fields(locator.source, locator.member, locator.place) if fields else {}
 
 
 def _may_be_image(file: File) -> bool:

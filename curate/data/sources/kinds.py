@@ -7,7 +7,9 @@ from .base import Kind
 _RECORDS = (
     "folder:LOOSE_IMAGES",
     "tar:TARS",
+    "zip:ZIPS",
     "parquet:PARQUET_FILES",
+    "arrow:ARROW_FILES",
     "embeddings:NPY_FILES",
 )
 

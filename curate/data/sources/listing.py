@@ -7,10 +7,9 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
-from braceexpand import braceexpand
 from fsspec.utils import glob_translate
 
 from ... import storage
@@ -29,19 +28,21 @@ from ..locations import (
     root_of,
     split,
 )
+from ..membership import is_housekeeping
 from ..samples import Skipped
+from ..unread import HIDDEN, PLACEHOLDER, is_placeholder, tally, unread
+from .braces import brace_names
 from .kinds import CONTAINERS
-
-MAX_BRACE_NAMES = 1_000_000
-_HOUSEKEEPING = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
 
 
 class Found(NamedTuple):
-    """A file that may be an input."""
+    """A file that was listed."""
 
     file: File
     real: str
     """Its location with links resolved, by which a file that is reached twice is known."""
+    may_be_input: bool = True
+    """False if its name shows that it is neither an image nor a container that is read."""
 
 
 def file_in(listing: Listing, base: str, name: str, entry: Stat) -> File:
@@ -92,7 +93,7 @@ class Lister:
         base = root_of(location)
         if base == location or not may_hold_files(base):
             raise InputError(f"There is no file or folder {printable(base)}.")
-        for name in _brace_names(location[len(base) :].strip("/")):
+        for name in brace_names(location[len(base) :].strip("/")):
             member = storage.join(base, name)
             if look_up(member):
                 yield from self.named(base, name)
@@ -148,7 +149,7 @@ class Lister:
     def walk(
         self, base: str, start: str = "", enter: Callable[[str], bool] = _always, keep: Callable[[str], bool] = _always
     ) -> Iterator[Found | Skipped]:
-        """Every possible input below the folder `start` of `base`. `enter` filters folders and `keep` files, by name.
+        """Every file below the folder `start` of `base`. `enter` filters folders and `keep` files, by name.
 
         Links come last. A file that is reached twice keeps its first name, so a new link changes no image's id.
         """
@@ -157,6 +158,7 @@ class Lister:
         folders = deque([(start, top)])
         seen = set()
         links: list[Found] = []
+        hidden = 0
         while folders:
             path, real_folder = folders.popleft()
             if real_folder in seen:
@@ -175,7 +177,11 @@ class Lister:
                     raise InputError(f"{printable(folder)} is a run folder. For its picks, give its `shards` folder.")
             for leaf, entry in sorted(listing.items()):
                 name = f"{path}/{leaf}" if path else leaf
-                if leaf.startswith(".") or leaf in _HOUSEKEEPING:
+                if is_housekeeping(leaf):
+                    if is_placeholder(leaf) and keep(name):
+                        yield unread(base, name, PLACEHOLDER)
+                    else:
+                        hidden += keep(name)
                     continue
                 may_be_input = _may_be_input(leaf) and keep(name)
                 if isinstance(entry, OSError):
@@ -190,6 +196,8 @@ class Lister:
                         links.append(Found(file_in(listing, base, name, entry), real))
                     elif may_be_input:
                         yield Found(file_in(listing, base, name, entry), real)
+                    elif keep(name):
+                        yield Found(File(base, name, entry.size, entry.stamp), real, may_be_input=False)
                 elif not enter(name):
                     continue
                 elif not entry.is_link:
@@ -198,13 +206,4 @@ class Lister:
                 elif not is_inside(top, real) and not any(is_inside(real, place) for place in ignored):
                     folders.append((name, real))
         yield from links
-
-
-def _brace_names(pattern: str) -> list[str]:
-    try:
-        names = list(islice(braceexpand(pattern, escape=False), MAX_BRACE_NAMES + 1))
-    except ValueError:  # the braces do not pair up
-        return [pattern]
-    if len(names) > MAX_BRACE_NAMES:
-        raise InputError(f"{pattern} names more than {MAX_BRACE_NAMES:,} files. Give their folder instead.")
-    return names
+        yield from tally(base, {HIDDEN: hidden})

@@ -9,74 +9,49 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ... import storage
 from ...hashing import key_of
-from ..fields import json_object, row_fields
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
-from ..formats import IMAGES, refusal, sniff, stem, suffix
-from ..parquet import cut_rows, failed_rows, group_batches, group_starts, is_damage, open_parquet, read_rows, row_span
+from ..formats import refusal, stem, suffix
+from ..parquet import (
+    cut_rows,
+    failed_rows,
+    group_batches,
+    group_starts,
+    is_damage,
+    open_parquet,
+    parquet_batches,
+    read_rows,
+    row_span,
+    rows_at,
+)
 from ..samples import Sample, Skipped, Unit
+from ..unread import POINTER, by_content, unread
 from .base import Content, Kind, Scan
+from .cell_units import CellsUnit, content_of
 from .embeddings import column_units, embedding_column
-
-_IMAGE_COLUMNS = ("image", "img", *sorted(IMAGES), "image_bytes", "bytes", "photo", "content")
-
-
-def _features(schema: pa.Schema) -> dict[str, Any]:
-    """Hugging Face's description of each column."""
-    about = json_object((schema.metadata or {}).get(b"huggingface")) or {}
-    features = about.get("info", {}).get("features") or {}
-    return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
-
-
-def _is_binary(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
-
-
-def image_column(schema: pa.Schema) -> str | None:
-    """A binary column with a usual name, or a Hugging Face image column (a struct with `bytes`), if there is one."""
-    features = _features(schema)
-    names = [
-        field.name
-        for field in schema
-        if (_is_binary(field.type) and field.name.lower() in _IMAGE_COLUMNS)
-        or (
-            pa.types.is_struct(field.type)
-            and field.type.get_field_index("bytes") >= 0
-            and features.get(field.name, {}).get("_type", "Image") == "Image"
-        )
-    ]
-    return min(names, key=lambda name: name.lower() not in _IMAGE_COLUMNS, default=None)
-
-
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    return {name: feature["names"] for name, feature in _features(schema).items() if "names" in feature}
+from .image_cells import (
+    PEEK_ROWS,
+    class_names,
+    doubtful_columns,
+    fields_of,
+    image_column,
+    picture_columns,
+    unread_columns,
+)
 
 
 def _image(cell: Any) -> bytes | None:
     return cell["bytes"] if isinstance(cell, dict) else cell
 
 
-def _fields(row: dict[str, Any], column: str, class_names: dict[str, list[str]]) -> dict[str, bytes]:
-    """The fields of a row whose image is in `column`: each other binary cell, and the rest as `json`."""
-    cells = {}
-    blobs = {}
-    for name, value in row.items():
-        if name == column:
-            if isinstance(value, dict) and value.get("path") and "path" not in row:
-                cells["path"] = value["path"]
-        elif isinstance(value, bytes) or (isinstance(value, dict) and isinstance(value.get("bytes"), bytes)):
-            blob = _image(value) or b""
-            blobs[f"{name}.{sniff(blob) or 'bin'}"] = blob
-        else:
-            cells[name] = value
-            if isinstance(value, int) and 0 <= value < len(class_names.get(name, ())) and f"{name}_name" not in row:
-                cells[f"{name}_name"] = class_names[name][value]
-    return row_fields(cells) | blobs
+def _fields(row: dict[str, Any], column: str, classes: dict[str, list[str]]) -> dict[str, bytes]:
+    return fields_of(row, {column: row[column].get("path") if isinstance(row[column], dict) else None}, classes)
 
 
 @dataclass(frozen=True)
 class RowsUnit:
-    """Rows `start` up to `stop` of a Parquet file of images."""
+    """Rows `start` up to `stop` of a Parquet file with one image a row."""
 
     file: File
     column: str
@@ -121,64 +96,107 @@ class RowsUnit:
 
 
 def parquet_units(files: Sequence[File], scan: Scan) -> list[Unit | Skipped]:
-    # `0.parquet` beside `0.tar` or `0.npy` only describes that file's samples.
-    described = {stem(file.location) for file in scan.containers if suffix(file.name) != "parquet"}
-    return scan.map(_file_units, [file for file in files if stem(file.location) not in described])
+    # `0.parquet` beside `0.npy` or `0.tar` describes that file's samples. Beside a tar it may also hold other images.
+    beside = {stem(file.location): suffix(file.name) for file in scan.containers if suffix(file.name) in ("tar", "npy")}
+
+    def units_of(file: File) -> Sequence[Unit | Skipped]:
+        neighbour = beside.get(stem(file.location))
+        found = [] if neighbour == "npy" else _file_units(file, beside_tar=neighbour == "tar")
+        return [item for item in found if not (neighbour and isinstance(item, Skipped))]
+
+    return scan.map(units_of, files)
 
 
-def _file_units(file: File) -> Sequence[Unit | Skipped]:
+def _file_units(file: File, beside_tar: bool = False) -> Sequence[Unit | Skipped]:
     try:
         with open_parquet(file.location) as parquet:
-            if column := image_column(parquet.schema_arrow):
-                return _row_units(file, parquet, column)
+            if image_column(parquet.schema_arrow):
+                return _image_units(file, parquet)
+            if beside_tar:
+                return []
             if column := embedding_column(parquet.schema_arrow):
                 return column_units(file, parquet, column)
-            return []
+            return _image_units(file, parquet)
     except (OSError, pa.ArrowException) as error:
         if isinstance(error, OSError) and not is_damage(error):
             return [out_of_reach(file.location, "", error)]
-        return [skipped(file.location, "", "the Parquet file is cut short or damaged")]
+        return [
+            skipped(file.location, "", POINTER if _is_pointer(file) else "the Parquet file is cut short or damaged")
+        ]
+
+
+def _is_pointer(file: File) -> bool:
+    return 0 < file.size < 1024 and by_content(storage.read_bytes(file.location)) == POINTER
 
 
 def is_plain_table(location: str) -> bool:
     """Whether a Parquet file holds neither images nor embeddings."""
     try:
         with open_parquet(location) as parquet:
-            return not image_column(parquet.schema_arrow) and not embedding_column(parquet.schema_arrow)
+            schema = parquet.schema_arrow
+            if image_column(schema) or embedding_column(schema):
+                return False
+            rows = _first_rows(parquet, doubtful_columns(schema))
+            return not picture_columns(schema, rows) and not unread_columns(schema, rows)
     except (OSError, pa.ArrowException):
         return False  # taken as an input, it is reported like any other damaged file
 
 
-def _row_units(file: File, parquet: pq.ParquetFile, column: str) -> list[RowsUnit]:
-    class_names = _class_names(parquet.schema_arrow)
+def _first_rows(parquet: pq.ParquetFile, columns: list[str]) -> list[dict[str, Any]]:
+    batch = next(parquet.iter_batches(PEEK_ROWS, columns=columns, use_threads=False), None) if columns else None
+    return [] if batch is None else batch.to_pylist()
+
+
+def _image_units(file: File, parquet: pq.ParquetFile) -> Sequence[Unit | Skipped]:
+    schema = parquet.schema_arrow
+    plain = image_column(schema)
+    # Where the schema names an image column, only other binary columns are looked into. Most files have none.
+    binary = [field.name for field in schema if field.name != plain and "binary" in str(field.type)]
+    rows = _first_rows(parquet, binary if plain else doubtful_columns(schema))
+    columns = picture_columns(schema, rows)
+    if not columns:
+        return [unread(file.location, "", reason) for reason in unread_columns(schema, rows).values()]
+    classes = class_names(schema)
     pieces = cut_rows(parquet.metadata, UNIT_IMAGES, UNIT_BYTES)
-    return [RowsUnit(file, column, class_names, *piece) for piece in pieces]
+    if plain not in columns:
+        return [CellsUnit("cell", parquet_batches, file, tuple(columns), classes, *piece) for piece in pieces]
+    reason = f"holds images too, which only travel as fields of those in {plain!r}: give it a file of its own"
+    others = [unread(file.location, "", f"the column {name!r} {reason}") for name in columns if name != plain]
+    return [*(RowsUnit(file, plain, classes, *piece) for piece in pieces), *others]
+
+
+def _rows(parquet: pq.ParquetFile, numbers: list[int], columns: list[str] | None) -> Iterator[dict[str, Any]]:
+    """Rows, sorted by number, in one pass over each row group that holds any."""
+    starts = group_starts(parquet.metadata)
+    if numbers[-1] >= starts[-1]:
+        raise ValueError("the row is gone")
+    for group, wanted in groupby(numbers, key=lambda number: bisect_right(starts, number) - 1):
+        yield from rows_at(group_batches(parquet, group, starts[group], columns), wanted)
 
 
 def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
-    """Rows of one file, sorted by number, in one pass over each row group that holds any."""
     with open_parquet(locators[0].source) as parquet:
         column = image_column(parquet.schema_arrow)
-        class_names = _class_names(parquet.schema_arrow)
-        starts = group_starts(parquet.metadata)
-        if column is None or locators[-1].place[0] >= starts[-1]:
-            raise ValueError("the row is gone")
-        numbers = (locator.place[0] for locator in locators)
-        for group, wanted in groupby(numbers, key=lambda number: bisect_right(starts, number) - 1):
-            batches = group_batches(parquet, group, starts[group], None if fields else [column])
-            first, batch = next(batches)
-            for number in wanted:
-                while number >= first + len(batch):
-                    first, batch = next(batches)
-                (row,) = batch.slice(number - first, 1).to_pylist()
-                yield _image(row[column]) or b"", _fields(row, column, class_names) if fields else {}
+        classes = class_names(parquet.schema_arrow)
+        if column is None:
+            raise ValueError("the column is gone")
+        for row in _rows(parquet, [locator.place[0] for locator in locators], None if fields else [column]):
+            yield _image(row[column]) or b"", _fields(row, column, classes) if fields else {}
+
+
+def fetch_cells(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
+    with open_parquet(locators[0].source) as parquet:
+        classes = class_names(parquet.schema_arrow)
+        rows = _rows(parquet, [locator.place[0][0] for locator in locators], None)
+        for locator, row in zip(locators, rows, strict=True):
+            yield content_of(row, locator, classes, fields)
 
 
 PARQUET_FILES = Kind(
-    name="image Parquet files",
+    name="Parquet files",
     extensions=("parquet",),
     units=parquet_units,
-    fetch_many={"row": fetch_rows},
+    fetch_many={"row": fetch_rows, "cell": fetch_cells},
     damage_errors=(pa.ArrowException,),
     has_rows=True,
 )

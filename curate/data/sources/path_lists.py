@@ -1,4 +1,4 @@
-"""Inputs that are named in a .txt, .csv, .tsv or .parquet list."""
+"""Inputs that are named in a .txt, .csv, .tsv, .jsonl or .parquet list."""
 
 import os
 import posixpath
@@ -7,14 +7,19 @@ from collections.abc import Iterator
 
 from ... import storage
 from ...errors import InputError
+from ..fields import LABEL_COLUMNS
 from ..formats import suffix
 from ..locations import is_absolute, is_inside, is_root, look_up, split
-from ..samples import Skipped
+from ..samples import Skipped, Unread
+from ..unread import BASE64, holds_base64_image
+from ..user_tables import Table, quoted, shortened
 from .listing import Found, Lister
 from .parquet import is_plain_table
-from .table_reader import file_column, names_file, read_user_table
+from .table_reader import JSON_LINES, file_column, names_file, one_name_a_row, read_user_table
 
-LISTS = frozenset({"txt", "csv", "tsv", "lst", "parquet"})
+LISTS = frozenset({"txt", "csv", "tsv", "lst", "parquet", *JSON_LINES})
+_LONGEST_PATH = 4096
+_NO_DOWNLOADS = "web addresses are not downloaded. Fetch them first, for instance with img2dataset."
 
 
 def is_path_list(location: str) -> bool:
@@ -28,15 +33,16 @@ def is_path_list(location: str) -> bool:
 def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
     """The files in a list, whose relative paths start from its own folder. Other columns travel with each image."""
     table = read_user_table(location)
+    has_pairs = len(table.rows) > 1 and len(table.columns) > 1 and all(map(all, table.rows))  # as of image and mask
+    if not has_pairs:
+        table = one_name_a_row(table)
     column = file_column(table)
     folder = split(location)[0]
     if column is None:
-        raise InputError(
-            f"{location} has no column of images, embeddings or paths, only {', '.join(table.columns)}. "
-            "Name the column of paths `path`."
-        )
+        raise _no_paths(table)
     # Two columns without a header are a path and a label, in either order.
     names = ["label"] * 2 if len(table.columns) == 2 and not table.has_header else table.columns
+    labels: dict[str, str] = {}
     missing = []
     found = False
     for i, row in enumerate(table.rows):
@@ -44,22 +50,48 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
         if not cell:
             continue
         if re.match(r"https?://", cell, re.I):
-            raise table.error(i, "web addresses are not downloaded. Fetch them first, for instance with img2dataset.")
+            raise table.error(i, _NO_DOWNLOADS)
+        if len(cell) > _LONGEST_PATH or "\0" in cell or holds_base64_image(cell.encode()):
+            raise _no_paths(table, f"The cell {quoted(cell)} is no path.")
         path = resolve(cell, folder)
         base = _common_folder(path, folder)
         others = {name: text for k, (name, text) in enumerate(zip(names, row, strict=True)) if text and k != column}
+        # A wider table may rightly have several rows an image, such as one for each detection.
+        label = next((others[name] for name in LABEL_COLUMNS if name in others), None) if len(row) == 2 else None
+        if label and labels.setdefault(path, label) != label:
+            raise table.error(i, f"the image has the labels {quoted(labels[path])} and {quoted(label)}. Keep one.")
         for item in lister.named(base, path[len(base) :].strip("/")):
             if isinstance(item, Found):
                 found = True
-                yield Found(item.file._replace(row=others or None), item.real)
+                yield item._replace(file=item.file._replace(row=others or None))
+            elif isinstance(item, Unread):
+                yield item
             elif found or table.has_header or names_file(cell):  # anything else above the first path is a title
                 missing.append(path)
                 yield item
     if missing and not found:
+        if not any(map(names_file, missing)) and not any("/" in row[column] for row in table.rows):
+            raise _no_paths(table, f"There is no file or folder {shortened(missing[0])}.")
         raise InputError(
-            f"None of the files in {location} can be found, such as {missing[0]}. "
+            f"None of the files in {location} can be found, such as {shortened(missing[0])}. "
             "Relative paths start from the list's own folder."
         )
+
+
+def _no_paths(table: Table, evidence: str = "") -> InputError:
+    """The error for a table that was given as an input, but names no files."""
+    cells = [cell for row in table.rows[:20] for cell in row]
+    if any(holds_base64_image(cell[:256].encode()) for cell in cells):
+        return InputError(f"{table.location} is {BASE64}.")
+    if any(re.match(r"https?://", cell, re.I) for cell in cells):
+        return InputError(f"{table.location}: {_NO_DOWNLOADS}")
+    numbers = max((len(re.findall(r"\d+", " ".join(row))) for row in table.rows[:20]), default=0)
+    if numbers >= 64:
+        advice = "If its numbers are pixels, save them as images; if embeddings, as .npy."
+    else:
+        advice = "Name the column of paths `path`, and write whole file names in it."
+    found = f"{table.location} has no column of images, embeddings or paths, only {table.headers}."
+    return InputError(" ".join(filter(None, [found, evidence, advice])))
 
 
 def _common_folder(path: str, folder: str) -> str:

@@ -2,23 +2,33 @@
 
 import csv
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ... import storage
 from ...errors import InputError
-from ..fields import as_text
+from ..fields import INVISIBLE, as_text, json_object
 from ..formats import IMAGES, suffix
 from ..parquet import open_parquet
-from ..user_tables import PATH_COLUMNS, SPREADSHEET_READS, Table, column_name
-from .kinds import CONTAINERS
+from ..unread import BASE64, PEEK_BYTES, holds_base64_image
+from ..user_tables import PATH_COLUMNS, SPREADSHEET_READS, Table, column_name, quoted, shortened
+from . import kinds  # as a module, since archives read tables while the list of kinds is still being made
 
+JSON_LINES = ("jsonl", "ndjson")
 _SEPARATORS = ",\t;|"
+_STRAY_MARKS = re.compile(f'(?<![^\\s,;|"])[{INVISIBLE}]+|[{INVISIBLE}]+(?![^\\s,;|"])')
+"""Unseen marks around a cell, which come along when text is pasted or files are joined."""
+_TYPED_ITEM = re.compile(
+    r"(?:[-*\u2022\u2013]\s+)?(?:(['`\u2018\u201c\"])(.+)['`\u2019\u201d\"]|(.+?))\s*[,;]*(?:\s+#.*)?"
+)
+"""A line of a list, perhaps after a bullet, in quotes, or before a comma or a comment."""
+_IMAGE_ENDING = "|".join(rf"\.{extension}" for extension in sorted(IMAGES))
 _HEAD_ROWS = 50
 """How many rows are looked at to work out a table's layout."""
 
@@ -26,7 +36,11 @@ _HEAD_ROWS = 50
 def names_file(cell: str) -> bool:
     """Whether a cell ends like the name of an image or of another kind of input."""
     extension = suffix(cell.strip())
-    return extension in IMAGES or extension in CONTAINERS
+    return extension in IMAGES or extension in kinds.CONTAINERS
+
+
+def _names_image(cell: str) -> bool:
+    return names_file(cell) or re.fullmatch("[0-9a-f]{16}", cell) is not None
 
 
 def file_column(table: Table) -> int | None:
@@ -40,21 +54,80 @@ def file_column(table: Table) -> int | None:
     return 0 if len(table.columns) == 1 or not table.has_header else None
 
 
+def one_name_a_row(table: Table) -> Table:
+    """A list with several names on a line, such as `a.jpg, b.jpg`, with each in a row. Any other table is unchanged."""
+    if table.has_header:
+        return table
+    named = []
+    for line, row in zip(table.lines, table.rows, strict=True):
+        for cell in filter(None, row):
+            # A space is part of a name, as in `a.jpg copy.jpg`, unless the line was cut at others.
+            between = r"[\s,;]+" if len(row) > 1 else r"[,;]\s*"
+            names = re.sub(f"({_IMAGE_ENDING}){between}", r"\1\n", cell, flags=re.I).split("\n")
+            if not all(map(_names_image, names)):
+                return table
+            named += [(line, name) for name in names]
+    return Table(table.location, ["column_1"], [[name] for _, name in named], [line for line, _ in named], False)
+
+
 def read_user_table(location: str, known: Collection[str] = PATH_COLUMNS) -> Table:
-    """Read a .csv, .tsv, .txt or .parquet file. The `known` column names help to tell a header from a title or data."""
+    """Read a .csv, .tsv, .txt, .jsonl or .parquet file. `known` column names help to tell a header from a title."""
     try:
         if suffix(location) == "parquet":
             return _read_parquet(location)
-        data = storage.read_bytes(location)
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise InputError(f"{location} is a workbook or an archive. Save the table as CSV UTF-8.")
-        return _parse(location, data.decode("utf-8-sig"), {*known, *PATH_COLUMNS})
+        return parse_table(location, storage.read_bytes(location), known)
     except FileNotFoundError as error:
         raise InputError(f"There is no file {location}.") from error
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {location} as a table: {shortened(str(error))}") from error
+
+
+def parse_table(location: str, data: bytes, known: Collection[str] = PATH_COLUMNS) -> Table:
+    """A table from the bytes of a text file."""
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")):
+        raise InputError(f"{location} is a workbook, a document or an archive. Save the table as CSV UTF-8.")
+    if suffix(location) in JSON_LINES or re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"', data):
+        return _json_table(location, json_rows(location, data))
+    try:
+        return _parse(location, _STRAY_MARKS.sub("", _text(location, data)), {*known, *PATH_COLUMNS})
+    except csv.Error as error:
+        if holds_base64_image(data[: 64 * PEEK_BYTES]):
+            raise InputError(f"{location} is {BASE64}.") from error
+        raise InputError(f"Cannot read {location} as a table: {error}. Is a quote never closed?") from error
+
+
+def _text(location: str, data: bytes) -> str:
+    try:
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{location} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
-    except (OSError, csv.Error, pa.ArrowException) as error:
-        raise InputError(f"Cannot read {location} as a table: {error}") from error
+    if "\0" in text:
+        raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def json_rows(location: str, data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of a JSON Lines file, each with its line number."""
+    for number, line in enumerate(io.StringIO(_text(location, data), newline=None), 1):
+        if line := line.lstrip("\ufeff").strip():
+            row = json_object(line.encode())
+            if row is None:
+                raise InputError(
+                    f"{location}, line {number}: {quoted(line)} is not a JSON object. Write one whole object a line."
+                )
+            yield number, row
+
+
+def _json_table(location: str, numbered: Iterator[tuple[int, dict[str, Any]]]) -> Table:
+    rows = {line: dict(zip(_header(location, list(row)), row.values(), strict=True)) for line, row in numbered}
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    cells = [[_json_text(row.get(name)) for name in columns] for row in rows.values()]
+    return Table(location, columns or ["path"], cells, list(rows))
+
+
+def _json_text(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else as_text(value)
+    return text.strip().encode(errors="replace").decode()  # JSON can spell half a surrogate pair
 
 
 def _read_parquet(location: str) -> Table:
@@ -69,7 +142,7 @@ def _read_parquet(location: str) -> Table:
 def _header(location: str, cells: list[str]) -> list[str]:
     names = [column_name(cell) or f"column_{i + 1}" for i, cell in enumerate(cells)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{location} has two columns named {twice[0]!r}. Rename one.")
+        raise InputError(f"{location} has two columns named {quoted(twice[0])}. Rename one.")
     return names
 
 
@@ -81,6 +154,8 @@ def _split(text: str, separator: str | None) -> Iterator[tuple[int, list[str]]]:
             cell = line.strip()
             if len(cell) > 1 and cell[0] == cell[-1] == '"':
                 cell = cell[1:-1].replace('""', '"').strip()
+            if (item := _TYPED_ITEM.fullmatch(cell)) and _names_image(name := item[2] or item[3]):
+                cell = name
             if cell.strip(_SEPARATORS):
                 yield number, [cell]
     elif separator == " ":
@@ -135,8 +210,8 @@ def _merit(text: str, separator: str | None, known: set[str], is_txt: bool) -> _
 
 
 def _parse(location: str, text: str, known: set[str]) -> Table:
-    if "\0" in text:
-        raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.")
+    if re.fullmatch(r"[\s,;]*(?:[0-9a-f]{16}(?:[\s,;]+|$))+", text):  # ids, however they are set apart
+        text = re.sub(r"[ \t,;]+", "\n", text)
     if hint := re.match(r"sep=(.)\s*?[\r\n]", text):  # Excel's first line, which names the separator
         separator = hint[1]
         text = text[hint.end() - 1 :]

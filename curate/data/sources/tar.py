@@ -15,11 +15,14 @@ from typing import IO, cast
 
 from ... import storage
 from ...hashing import key_of
+from ..fields import with_row
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
 from ..formats import refusal
 from ..samples import Sample, Skipped
+from ..unread import tally
+from .archives import ArchiveSample, Contents
 from .base import Content, Kind, Scan
-from .tar_index import GZIP_ERRORS, Damage, TarIndex, TarSample, build_index, members
+from .tar_index import GZIP_ERRORS, Damage, build_index, members
 
 MANY_SHARDS = 100
 """With this many remote tars every worker has work, so a tar of up to a gigabyte stays a single unit."""
@@ -67,7 +70,7 @@ class TarUnit:
             read_ahead = UNIT_BYTES if self.parts == 1 else 8 << 20
             with _open(location, read_ahead) as (kind, stream):
                 if self.parts == 1:
-                    index = build_index(stream)
+                    index = build_index(stream, location)
                 else:
                     index = _shared_index(location, self.file.size, self.file.stamp, self.cache)
                 yield from self._samples(kind, stream, index.samples)
@@ -78,8 +81,9 @@ class TarUnit:
         else:
             if self.part == self.parts - 1:  # so that each problem is reported once
                 yield from (skipped(location, *problem) for problem in index.problems)
+                yield from tally(location, index.ignored)
 
-    def _samples(self, kind: str, stream: IO[bytes], samples: list[TarSample]) -> Iterator[Sample | Skipped]:
+    def _samples(self, kind: str, stream: IO[bytes], samples: list[ArchiveSample]) -> Iterator[Sample | Skipped]:
         end = samples[-1].offset + 1 if samples else 0
         offset_of = attrgetter("offset")
         start = bisect_left(samples, end * self.part // self.parts, key=offset_of)
@@ -92,13 +96,14 @@ class TarUnit:
                 wanted.append(sample)
         groups = [[(sample.offset, sample.size), *sample.fields.values()] for sample in wanted]
         for sample, (image, *values) in zip(wanted, _read_forward(stream, groups), strict=True):
-            # Where the image lies; then, if it has fields, where they lie relative to it, and their checksum.
+            # Where the image lies; then, if it has fields, where they lie relative to it, and their checksum;
+            # and last its row of a metadata file, if it has one.
             place: list = [sample.offset, sample.size]
-            if values:
+            if values or sample.row:
                 relative = {name: (offset - sample.offset, size) for name, (offset, size) in sample.fields.items()}
-                place += [relative, _checksum(values)]
+                place += [relative, _checksum(values), *filter(None, [sample.row])]
             ref = make_ref(kind, self.file, sample.name, image, place, sample.repeat)
-            yield Sample(ref, image, dict(zip(sample.fields, values, strict=True)))
+            yield Sample(ref, image, with_row(dict(zip(sample.fields, values, strict=True)), sample.row))
 
 
 def tar_units(files: Sequence[File], scan: Scan) -> list[TarUnit]:
@@ -123,7 +128,8 @@ def _count_units(file: File) -> int:
         if _is_gzip(head):
             plain = zlib.decompressobj(wbits=31).decompress(head, 16 << 20)  # 31: expect a gzip header
         for member in members(io.BytesIO(plain)):
-            images += member.is_image
+            is_hidden = member.name.rpartition("/")[2].startswith(".") or "__MACOSX/" in member.name
+            images += member.is_image and not is_hidden
     estimated_images = images * file.size / max(len(head), 1)
     parts = max(1, math.ceil(file.size / UNIT_BYTES), math.ceil(estimated_images / UNIT_IMAGES))
     return min(parts, MAX_GZIP_UNITS) if _is_gzip(head) else parts
@@ -146,14 +152,14 @@ def _open(location: str, read_ahead: int = 8 << 20) -> Iterator[tuple[str, IO[by
 
 
 @functools.lru_cache(maxsize=2)
-def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> TarIndex:
+def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> Contents:
     """The index of a tar with several units. The first unit to need it saves it in `cache` for the others."""
     saved = cache and storage.join(cache, f"{key_of(location, size, stamp)}.json")
     if saved and storage.exists(saved):
-        samples, problems = storage.read_json(saved)
-        return TarIndex([TarSample(*sample) for sample in samples], problems)
+        samples, *rest = storage.read_json(saved)
+        return Contents([ArchiveSample(*sample) for sample in samples], *rest)
     with _open(location) as (_, stream):
-        index = build_index(stream)
+        index = build_index(stream, location)
     if saved:
         with suppress(OSError):  # only time is lost, and a full disk must not pass for an unreadable tar
             storage.write_json(saved, index)
@@ -190,14 +196,15 @@ def _ranges(locator: Locator, fields: bool) -> list[Range]:
     return ranges
 
 
-def _assemble(locator: Locator, values: list[bytes]) -> Content:
+def _assemble(locator: Locator, fields: bool, values: list[bytes]) -> Content:
     """Name the bytes that were read from `_ranges`. Raises ValueError if the fields have changed."""
     image, *rest = values
-    if not rest:
+    if not fields or len(locator.place) == 2:
         return image, {}
     if _checksum(rest) != locator.place[3]:
         raise ValueError("its fields differ")
-    return image, dict(zip(locator.place[2], rest, strict=True))
+    row = locator.place[4] if len(locator.place) > 4 else None
+    return image, with_row(dict(zip(locator.place[2], rest, strict=True)), row)
 
 
 def fetch_member(locator: Locator, fields: bool) -> Content:
@@ -207,9 +214,9 @@ def fetch_member(locator: Locator, fields: bool) -> Content:
     end = max(offset + size for offset, size in ranges)
     if end - start <= sum(size for _, size in ranges) + _NEAR_BYTES:
         data = storage.read_bytes(locator.source, start, end)
-        return _assemble(locator, [data[offset - start : offset - start + size] for offset, size in ranges])
+        return _assemble(locator, fields, [data[offset - start : offset - start + size] for offset, size in ranges])
     return _assemble(
-        locator, [storage.read_bytes(locator.source, at, at + size) if size else b"" for at, size in ranges]
+        locator, fields, [storage.read_bytes(locator.source, at, at + size) if size else b"" for at, size in ranges]
     )
 
 
@@ -217,7 +224,7 @@ def fetch_members(locators: Sequence[Locator], fields: bool) -> Iterator[Content
     """Samples of one gzip tar, sorted by offset, in one pass."""
     with _open(locators[0].source) as (_, stream):
         groups = _read_forward(stream, [_ranges(locator, fields) for locator in locators])
-        yield from map(_assemble, locators, groups)
+        yield from (_assemble(locator, fields, values) for locator, values in zip(locators, groups, strict=True))
 
 
 TARS = Kind(

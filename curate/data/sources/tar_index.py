@@ -9,11 +9,12 @@ import gzip
 import posixpath
 import tarfile
 import zlib
-from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO
 
-from ..formats import HEAD_BYTES, IMAGES, NEVER_IMAGES, UNSUPPORTED_IMAGES, sniff, stem, suffix
+from ..formats import IMAGES, stem, suffix
+from ..unread import PEEK_BYTES, by_content, needs_a_look
+from .archives import ArchiveSample, Contents, Member, contents_of, has_image_name
 
 BLOCK = tarfile.BLOCKSIZE
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
@@ -27,35 +28,6 @@ _EXTENSION_TYPES = (
 )
 """Headers that describe the next member, such as its long name."""
 _REGULAR_TYPES = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE)
-_ANNOTATIONS = frozenset({"seg", "segmentation", "mask", "masks", "depth", "normal", "normals", "label", "alpha"})
-"""`1.seg.png` is a field of `1.jpg`, whereas `1.edited.png` is an image of its own."""
-
-
-class Member(NamedTuple):
-    name: str
-    offset: int
-    """Where its data start in the tar; -1 for a sparse file, or a link to a file that the tar does not hold."""
-    size: int
-    is_image: bool
-
-
-class TarSample(NamedTuple):
-    """An image in a tar. Saved indexes hold these values in this order."""
-
-    name: str
-    repeat: int
-    """How many earlier members have the same name."""
-    offset: int
-    size: int
-    fields: dict[str, tuple[int, int]]
-    """The offset and size of each field, by name."""
-
-
-class TarIndex(NamedTuple):
-    samples: list[TarSample]
-    """In order of offset."""
-    problems: list[tuple[str, str]]
-    """The name of each member that cannot be read, and the reason. The name is empty for the tar as a whole."""
 
 
 class Damage(Exception):
@@ -66,7 +38,8 @@ class Damage(Exception):
         self.member = member
 
 
-def build_index(file: IO[bytes]) -> TarIndex:
+def build_index(file: IO[bytes], location: str) -> Contents:
+    """The samples are in order of offset."""
     found: list[Member] = []
     damage = None
     try:
@@ -75,20 +48,20 @@ def build_index(file: IO[bytes]) -> TarIndex:
         damage = error
     except GZIP_ERRORS as error:
         damage = Damage(f"the gzip file is cut short or damaged: {error}")
-    samples = _group([member for member in found if member.offset >= 0])
-    problems = [
-        (member.name, "a link or sparse file whose data the tar does not hold")
-        for member in found
-        if member.offset < 0 and member.is_image
-    ]
+
+    def read(member: Member) -> bytes:
+        file.seek(member.offset)
+        return file.read(member.size)
+
+    samples, problems, ignored = contents_of(location, found, read)
     if damage:
         if samples and _lacks_fields(samples, damage.member):
             problems.append((samples.pop().name, "the tar is cut short within this sample"))
         problems.append((damage.member, damage.reason))
-    return TarIndex(sorted(samples, key=lambda sample: sample.offset), problems)
+    return Contents(sorted(samples, key=lambda sample: sample.offset), problems, ignored)
 
 
-def _lacks_fields(samples: list[TarSample], cut_member: str) -> bool:
+def _lacks_fields(samples: list[ArchiveSample], cut_member: str) -> bool:
     """Whether the cut took a field of the last sample: it fell in one, or the sample before has more fields."""
     last = samples[-1]
     if cut_member:
@@ -118,31 +91,36 @@ def members(file: IO[bytes]) -> Iterator[Member]:
                 position += _padded(header.size)
                 continue
         except (tarfile.HeaderError, ValueError) as error:
-            reason = f"the tar is damaged at byte {position - BLOCK:,}" if position > BLOCK else "not a tar file"
-            raise Damage(reason) from error
+            if position > BLOCK:
+                raise Damage(f"the tar is damaged at byte {position - BLOCK:,}") from error
+            raise Damage(_what_else(block) or "not a tar file") from error
         name = extended.get("GNU.sparse.name", extended.get("path", header.name)).removeprefix("./")
-        kind = suffix(name)
         start = position
-        is_image = kind in IMAGES or kind in UNSUPPORTED_IMAGES
-        member = Member(name, -1, 0, is_image)
+        member = Member.of(name, -1, 0, b"")
         if header.islnk() or header.issym():
             folder = posixpath.dirname(name) if header.issym() else ""
             target = posixpath.normpath(posixpath.join(folder, extended.get("linkpath", header.linkname)))
             member = places.get(target, member)._replace(name=name)
         elif not header.isdir():
-            head = file.read(min(size, HEAD_BYTES))
+            head = file.read(min(size, PEEK_BYTES)) if not has_image_name(name) and needs_a_look(name, size) else b""
             position += _padded(size)
             if not _reaches(file, start + size):
                 raise Damage("the tar is cut short in this member", name)
             file.read(position - start - size)
             if header.type in _REGULAR_TYPES and not any(key.startswith("GNU.sparse") for key in extended):
-                is_image = is_image or (kind not in NEVER_IMAGES and sniff(head) is not None)
-                member = places[name] = Member(name, start, size, is_image)
+                member = places[name] = Member.of(name, start, size, head)
         extended = {}
-        if not header.isdir() and not posixpath.basename(name).startswith(".") and "__MACOSX/" not in name:
+        if not header.isdir():
             yield member
+    if not position and (other := _what_else(block)):
+        raise Damage(other)
     if zero_blocks < 2:
         raise Damage("the tar is cut short: it has no end marker" if position or block else "the file is empty")
+
+
+def _what_else(first_block: bytes) -> str | None:
+    """What a file that is called a tar really is, if its first bytes show that."""
+    return None if first_block[257:262] == b"ustar" else by_content(first_block)
 
 
 def _padded(size: int) -> int:
@@ -181,45 +159,3 @@ def _extension(header: tarfile.TarInfo, file: IO[bytes]) -> dict[str, str]:
         records[key] = value
         start = end
     return records
-
-
-def webdataset_key(name: str) -> str:
-    """A member's path up to the first dot of its base name."""
-    folder, slash, base = name.rpartition("/")
-    return folder + slash + base.partition(".")[0]
-
-
-def _group(found: list[Member]) -> list[TarSample]:
-    """Make a sample of each image. The members that share its stem are its fields, wherever they lie in the tar."""
-    stems = {stem(member.name) for member in found if member.is_image}
-    samples = []
-    others = []
-    by_stem: dict[tuple[str, int], list[TarSample]] = defaultdict(list)
-    by_key: dict[tuple[str, int], list[TarSample]] = defaultdict(list)
-    repeats: Counter[str] = Counter()
-    for member in found:
-        repeat = repeats[member.name]
-        own_stem = stem(member.name)
-        repeats[member.name] += 1
-        annotates_image = suffix(own_stem) in _ANNOTATIONS and stem(own_stem) in stems
-        if member.is_image and not annotates_image:
-            sample = TarSample(member.name, repeat, member.offset, member.size, {})
-            samples.append(sample)
-            for prefix in {member.name, own_stem}:
-                by_stem[prefix, repeat].append(sample)
-            by_key[webdataset_key(member.name), repeat].append(sample)
-        else:
-            others.append((member, repeat))
-    for member, repeat in others:
-        prefix = stem(member.name)
-        while (prefix, repeat) not in by_stem and prefix != stem(prefix):
-            prefix = stem(prefix)
-        field = member.name[len(prefix) + 1 :].lower()
-        if not field:
-            continue
-        described = by_stem.get((prefix, repeat), [])
-        if not described and "." not in field:  # `1.json` belongs to both `1.left.jpg` and `1.right.jpg`
-            described = by_key.get((prefix, repeat), [])
-        for sample in described:
-            sample.fields.setdefault(field, (member.offset, member.size))
-    return samples

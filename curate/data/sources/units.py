@@ -1,17 +1,19 @@
 """From the locations that users give to work units."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...errors import InputError
-from ..files import File, ProblemUnit, printable
+from ..files import File, ProblemUnit, UnreadUnit, printable
 from ..formats import suffix
 from ..locations import is_inside, look_up, real_location, root_of
-from ..samples import Skipped, Unit
+from ..samples import Skipped, Unit, Unread
+from ..unread import counted_as, counts_in_words, ignored_counts, tally
 from .base import Scan
 from .embeddings import check_comparable
 from .kinds import CONTAINERS, KINDS
-from .listing import Lister
+from .leftovers import account_for, with_fields
+from .listing import Found, Lister
 from .path_lists import is_path_list, listed_files
 
 POOL = "pool"
@@ -40,7 +42,7 @@ def find_units(
                 builder.add(location, Lister(ignored | inner_pools))
             units[role] = builder.finish()
             taken |= builder.seen
-            if sets[role] and not units[role]:
+            if sets[role] and not (builder.units or builder.problems):
                 raise InputError(
                     f"Every file of {printable(', '.join(sets[role]))} belongs to the seed set or another input, "
                     "which leaves the pool empty."
@@ -62,26 +64,33 @@ class _SetBuilder:
         self.names: Counter[tuple[str, int]] = Counter()
         self.units: list[Unit] = []
         self.problems: list[Skipped] = []
+        self.unread: list[Skipped] = []
 
     def add(self, location: str, lister: Lister) -> None:
         listed = listed_files(location, lister) if is_path_list(location) else lister.expand(location)
         files = []
-        problems = []
+        others = []
+        said = []
         repeated = False
-        for item in listed:
+        for item in _with_fields(listed):
             if isinstance(item, Skipped):
-                problems.append(item)
+                said.append(item)
             elif item.real in self.seen or item.real in self.taken:
-                repeated = True
-            else:
+                repeated |= item.may_be_input
+            elif item.may_be_input:
                 self.seen.add(item.real)
                 files.append(self._with_namesakes(item.file))
-        units, unopened = _units_of(files, location, self.cache)
-        problems += unopened
+            else:
+                others.append(item)
+        self.seen.update(item.real for item in others)
+        units, unopened = _units_of(files, [item.file for item in others], location, self.cache)
+        said += unopened
+        problems = [item for item in said if not isinstance(item, Unread)]
         if not (units or repeated or problems):
-            raise _nothing_found(location)
+            raise _nothing_found(location, said)
         self.units += units
         self.problems += problems
+        self.unread += [item for item in said if isinstance(item, Unread)]
 
     def _with_namesakes(self, file: File) -> File:
         """Count the earlier files whose images could get the same ids, so that this file's get others."""
@@ -94,35 +103,62 @@ class _SetBuilder:
 
     def finish(self) -> list[Unit]:
         check_comparable(self.units)
-        if not self.problems:
-            return self.units
-        distinct = tuple(dict.fromkeys(self.problems))
-        return [*self.units, ProblemUnit(distinct, stored=any(unit.stored for unit in self.units))]
+        stored = any(unit.stored for unit in self.units)
+        reports = [ProblemUnit(tuple(dict.fromkeys(self.problems)), stored), UnreadUnit(tuple(self.unread), stored)]
+        return [*self.units, *(report for report in reports if report.problems)]
 
 
-def _units_of(files: list[File], location: str, cache: str | None) -> tuple[list[Unit], list[Skipped]]:
-    """The units of one location's files, and the files that could not be opened. Images win over embeddings."""
+def _with_fields(listed: Iterable[Found | Skipped]) -> Iterator[Found | Skipped]:
+    """The listing of one location, with masks, sidecars and metadata files made part of their pictures."""
+    by_base = defaultdict(list)
+    for item in listed:
+        if isinstance(item, Skipped):
+            yield item
+        else:
+            by_base[item.file.base].append(item)
+    for base, found in by_base.items():
+        files, said = with_fields(base, found)
+        yield from files
+        yield from said
+
+
+def _units_of(
+    files: list[File], others: list[File], location: str, cache: str | None
+) -> tuple[list[Unit], list[Skipped]]:
+    """The units of one location's files, and what is to be said of the rest and of `others`, which are no inputs.
+
+    Images win over embeddings.
+    """
     loose = [file for file in files if suffix(file.name) not in CONTAINERS]
     # The other cells of a path list's row describe one image, so a container drops them.
     containers = sorted(file._replace(row=None) for file in files if suffix(file.name) in CONTAINERS)
     scan = Scan(location, containers, cache)
     units: list[Unit] = []
-    problems: list[Skipped] = []
+    said: list[Skipped] = []
     for kind in sorted(KINDS, key=lambda kind: kind.only_embeddings):
-        if kind.only_embeddings and any(not unit.stored for unit in units):
-            break
-        claimed = [file for file in containers if suffix(file.name) in kind.extensions]
-        for item in kind.units(claimed if kind.extensions else loose, scan):
-            if isinstance(item, Skipped):
-                problems.append(item)
-            else:
-                units.append(item)
-    image_units = [unit for unit in units if not unit.stored]
-    return image_units or units, problems
+        claimed = [file for file in containers if suffix(file.name) in kind.extensions] if kind.extensions else loose
+        is_passed_over = kind.only_embeddings and any(not unit.stored for unit in units)
+        found = [] if is_passed_over else list(kind.units(claimed, scan))
+        if is_passed_over or not (found or kind.extensions):
+            others = others + claimed
+        said += [item for item in found if isinstance(item, Skipped)]
+        units += [item for item in found if not isinstance(item, Skipped)]
+    units = [unit for unit in units if not unit.stored] or units
+    accounted = {item.source for item in said} | {
+        printable(unit.file.location) for unit in units if hasattr(unit, "file")
+    }
+    accounted |= {printable(file.location) for file in others}
+    said += tally(location, [counted_as(file.name) for file in containers if printable(file.location) not in accounted])
+    return units, [*said, *account_for(others, scan)]
 
 
-def _nothing_found(location: str) -> InputError:
-    if not look_up(location):
+def _nothing_found(location: str, said: list[Skipped]) -> InputError:
+    if first := next((item for item in said if not item.ignored), None):
+        return InputError(f"Found nothing to read in {printable(location)}. {first.place}: {first.reason}.")
+    if not look_up(location) and not said:
         return InputError(f"No input matches {printable(location)}.")
     *others, last = (kind.name for kind in KINDS)
-    return InputError(f"Found no {', '.join(others)} or {last} in {printable(location)}.")
+    only = f" Not pictures: {counts_in_words(ignored_counts(said))}." if said else ""
+    return InputError(
+        f"Found no pictures in {printable(location)}, which may hold {', '.join(others)} or {last}.{only}"
+    )

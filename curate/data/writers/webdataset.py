@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ... import storage
@@ -19,8 +19,13 @@ from ..samples import Sample
 RECORD_KEY = "curate"
 """Where curate's record stands in a sample's `.json`."""
 
+Members = dict[str, bytes]
+"""A sample's files by extension, the image first."""
 
-def write_shard(location: str, entries: Iterable[tuple[str, Sample, dict]]) -> dict[str, Any]:
+
+def write_shard(
+    location: str, entries: Iterable[tuple[str, Sample, dict]], layout: Callable[[Members], Members] = dict
+) -> dict[str, Any]:
     """Write (key, sample, record) entries; the same ones give the same bytes. Returns count, bytes and sha256."""
     count = 0
     size = 0
@@ -37,7 +42,7 @@ def write_shard(location: str, entries: Iterable[tuple[str, Sample, dict]]) -> d
         for key, sample, record in entries:
             if not re.fullmatch(r"[\w-]+", key):
                 raise ValueError(f"{key!r} cannot be a WebDataset key.")
-            for field, data in _members(sample, record):
+            for field, data in layout(members_of(sample, record)).items():
                 header = tarfile.TarInfo(f"{key}.{field}")  # owner and time are zero
                 header.size = len(data)
                 put(header.tobuf(tarfile.PAX_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE))
@@ -46,8 +51,8 @@ def write_shard(location: str, entries: Iterable[tuple[str, Sample, dict]]) -> d
     return {"count": count, "bytes": size, "sha256": checksum.hexdigest()}
 
 
-def _members(sample: Sample, record: dict) -> Iterator[tuple[str, bytes]]:
-    """The extension and bytes of each of a sample's files: the image, the JSON with `record`, then its other fields."""
+def members_of(sample: Sample, record: dict) -> Members:
+    """The image, the JSON with `record`, and then the sample's other fields."""
     fields = dict(sample.fields)
     own = json_object(fields.get("json"))
     if own is not None and RECORD_KEY not in own:
@@ -55,17 +60,15 @@ def _members(sample: Sample, record: dict) -> Iterator[tuple[str, bytes]]:
         del fields["json"]
     # webdataset decodes neither .avif nor .heic. It hands a .jpg to Pillow, which goes by the content.
     kind = "jpg" if extension(sample.image) in ("avif", "heic") else extension(sample.image)
-    used = {kind, "json"}
-    yield kind, sample.image
-    yield "json", json.dumps({**(own or {}), RECORD_KEY: plain(record)}).encode()
+    members = {kind: sample.image, "json": json.dumps({**(own or {}), RECORD_KEY: plain(record)}).encode()}
     for field, data in sorted(fields.items()):
         name = re.sub(r"[^\w.-]", "_", field.lower()).strip("._") or "bin"
         if not _decodes(name, data):
             name += ".txt" if _decodes("txt", data) else ".bin"
-        while name in used:
+        while name in members:
             name = f"source.{name}"
-        used.add(name)
-        yield name, data
+        members[name] = data
+    return members
 
 
 def _decodes(field: str, data: bytes) -> bool:

@@ -1,15 +1,18 @@
 """The plan of the embed stage: its work units, its encoder, and the files that hold some of its images already."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import accumulate
 
 from ... import storage
-from ...data.decode import BadImage, decode
+from ...data.decode import NEEDS_HEIC, why_undecodable
+from ...data.files import UnreadUnit
 from ...data.samples import Sample, Skipped, Unit
 from ...data.sources import find_units
+from ...data.unread import require_whole
+from ...data.user_tables import shortened
 from ...errors import InputError
 from ...hashing import key_of
 from ...runfolder import paths
@@ -34,6 +37,8 @@ class EmbedPlan:
     reused_runs: list[Run]
     """Those named by `--after` and `--reuse`."""
     key: str
+    unread: list[tuple[str, Skipped]]
+    """What listing left out, each with its role. It shapes no result, and so is not part of the key."""
 
 
 def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:
@@ -41,11 +46,15 @@ def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:
     inputs = run.inputs
     sets = {"seed": inputs.seed_set, "pool": inputs.pools, "exclude": inputs.exclude, "avoid": inputs.avoid}
     units = find_units({role: found for role, found in sets.items() if found}, ignore=[run.root], cache=cache)
+    require_whole((item for _, item in _unread({"exclude": units.get("exclude", [])})), ROLES["exclude"])
     for role, found in units.items():
-        if not any(map(_holds_an_image, found)):
-            besides = " besides those given as seed, excluded or avoided images" if role == "pool" else ""
-            raise InputError(f"The {ROLES[role]} {', '.join(sets[role])} holds no readable image{besides}.")
+        _require_an_image(role, sets[role], found)
     return {role: units.get(role, []) for role in ROLES}
+
+
+def _unread(listing: dict[str, list[Unit]]) -> list[tuple[str, Skipped]]:
+    reports = ((role, unit) for role, units in listing.items() for unit in units if isinstance(unit, UnreadUnit))
+    return [(role, item) for role, unit in reports for item in unit.problems]
 
 
 def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
@@ -72,27 +81,57 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
                 f"{other.root} was embedded with another encoder, image size, precision or features ({theirs.model} at "
                 f"{theirs.image_size} px), so its embeddings do not fit this run. Use the same settings."
             )
-    # pillow-heif counts because, once installed, it reads images that were skipped before.
-    shaped_by = (encoder, boxes and boxes.key, find_spec("pillow_heif") is not None)
-    units = {role: {key_of(unit.key, shaped_by): unit for unit in found} for role, found in listing.items()}
+    units = _by_file_name(listing, (encoder, boxes and boxes.key), [run, *reused_runs], workers)
     rounds = [other.result("select") for other in reused_runs if other.root in run.inputs.after]
     key = key_of({role: list(found) for role, found in units.items()}, rounds)
-    plan = EmbedPlan(units, encoding, boxes, reused_runs, key)
+    plan = EmbedPlan(units, encoding, boxes, reused_runs, key, _unread(listing))
     if encoding and not is_embedded(run, plan):
         return replace(plan, encoding=all_loaded_on(run, workers, encoding, reused_runs))
     return plan
 
 
-def _holds_an_image(unit: Unit) -> bool:
-    for item in unit.read():
-        if isinstance(item, Sample):
-            try:
-                decode(item.image, 8)
-            except BadImage:
-                continue
+def _by_file_name(
+    listing: dict[str, list[Unit]], shaped_by: tuple, runs: list[Run], workers: Workers
+) -> dict[str, dict[str, Unit]]:
+    """Each role's units by the name of their file. The excluded set comes first, since a fault in it stops the run.
+
+    A name also says whether pillow-heif was installed. A file that was written in the other case keeps its name,
+    unless it lacks HEIC images that can now be read.
+    """
+    reads_heic = find_spec("pillow_heif") is not None
+    files = {name: file for run in runs[::-1] for role in ROLES for name, file in _files(run, role).items()}
+    names = {
+        unit.key: (key_of(unit.key, (*shaped_by, reads_heic)), key_of(unit.key, (*shaped_by, not reads_heic)))
+        for units in listing.values()
+        for unit in units
+    }
+    others = [other for name, other in names.values() if other in files and name not in files]
+    summaries = workers.map(read_summary, [files[name] for name in others]) if others else []
+    kept = {
+        name
+        for name, summary in zip(others, summaries, strict=True)
+        if not (reads_heic and summary and any(item.reason == NEEDS_HEIC for item in summary.skipped))
+    }
+    chosen = {key: other if other in kept else name for key, (name, other) in names.items()}
+    return {
+        role: {chosen[unit.key]: unit for unit in listing[role] if not isinstance(unit, UnreadUnit)}
+        for role in sorted(listing, key=lambda role: role != "exclude")
+    }
+
+
+def _require_an_image(role: str, locations: Sequence[str], units: list[Unit]) -> None:
+    """Refuse a set without a readable image, with the first reason that there is."""
+    first = None
+    for item in (item for unit in units for item in unit.read()):
+        if isinstance(item, Sample) and (reason := why_undecodable(item.image)):
+            item = Skipped(item.ref.source, item.ref.member, reason)
         if not isinstance(item, Skipped):
-            return True
-    return False
+            return
+        if first is None and not item.ignored:
+            first = item
+    besides = " besides those given as seed, excluded or avoided images" if role == "pool" and not first else ""
+    cause = f" {shortened(first.place)}: {shortened(first.reason)}." if first else ""
+    raise InputError(f"The {ROLES[role]} {shortened(', '.join(locations))} holds no readable image{besides}.{cause}")
 
 
 def is_embedded(run: Run, plan: EmbedPlan) -> bool:

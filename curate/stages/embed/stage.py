@@ -1,11 +1,14 @@
 """The embed stage: every image once through the encoder, and no image twice."""
 
+from dataclasses import astuple
 from functools import cached_property, partial
+from typing import Any
 
 import pyarrow as pa
 
 from ... import storage
 from ...data.samples import Skipped
+from ...data.unread import counts_in_words, ignored_counts, require_whole
 from ...errors import InputError
 from ...hashing import key_of
 from ...progress import progress
@@ -21,6 +24,7 @@ from ..common.exclusions import has_new_exclusions, remember_exclusions
 from .array_state import absorb_parts
 from .plan import EmbedPlan, has_all_files, jobs_of, plan_embed
 from .stream import embed_units
+from .unit_file import read_summary
 
 Listed = dict[str, list[tuple[str, int, str]]]
 """By role: each embeddings file's name, rows and content."""
@@ -57,7 +61,15 @@ class Embed(Stage):
     def skip(self) -> None:
         """Record the request, so that later commands with the same one need not list the inputs again."""
         counts = self.run.embedded.model_copy(update={"request": _request(self.run)})
+        if not self.trusts_last_listing and counts.unread != _unread_key(self.plan):
+            counts = counts.model_copy(update=_report_skipped(self.run, self.plan, self._skipped_in_units()))
         self.run.stages[self.name].count(counts)
+
+    def _skipped_in_units(self) -> list[tuple[str, Skipped]]:
+        files = [(role, name) for role, named in self.plan.units.items() for name in named]
+        summaries = self.workers.map(read_summary, [self.run.path(paths.embeddings_file(*file)) for file in files])
+        found = zip(files, summaries, strict=True)
+        return [(role, item) for (role, _), summary in found if summary for item in summary.skipped]
 
     def work(self, state: StageState) -> None:
         run = self.run
@@ -78,15 +90,18 @@ class Embed(Stage):
                             f"Some embeddings are {width} wide and those of {unit.span[0]} in the {ROLES[role]} "
                             f"{summary.width}. Embed everything with the same model."
                         )
+                if role == "exclude":
+                    require_whole(summary.skipped, ROLES[role])
                 listed[role].append((name, summary.rows, summary.content))
                 skipped += [(role, item) for item in summary.skipped]
                 run.encoder_passes[role] += summary.passes
                 advance(unit.size)
         listed["earlier"] = carry_over(run, plan.reused_runs)
-        _write_lists(run, listed, skipped)
+        reported = _report_skipped(run, plan, skipped)
+        _write_list(run, listed)
         remember_exclusions(run, plan.units["exclude"].values())
         state.result = key_of(listed)
-        state.count(_counts(run, plan, listed, len(skipped)))
+        state.count(_counts(run, plan, listed, reported))
         missed = [item for _, item in skipped if item.retry]
         if missed:
             state.state = "incomplete"
@@ -105,7 +120,8 @@ class Embed(Stage):
             f"skipped (see {paths.SKIPPED})": counts.skipped,
             "box rows match no image": counts.box_rows_unmatched,
         }
-        return f"{counts.seed:,} seed and {counts.pool:,} pool images{mentioned(others)}"
+        ignored = f"; not pictures: {counts_in_words(counts.ignored)}" if counts.ignored else ""
+        return f"{counts.seed:,} seed and {counts.pool:,} pool images{mentioned(others)}{ignored}"
 
 
 def require_seed_set(run: Run) -> None:
@@ -121,20 +137,35 @@ def _request(run: Run) -> str:
     return key_of(hashed(settings.encoder), hashed(settings.embed), trained, places)
 
 
-def _write_lists(run: Run, listed: Listed, skipped: list[tuple[str, Skipped]]) -> None:
-    """Record the embeddings files and the skipped inputs. Embeddings files of inputs that have gone are deleted."""
+def _write_list(run: Run, listed: Listed) -> None:
+    """Record the embeddings files. Those of inputs that have gone are deleted."""
     for role, files in listed.items():
         remove_stale(run.path(paths.EMBEDDINGS, role), {f"{name}.parquet" for name, *_ in files})
     storage.write_json(run.path(paths.EMBEDDINGS_LIST), listed)
+
+
+def _unread_key(plan: EmbedPlan) -> str:
+    return key_of([(role, *astuple(item)) for role, item in plan.unread]) if plan.unread else ""
+
+
+def _report_skipped(run: Run, plan: EmbedPlan, in_units: list[tuple[str, Skipped]]) -> dict[str, Any]:
+    """List the inputs that were not read. Returns the counts of `Embedded` that tell of them."""
+    records = in_units + plan.unread
+    skipped = [(role, item) for role, item in records if not item.ignored]
     columns = {name: [getattr(item, name) for _, item in skipped] for name in ("source", "member", "reason")}
     columns["set"] = [role for role, _ in skipped]
     storage.write_table(run.path(paths.SKIPPED), pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))))
+    return {
+        "skipped": len(skipped),
+        "ignored": ignored_counts(item for _, item in records),
+        "unread": _unread_key(plan),
+    }
 
 
-def _counts(run: Run, plan: EmbedPlan, listed: Listed, skipped: int) -> Embedded:
+def _counts(run: Run, plan: EmbedPlan, listed: Listed, reported: dict[str, Any]) -> Embedded:
     counts = Embedded(
         **{role: sum(rows for _, rows, _ in files) for role, files in listed.items()},
-        skipped=skipped,
+        **reported,
         request=_request(run),
         encoder=plan.encoding.key if plan.encoding else STORED,
         stored=any(unit.stored for role in ("seed", "pool") for unit in plan.units[role].values()),
