@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import webdataset
 
+from curate.data.annotations.labels import table_labels
 from curate.data.sources.table_reader import read_user_table
 from curate.data.writers.loose_files import csv_file, file_name, pick_files
 from curate.data.writers.webdataset import write_shard
@@ -93,3 +94,15 @@ def test_picks_of_picks_keep_their_captions(tmp_path):
         "a red square",
         {"shard": "3.tar"},
     )
+
+
+def test_the_table_of_picks_names_both_the_copies_and_the_originals(tmp_path, sample):
+    ref = sample.ref
+    table = csv_file(
+        ["file", "label", "id", "source", "member"], [[file_name(0, sample), "cat", ref.id, ref.source, ref.member]]
+    )
+    location = put(tmp_path / "picks", pick_files(0, sample) | {"picks.csv": table}) / "picks.csv"
+    (copy,), _ = read(location)
+    assert copy.ref.member == file_name(0, sample)
+    for each in (ref, copy.ref):
+        assert table_labels(str(location), [each]) == {each.id: "cat"}

@@ -53,7 +53,7 @@ class Index:
             )
         source = table.find(["source"]) if "member" in table.columns else None
         self.column = column if source is None else table.columns.index("member")
-        self.name_columns = {self.column, ids, source} - {None}
+        self.name_columns = {self.column, column, ids, source} - {None}
         self._by_location: dict[str, list[int]] = defaultdict(list)
         self._by_name: dict[str, list[int]] = defaultdict(list)
         folder = split(table.location)[0]
@@ -67,6 +67,8 @@ class Index:
                 self._by_location[resolve(name, folder)].append(i)
             if ids is not None and ids != self.column:
                 self._by_name[row[ids]].append(i)
+            if column != self.column and row[column]:  # a row of `picks.csv` also names the exported copy
+                self._by_name[_normal(row[column])].append(i)
 
     def lookup(self, ref: Ref) -> list[int]:
         """The rows that fit an image best. Only `match` can tell that they fit another image too."""

@@ -45,6 +45,8 @@ def _names_image(cell: str) -> bool:
 
 def file_column(table: Table) -> int | None:
     """The position of the column that names files: by content and header, else by content, else by header."""
+    if {"file", "member"} <= set(table.columns):  # in `picks.csv`, `member` only says where the file came from
+        return table.columns.index("file")
     head = table.rows[:_HEAD_ROWS]
     by_content = [i for i in range(len(table.columns)) if 2 * sum(names_file(row[i]) for row in head) > len(head)]
     by_header = [table.columns.index(name) for name in PATH_COLUMNS if name in table.columns]
