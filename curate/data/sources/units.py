@@ -159,6 +159,4 @@ def _nothing_found(location: str, said: list[Skipped]) -> InputError:
         return InputError(f"No input matches {printable(location)}.")
     *others, last = (kind.name for kind in KINDS)
     only = f" Not pictures: {counts_in_words(ignored_counts(said))}." if said else ""
-    return InputError(
-        f"Found no pictures in {printable(location)}, which may hold {', '.join(others)} or {last}.{only}"
-    )
+    return InputError(f"Found no {', '.join(others)} or {last} in {printable(location)}.{only}")
