@@ -173,6 +173,12 @@ def test_metadata_files_give_fields_and_labels(tmp_path, form, name):
     assert ignored(location) == {}
 
 
+def test_a_signed_url_in_a_metadata_file_does_not_travel(tmp_path):
+    row = {"file_name": "a.png", "urls": ["https://example.org/a.png?X-Amz-Signature=hunter2"]}
+    travelled = fields_in(put(tmp_path, {"a.png": 1, "metadata.jsonl": json.dumps(row)}))["a.png"]["json"]
+    assert b"example.org" in travelled and b"hunter2" not in travelled
+
+
 def test_odd_metadata_files(tmp_path, caplog):
     rows = [{"file_name": "a.png", "text": "one"}, {"file_name": "a.png", "text": "two"}, {"file_name": "gone.png"}]
     put(tmp_path, {"a.png": 1, "metadata.jsonl": "\n".join(map(json.dumps, rows)), "metadata.csv": "site,n\nx,1"})

@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import storage
 from ...progress import log
+from ...secrets import without_secrets
 from ..fields import plain
 from ..files import printable
 from ..formats import suffix
@@ -41,7 +42,7 @@ def rows_by_image(source: str, name: str, data: bytes, images: Collection[str]) 
     for row in rows:
         columns = [key for key in row if _FILE_COLUMN.fullmatch(column_name(key))]
         column = min(columns, key=len, default=None)
-        cells = plain({key: value for key, value in row.items() if key != column})
+        cells = _without_secrets(plain({key: value for key, value in row.items() if key != column}))
         named = row[column] if column else "a row with no file_name"
         for cell in named if isinstance(named, list) else [named]:
             path = posixpath.normpath(posixpath.join(folder, str(cell).strip().replace("\\", "/")))
@@ -49,7 +50,7 @@ def rows_by_image(source: str, name: str, data: bytes, images: Collection[str]) 
                 by_spelling = by_spelling or {_spelling(image): image for image in images}
                 path = by_spelling.get(_spelling(path), "")
             if not path:
-                missing.append(str(cell))
+                missing.append(without_secrets(str(cell)))
             elif path not in found:
                 found[path] = dict(cells)
             elif not cells.items() <= found[path].items():
@@ -59,6 +60,15 @@ def rows_by_image(source: str, name: str, data: bytes, images: Collection[str]) 
             f"{len(missing):,} of {len(rows):,} rows of {location} match no image, such as {quoted(missing[0])}."
         )
     return found or None
+
+
+def _without_secrets(value: Any) -> Any:
+    """As in any table's cells, since a row travels with its image."""
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def _spelling(path: str) -> str:

@@ -115,7 +115,7 @@ def json_rows(location: str, data: bytes) -> Iterator[tuple[int, dict[str, Any]]
             row = json_object(line.encode())
             if row is None:
                 raise InputError(
-                    f"{location}, line {number}: {quoted(line)} is not a JSON object. Write one whole object a line."
+                    f"{location}, line {number}: this is not a JSON object. Write one whole object a line."
                 )
             yield number, row
 
