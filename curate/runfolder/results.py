@@ -25,6 +25,10 @@ class Embedded(BaseModel):
     box_rows_unmatched: int = 0
     features: list[str] = []
     """The blocks in the `features` column."""
+    ignored: dict[str, int] = {}
+    """Files that are no pictures of their set, by extension or kind."""
+    unread: str = ""
+    """A hash of what listing left out, by which a change is noticed that needs no new embedding."""
 
     @property
     def has_images(self) -> bool:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from .. import storage
 from ..data.samples import Ref
 from ..data.sources import fetch
+from ..data.writers.layout import Layout, arranged
 from ..data.writers.webdataset import write_shard
 from ..errors import InputError
 from ..hashing import id_numbers, key_of, uniform_by_id
@@ -106,10 +107,11 @@ class Export(Stage):
         ids = id_numbers(ref.id for ref, _ in entries)
         order = np.argsort(uniform_by_id(ids, run.settings.run.random_seed, "export"), kind="stable")
         size = run.settings.export.shard_size
-        shards = [[entries[row] for row in order[start : start + size]] for start in range(0, len(order), size)]
+        entries, layout = arranged([entries[row] for row in order], self.workers.map)
+        shards = [entries[start : start + size] for start in range(0, len(entries), size)]
         index = []
         with progress("export", len(entries)) as advance:
-            for shard in self.workers.map(partial(_write, run.path(paths.SHARDS), receipts), enumerate(shards)):
+            for shard in self.workers.map(partial(_write, run.path(paths.SHARDS), receipts, layout), enumerate(shards)):
                 index.append(shard)
                 advance(shard["count"])
         storage.write_json(run.path(paths.SHARD_INDEX), {"count": len(entries), "shards": index})
@@ -134,14 +136,14 @@ def _is_finished(shard: str, receipt: str) -> bool:
         return False
 
 
-def _write(folder: str, receipts: str, job: tuple[int, list[Exportable]]) -> dict[str, Any]:
+def _write(folder: str, receipts: str, layout: Layout, job: tuple[int, list[Exportable]]) -> dict[str, Any]:
     """Write one shard, unless an interrupted export under the same key did. Returns its entry in the index."""
     number, entries = job
     name = f"{number:06d}.tar"
-    receipt = storage.join(receipts, f"{name}.json")
+    receipt = storage.join(receipts, f"{name}.arranged.json")  # a shard from before `arranged` may hold other picks
     if not _is_finished(storage.join(folder, name), receipt):
         samples = fetch([ref for ref, _ in entries])
         # WebDataset ends a key at the name's first dot, so source names cannot be keys.
         keyed = ((ref.id, sample, record) for (ref, record), sample in zip(entries, samples, strict=True))
-        storage.write_json(receipt, {"name": name} | write_shard(storage.join(folder, name), keyed))
+        storage.write_json(receipt, {"name": name} | write_shard(storage.join(folder, name), keyed, layout))
     return storage.read_json(receipt)

@@ -107,7 +107,7 @@ def test_compare_trains_on_no_test_image(curate_run, cli, sets, trained_on, tmp_
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_stage_commands_see_what_was_added_to_an_excluded_set(curate_run, cli, sets, tmp_path, recorded):
-    (sets["eval_test"] / "broken.png").write_bytes(b"broken")
+    (sets["eval_test"] / "README.md").write_bytes(b"broken")
     curate_run(QUICK, exclude=sets["eval_test"])
     run = tmp_path / "run"
     before = state(run, "embed")

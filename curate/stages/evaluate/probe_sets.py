@@ -57,7 +57,7 @@ def labelled_sets(run: Run, *, needs_train: bool = True) -> LabelledSets:
     if not inputs.eval_test or (needs_train and not inputs.eval_train):
         raise InputError("Probes need two labelled sets. Pass --eval-train and --eval-test.")
     locations = [inputs.eval_test, *filter(None, [inputs.eval_train])]
-    sets = [read_labelled(location, ignore=[run.root]) for location in locations]
+    sets = [read_labelled(location, ignore=[run.root], is_test=location == inputs.eval_test) for location in locations]
     if inputs.eval_labels:
         given = table_labels(inputs.eval_labels, (ref for images in sets for ref, _ in images))
         sets = [[(ref, given.get(ref.id)) for ref, _ in images] for images in sets]
