@@ -30,7 +30,7 @@ from curate.scoring.ecle import ecle_in_batches
 from curate.settings import EncoderSettings, Retrain
 from curate.training.augment import make_views
 from curate.training.batches import TrainingSet
-from curate.training.catalogue import METHODS
+from curate.training.catalogue import METHODS as CATALOGUE
 from curate.training.loop import spread
 from curate.training.method import Method
 from curate.training.probes import Features, linear_probe
@@ -41,6 +41,8 @@ SIZE = 32
 BATCH = 128
 VIEWS = 4
 UNTRAINED = {"small_resnet": "ResNet, untrained", "small_vit": "ViT, untrained"}
+METHODS = {name: entry for name, entry in CATALOGUE.items() if not (entry.has_teacher or entry.draws_from_pool)}
+"""Those that can learn from a seed set alone."""
 EPOCHS = dict.fromkeys(METHODS, 30)
 """What fits in about a minute. They are fixed, so that a faster machine gives the same accuracies."""
 EPOCHS |= dict.fromkeys(["supcon", "contrastive-clustering", "mochi", "barlow-twins", "vicreg", "ibot"], 20)

@@ -134,7 +134,7 @@ class Forecast:
     def retrain(self) -> None:
         from .training_cost import training_cost
 
-        measured = training_cost(self.trial, self.settings, self.settings.retrain, self.seed, self.picks)
+        measured = training_cost(self.trial, self.settings, self.settings.retrain, self.seed, self.picks, self.pool)
         self.seconds["retrain"] = measured.seconds
         self.details["steps"] = measured.steps
         self.disk["retrain"] = measured.model_bytes

@@ -18,14 +18,17 @@ from ..selection.strategies import STRATEGIES
 from ..settings import Retrain, Scorer, Settings
 from ..stages.common.encoder import Encoding, load_embedder
 from ..stages.common.images import Crop, crops_of, training_set
+from ..stages.retrain import CANDIDATES_PER_PICK, teacher_of
 from ..stages.select.ecle_cache import SEED_VIEWS, uses_head
 from ..stages.select.ecle_model import EcleModel
-from ..training import blend
+from ..training import blend, student_guard
 from ..training.batches import TrainingSet
 from ..training.catalogue import entry_of, load_method
 from ..training.frozen_head import train_head
 from ..training.loop import Trainer
-from ..training.regimes import prepare
+from ..training.methods.colt import Colt
+from ..training.methods.distil import Distillation
+from ..training.regimes import prepare, teach
 from .trial import Trial, timed
 
 VIEW_SECONDS = 3
@@ -70,31 +73,36 @@ def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: in
     return seconds
 
 
-def training_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, seed: int, picks: int) -> Cost:
+def training_cost(
+    trial: Trial, settings: Settings, table: Retrain | Scorer, seed: int, picks: int, pool: int = 0
+) -> Cost:
     """The cost of training with a method on so many images, with that of any method that must run before it."""
     kind = load_method(table)[0]
-    own = _own_cost(trial, settings, table, seed if kind.labelled_only else seed + picks)
+    candidates = min(pool, CANDIDATES_PER_PICK * picks) if entry_of(table).draws_from_pool else picks
+    own = _own_cost(trial, settings, table, seed if kind.labelled_only else seed + picks, candidates - picks)
     if not kind.follows:
         return own
     earlier = training_cost(trial, settings, table.model_copy(update={"method": kind.follows}), seed, picks)
     return Cost(earlier.seconds + own.seconds, earlier.steps + own.steps, own.model_bytes)
 
 
-def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images: int) -> Cost:
-    """The cost of one method alone, scaled up from a few real steps."""
+def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images: int, spare: int) -> Cost:
+    """The cost of one method alone, from a few real steps. It draws among `spare` more images than it uses."""
     device = resolve_device(settings.run.device)
     crops = _pool_images(trial, TRAINING_IMAGES)
     start = time.monotonic()
     with training_set(settings.encoder.image_size, crops) as sample:
-        seconds = (time.monotonic() - start) * images / len(crops)
+        seconds = (time.monotonic() - start) * (images + spare) / len(crops)
         labelled = "labels" in entry_of(table).needs
         start = time.monotonic()
-        plan = prepare(table, settings.encoder, _repeated(sample, images, labelled), device)[1]
+        whole, plan = prepare(table, settings.encoder, _repeated(sample, images, labelled), device)
         seconds += time.monotonic() - start
 
         # One batch of the real size is a whole epoch here, so that what a method does between epochs counts too.
         batch = _repeated(sample, math.ceil(images / plan.steps_per_epoch), labelled)
         method, short = prepare(table.model_copy(update={"batch_size": len(batch)}), settings.encoder, batch, device)
+        if isinstance(method, Distillation):
+            seconds += _teaching_seconds(trial, settings, method, sample, batch, images)
         trainer = Trainer(method, batch, short, device, loaders=table.loaders)
 
         def run_to(step: int) -> None:
@@ -104,9 +112,27 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
         first = timed(partial(run_to, 1))  # it also allocates and compiles
         steps = int(np.clip(STEP_SECONDS // first, 1, MOST_STEPS))
         seconds += first + (plan.steps - 1) * timed(partial(run_to, 1 + steps)) / steps
-        if isinstance(table, Retrain) and settings.encoder.pretrained:  # the guard embeds before and after
-            seconds += 2 * min(images, blend.IMAGES) * timed(partial(trainer.embed, method.encoder)) / len(batch)
+        embedded = 0
+        if isinstance(table, Retrain) and method.setup.continuing:  # by the guard
+            embedded = min(images, student_guard.GALLERY) if method.thorough else 2 * min(images, blend.IMAGES)
+        if isinstance(whole, Colt) and spare:
+            embedded += sum(map(whole.draws_at, range(plan.epochs))) * (images + spare)
+        if embedded:
+            seconds += embedded * timed(partial(trainer.embed, method.encoder)) / len(batch)
     return Cost(seconds, plan.steps, sum(weight.nbytes for weight in method.encoder.state_dict().values()))
+
+
+def _teaching_seconds(
+    trial: Trial, settings: Settings, method: Distillation, sample: TrainingSet, batch: TrainingSet, images: int
+) -> float:
+    """The time to make the targets of so many images. It also gives `method` those of `batch`."""
+    assert trial.encoding
+    teacher = teacher_of(settings, trial.encoding, resolve_device(settings.run.device))
+    once = timed(partial(teach, method, teacher, batch, 0, guarded=False))  # it loads, and solves for the rotation
+    for network in (teacher.encoder, teacher.start):
+        network.known.clear()
+    seconds = timed(partial(teacher.lesson, sample.images, pretrained=method.setup.continuing))
+    return once + seconds * images / len(teacher.encoder.known)  # an image that the sample repeats cost nothing
 
 
 def _pool_images(trial: Trial, count: int) -> list[Crop]:

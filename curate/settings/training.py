@@ -1,6 +1,6 @@
 """Settings of the stages that train and measure."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -17,7 +17,7 @@ class Training(Table):
     options: dict[str, bool | int | float | str] = Field(default_factory=dict)
     """The method's own settings, such as `{temperature = 0.5, augmentation = "simclr"}`."""
     epochs: int | None = Field(None, ge=1)
-    """Passes over the images. Unset: about 100 steps from a pretrained encoder, the method's own from scratch."""
+    """Passes over the images. Unset: about 100 steps if pretrained (`distil`: 400), the method's own from scratch."""
     batch_size: int | None = Field(None, ge=2)
     """Images in a step, over all processes. Unset: the method's own, lowered for small sets and to fit in memory."""
     optimizer: Optimizer | None = None
@@ -27,7 +27,7 @@ class Training(Table):
     weight_decay: float | None = Field(None, ge=0)
     """Unset: the regime's or the method's."""
     trained_share: float = Field(1 / 3, gt=0, le=1)
-    """The share of a pretrained encoder's blocks that learn, counted from the last."""
+    """The share of a pretrained encoder's blocks that learn, counted from the last. `distil` does not use it."""
     precision: Precision = "auto"
     """The precision of the forward pass. Weights and losses stay in float32."""
     loaders: int | None = Field(None, ge=0)
@@ -43,15 +43,28 @@ class Scorer(Training):
     """Another run folder, whose seed-trained scoring model is taken instead of training one."""
 
 
+def _usual_method(given: dict[str, Any]) -> str:
+    return "distil" if given.get("student") else "simclr"
+
+
+def _usual_blend(given: dict[str, Any]) -> float:
+    return 1.0 if given.get("method", "").strip().lower() == "distil" else 0.5
+
+
 class Retrain(Training):
     """Training on the seed set and the picks."""
 
-    method: str = "simclr"
-    """The training method; `curate methods` lists them."""
-    blend: float = Field(0.5, gt=0, le=1)
-    """The weight of the trained encoder in its average with the pretrained one."""
+    student: str | None = None
+    """A pretrained timm model, by name or as `local-dir:FOLDER`, that is trained in the encoder's place."""
+    method: str = Field(default_factory=_usual_method)
+    """The training method; `curate methods` lists them. With a student, the default is `distil`."""
+    blend: float = Field(default_factory=_usual_blend, gt=0, le=1)
+    """The weight of the trained network in its average with the pretrained one. Under `distil`, the default is 1."""
     guard: float = Field(0.6, ge=0, lt=1)
-    """The share of the pretrained encoder's nearest neighbours that must survive, or `blend` is lowered. 0 is off."""
+    """The share of the pretrained encoder's nearest neighbours that must survive, or `blend` is lowered. 0 is off.
+
+    `distil` has a test of its own, which any other value leaves on.
+    """
 
 
 class Evaluate(Table):
@@ -68,6 +81,8 @@ class Compare(Table):
 
     strategies: list[StrategyName] = Field(default_factory=lambda: ["mak", "fill"])  # type: ignore[arg-type]
     """What is compared with the seed set alone and with random picks. `random` here is a second, independent draw."""
+    colt: bool = False
+    """Adds COLT as published, `colt training`, which draws its picks from the pool while it trains."""
     repeats: int = Field(3, ge=2, le=100)
     """Random seeds, each with its own picks and its own training."""
     train: bool = True

@@ -1,9 +1,11 @@
 """The retrain stage: train on the seed set and the exported picks, and write `model/`."""
 
+import copy
 import math
 import os
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,24 +14,63 @@ import pyarrow as pa
 from .. import storage
 from ..errors import InputError
 from ..hashing import key_of
-from ..models.weights import weights_file
+from ..models.weights import weights_file, weights_hash
 from ..runfolder import paths
-from ..runfolder.embeddings import read_all
+from ..runfolder.embeddings import NAMED_COLUMNS, read_all
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Retrained
 from ..runfolder.seed_labels import seed_classes
+from ..settings import Settings
 from ..settings.keys import hashed
+from ..settings.load import changed
 from ..storage import file_hash
-from ..training.catalogue import check_method, entry_of
+from ..training.catalogue import check_method, check_student, entry_of, network_of
+from ..workers import Workers
 from .base import Stage
-from .common.held_out import held_out_seed, key_without, leave_out, without_ids
-from .common.images import exported_picks, seed_crops, training_seed, training_set
+from .common.encoder import Encoding, embedded_with, load_embedder
+from .common.held_out import (
+    held_out_picks,
+    held_out_seed,
+    key_without,
+    leave_out,
+    record_left_out,
+    rows_with_ids,
+    without_ids,
+)
+from .common.images import (
+    Crop,
+    CropBytes,
+    crops_of,
+    exported_picks,
+    read_crops,
+    seed_crops,
+    training_seed,
+    training_set,
+)
 from .common.model_use import training_device
+from .select.stage import budget_of, picks_for
 
 if TYPE_CHECKING:
+    import torch
+
+    from ..models.encoder import Encoder
     from ..training.regimes import Trained
+    from ..training.teacher import Teacher
 
 LOGGED_POINTS = 1000
+CANDIDATES_PER_PICK = 30
+"""A method that draws its own picks chooses among this many times the budget. It is the ratio in COLT's paper."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What the first process sends to any others."""
+
+    run: Run
+    labels: np.ndarray | None
+    key: str
+    teacher: Encoding | None
+    candidates: list[Crop] | None
 
 
 class Retrain(Stage):
@@ -45,12 +86,14 @@ class Retrain(Stage):
 
     @staticmethod
     def check(run: Run) -> None:
-        weights = weights_file(run.settings.encoder)
+        settings = run.settings
         model = run.path(paths.MODEL)
-        if weights and os.path.dirname(os.path.realpath(weights)) == os.path.realpath(model):
-            raise InputError(
-                f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out."
-            )
+        for weights in map(weights_file, (settings.encoder, network_of(settings.retrain, settings.encoder))):
+            if weights and os.path.dirname(os.path.realpath(weights)) == os.path.realpath(model):
+                raise InputError(
+                    f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out."
+                )
+        check_student(settings.retrain)
         check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.any_seed_labels is not None)
 
     @staticmethod
@@ -64,7 +107,11 @@ class Retrain(Stage):
     def key(self) -> str:
         run = self.run
         boxes = run.inputs.boxes and run.result("embed")
-        key = key_of(run.result("export"), boxes, training_key(run, self.labels), run.settings.run.random_seed)
+        images = run.result("export")
+        if entry_of(run.settings.retrain).draws_from_pool:
+            candidates = candidate_rows(run, self.workers, run.settings.run.random_seed)
+            images = key_of(candidates["id"].to_pylist(), budget_of(run))
+        key = key_of(images, boxes, training_key(run, self.labels), run.settings.run.random_seed)
         return key_without(run, self.name, key)
 
     def is_intact(self) -> bool:
@@ -73,11 +120,15 @@ class Retrain(Stage):
     def work(self, state: StageState) -> None:
         from ..training import distributed
 
-        leave_out(self.run, self.name, state)
-        job = (self.run, self.labels, state.key)
+        run = self.run
+        record_left_out(run, self.name, leave_out(run, self.name, state) | held_out_candidates(run))
+        entry = entry_of(run.settings.retrain)
+        teacher = embedded_with(run, self.workers) if entry.has_teacher else None
+        rows = candidate_rows(run, self.workers, run.settings.run.random_seed) if entry.draws_from_pool else None
+        job = _Job(run, self.labels, state.key, teacher, None if rows is None else crops_of(rows))
         with distributed.joined():
             distributed.agreed(job)  # sends it to the other processes, which wait in `follow`
-            _write(self.run, _train(*job), state)
+            _write(run, _train(job), state)
 
     def skip(self) -> None:
         """Tell the other processes of `torchrun`, which wait in `follow`, that there is nothing to train."""
@@ -93,7 +144,8 @@ class Retrain(Stage):
     @staticmethod
     def describe(run: Run) -> str:
         counts = run.retrained
-        return f"{counts.method} on {counts.images:,} images, {counts.steps:,} steps"
+        student = f" of {counts.student}" if counts.student else ""
+        return f"{counts.method}{student} on {counts.images:,} images, {counts.steps:,} steps"
 
 
 def is_follower() -> bool:
@@ -113,37 +165,92 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
     seed = [(ref.id, box) for ref, box in seed_crops(run)]
     # The encoder's key covers the content of local weights. Training from scratch starts from none.
     start = run.embedded.encoder if settings.encoder.pretrained else hashed(settings.encoder)
-    return key_of(seed, start, hashed(settings.retrain, without={"loaders"}), labels is None or labels.tolist())
+    retrain = hashed(settings.retrain, without={"loaders"})
+    if settings.retrain.student or entry_of(settings.retrain).has_teacher:
+        retrain["networks"] = run.embedded.encoder, weights_hash(network_of(settings.retrain, settings.encoder))
+    return key_of(seed, start, retrain, labels is None or labels.tolist())
+
+
+def teacher_of(settings: Settings, encoding: Encoding, device: "torch.device") -> "Teacher":
+    """The encoder that the run embeds with, as the teacher of the run's student."""
+    from ..training.teacher import Teacher
+
+    student = network_of(settings.retrain, settings.encoder)
+    return Teacher.of(partial(load_embedder, encoding), student, device, settings.retrain.precision)
+
+
+def untrained_student(settings: Settings) -> "Encoder | None":
+    """What a retrained student is measured against. None if there is no student."""
+    if not settings.retrain.student:
+        return None
+    from ..training.student import build_student
+
+    return build_student(network_of(settings.retrain, settings.encoder))
+
+
+def start_and_retrained(run: Run) -> tuple["Encoder | None", "Encoder"]:
+    """The untrained student, if `model/` holds a student, and what `model/` holds."""
+    from ..models.encoder import load_encoder
+
+    settings = changed(run.settings, {"retrain.student": run.retrained.student})  # they may have changed since
+    network = network_of(settings.retrain, settings.encoder)
+    return untrained_student(settings), load_encoder(run.path(paths.MODEL), network)
+
+
+def candidate_rows(run: Run, workers: Workers, rng_seed: int) -> pa.Table:
+    """The embeddings rows, by id, of the images from which a method may draw. Held-out ones are not among them."""
+    ids = _candidate_ids(run, workers, rng_seed)
+    return rows_with_ids(run, "pool", ids - held_out_picks(run, ids), NAMED_COLUMNS).sort_by("id")
+
+
+def held_out_candidates(run: Run) -> set[str]:
+    """The held-out images among those from which retraining draws, if it draws at all."""
+    if not entry_of(run.settings.retrain).draws_from_pool:
+        return set()
+    return held_out_picks(run, _candidate_ids(run, Workers(), run.settings.run.random_seed))
+
+
+def _candidate_ids(run: Run, workers: Workers, rng_seed: int) -> set[str]:
+    """A random part of the images that may be picked."""
+    wider = copy.copy(run)
+    wider.settings = changed(run.settings, {"select.budget": CANDIDATES_PER_PICK * budget_of(run)})
+    return {ref.id for ref in picks_for(wider, workers, "random", rng_seed)}
 
 
 def follow() -> None:
     """The whole work of any `torchrun` process but the first: receive the first one's job, and train beside it."""
     from ..training import distributed
 
-    job: tuple[Run, np.ndarray | None, str] | None = None
+    job: _Job | None = None
     with distributed.joined():
         job = distributed.agreed(job)
         if job:
-            _train(*job)
+            _train(job)
 
 
-def _train(run: Run, labels: np.ndarray | None, key: str) -> "Trained":
+def _train(job: _Job) -> "Trained":
     from ..training.distributed import own_device
     from ..training.regimes import train
 
+    run = job.run
     settings = run.settings
-    picks = (image for _, image in exported_picks(run))
     device = own_device(training_device(run, "retrain"))
-    count = run.selected.picks
-    seed, labels = training_seed(run, labels)
+    if job.candidates is None:
+        picks: Iterable[CropBytes] = (image for _, image in exported_picks(run))
+        count = run.selected.picks
+    else:
+        picks = read_crops(job.candidates)
+        count = len(job.candidates)
+    seed, labels = training_seed(run, job.labels)
     with training_set(settings.encoder.image_size, seed, picks, count, labels) as data:
         return train(
             settings.retrain,
             settings.encoder,
-            data,
+            data if job.candidates is None else replace(data, budget=budget_of(run)),
             device,
             rng_seed=settings.run.random_seed,
-            checkpoint=run.path(paths.CHECKPOINTS, f"{key}.pt"),
+            checkpoint=run.path(paths.CHECKPOINTS, f"{job.key}.pt"),
+            teacher=teacher_of(settings, job.teacher, device) if job.teacher else None,
         )
 
 
@@ -160,29 +267,38 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
         storage.write_table(run.path(paths.CLUSTERS), _cluster_table(run, trained.clusters))
     # The first and last loss are means over this many steps, since one step's loss is noisy.
     ends = max(1, min(len(loss) // 10, trained.plan.steps_per_epoch))
+    drawn = trained.method.pool_rows_in_use()
     counts = Retrained(
         method=settings.method,
-        images=trained.method.setup.images,
+        images=trained.method.setup.images
+        if drawn is None
+        else run.embedded.seed - len(held_out_seed(run)) + len(drawn),
         steps=len(loss),
         epochs=trained.plan.epochs,
         first_loss=float(np.mean(loss[:ends])),
         last_loss=float(np.mean(loss[-ends:])),
         blend=blend.weight if blend else None,
     )
+    if settings.student:
+        counts.student = settings.student
     state.count(counts)
     record = {"plan": asdict(trained.plan), "guard": blend and asdict(blend), "seconds": round(trained.seconds, 1)}
     storage.write_json(run.path(paths.TRAINING), state.counts | record | {"log": _thinned(trained.history)})
     state.result = file_hash(run.path(paths.MODEL_WEIGHTS))
     if blend and blend.weight < settings.blend:
+        network = "student" if settings.student else "encoder"
         outcome = (
             f"their share in {paths.MODEL}/ was lowered to {blend.weight:g}."
             if blend.weight
-            else f"{paths.MODEL}/ is the starting encoder. Try a lower retrain.learning_rate, or more images."
+            else f"{paths.MODEL}/ is the starting {network}. Try a lower retrain.learning_rate, or more images."
         )
-        state.note(
-            f"At a share of {settings.blend:g}, the trained weights changed {1 - blend.agreement[settings.blend]:.0%} "
-            f"of the nearest neighbours, too many for what they gained. So {outcome}"
+        kept = blend.agreement[settings.blend]
+        fault = (
+            f"found no clearly better neighbours than the untrained ones ({kept:.2f} against {blend.agreement[0]:.2f})"
+            if entry_of(settings).has_teacher
+            else f"changed {1 - kept:.0%} of the nearest neighbours, too many for what they gained"
         )
+        state.note(f"At a share of {settings.blend:g}, the trained weights {fault}. So {outcome}")
 
 
 def _cluster_table(run: Run, clusters: np.ndarray) -> pa.Table:

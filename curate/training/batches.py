@@ -1,6 +1,7 @@
 """The training set, and its batches of views."""
 
 import io
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -80,6 +81,8 @@ class TrainingSet:
     images: Images
     from_pool: np.ndarray  # (N,) bool
     labels: np.ndarray  # (N,) class numbers from 0, or -1
+    budget: int | None = None
+    """Set where the pool images are only candidates: the method draws so many of them at a time."""
 
     @classmethod
     def unlabelled(cls, images: Images) -> "TrainingSet":
@@ -91,6 +94,18 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @property
+    def size_in_use(self) -> int:
+        """The images of one epoch."""
+        return len(self) if self.budget is None else min(len(self), int((~self.from_pool).sum()) + self.budget)
+
+
+def shuffled_passes(rows: np.ndarray, batch_size: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """`count` batches, from as many shuffled passes over `rows` as that takes. Each process gets two rows at least."""
+    parts = max(1, min(math.ceil(len(rows) / batch_size), len(rows) // (2 * world_size())))
+    passes = (np.array_split(rng.permutation(rows), parts) for _ in range(math.ceil(count / parts)))
+    return [batch for batches in passes for batch in batches][:count]
 
 
 class BatchShare(NamedTuple):

@@ -28,7 +28,10 @@ class Blend:
     weight: float
     """The trained encoder's share of the result. 0 means that the pretrained encoder was handed back."""
     agreement: dict[float, float]
-    """`neighbour_agreement` with the pretrained encoder, for each weight that was tried."""
+    """`neighbour_agreement` with the pretrained encoder, for each weight that was tried.
+
+    For a distilled student it is `neighbour_likeness` instead, also for 0, and there is no steadiness.
+    """
     steadiness: dict[float, float]
     """The same between clean and augmented views, for those weights and for 0."""
 

@@ -1,6 +1,7 @@
 """The training methods by name. Listing them loads no torch; a new method is one file and one line here."""
 
 import importlib
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -24,6 +25,15 @@ class MethodEntry:
     needs: tuple[Literal["labels", "a vision transformer", "a ResNet", "a ResNet or a vision transformer"], ...] = ()
     takes_labels: bool = False
     """Whether it uses the seed set's labels where they are given, though it does not need them."""
+    has_teacher: bool = False
+    """Whether it learns from the run's encoder."""
+    draws_from_pool: bool = False
+    """Whether it chooses its own pool images while it trains, in place of the run's picks."""
+
+    @property
+    def scores(self) -> bool:
+        """Whether it can be trained on the seed set alone, to score a pool."""
+        return not ("labels" in self.needs or self.has_teacher or self.draws_from_pool)
 
     @property
     def uses_labels(self) -> bool:
@@ -58,7 +68,16 @@ METHODS = {
     "triplet": MethodEntry(
         "triplet:Triplet", "Mined triplets with a margin; uses seed labels if given", takes_labels=True
     ),
+    "distil": MethodEntry("distil:Distillation", "The encoder teaches the model of --student", has_teacher=True),
+    "colt": MethodEntry("colt:Colt", "SimCLR that draws its own picks anew as it trains", draws_from_pool=True),
 }
+
+
+def network_of(settings: Retrain | Scorer, encoder: EncoderSettings) -> EncoderSettings:
+    """The network that is trained: the student if there is one, which sees images as the encoder does."""
+    if isinstance(settings, Retrain) and settings.student:
+        return EncoderSettings(model=settings.student, image_size=encoder.image_size, crop=encoder.crop)
+    return encoder
 
 
 def entry_of(settings: Retrain | Scorer) -> MethodEntry:
@@ -93,13 +112,33 @@ def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_la
     name = settings.method
     if "labels" in needs and isinstance(settings, Scorer):
         raise InputError(f"{name} needs labels, so it cannot score a pool. Choose another scorer.method.")
+    if isinstance(settings, Scorer) and not entry_of(settings).scores:
+        raise InputError(f"{name} is for retraining, and cannot score a pool. Choose another scorer.method.")
+    if entry_of(settings).has_teacher and encoder.pretrained and network_of(settings, encoder) is encoder:
+        raise InputError(f"{name} needs a student. Give --student MODEL, or choose another --method.")
     if "labels" in needs and not has_labels:
         raise InputError(f"{name} needs labels. Give --seed-labels, or choose another method.")
     if settings.options:
         load_method(settings)
+    network = network_of(settings, encoder)
+    setting = "encoder.model" if network is encoder else "retrain.student"
     for need in set(needs) - {"labels"}:
-        if _family(encoder) not in need.split(" or "):
-            raise InputError(f"{name} needs {need}, and {encoder.model} is not one. Set encoder.model.")
+        if _family(network) not in need.split(" or "):
+            raise InputError(f"{name} needs {need}, and {network.model} is not one. Set {setting}.")
+
+
+def check_student(settings: Retrain) -> None:
+    """Refuse a student that timm does not know. It loads no weights."""
+    name = settings.student
+    if not name:
+        return
+    import timm
+
+    folder = name.removeprefix("local-dir:")
+    if folder != name and not os.path.isfile(os.path.join(folder, "config.json")):
+        raise InputError(f"The student's folder {folder} has no config.json, so it holds no timm model.")
+    if ":" not in name and not timm.is_model(name):
+        raise unknown_name("timm model", name, timm.list_models())
 
 
 def _family(encoder: EncoderSettings) -> str | None:

@@ -157,7 +157,8 @@ class Trainer:
         plan = self.plan
         at = self.at
         rng = np.random.default_rng([self.rng_seed, 1, at.step, *purpose.encode()])
-        return Context(at.epoch, plan.epochs, at.step, plan.steps, plan.steps_per_epoch, rng, self.embed)
+        position = at.epoch, plan.epochs, at.step, plan.steps, plan.steps_per_epoch
+        return Context(*position, rng, self.embed, self.data.from_pool, self.data.budget)
 
     @torch.no_grad()
     def embed(

@@ -89,6 +89,10 @@ class Context:
     rng: np.random.Generator
     embed: Callable[[Callable[[Tensor], Tensor]], Tensor]
     """Maps a function, such as `features`, over every training image's clean view in eval mode: (images, ...)."""
+    from_pool: np.ndarray
+    """(images,) whether each training image is from the pool."""
+    budget: int | None
+    """Set where the pool images are only candidates: how many of them may be in use at a time."""
 
 
 class Options(Table):
@@ -121,6 +125,8 @@ class Method(nn.Module):
     """A method that is trained first, with the same settings, and then handed to `take_over`."""
     labelled_only: ClassVar[bool] = False
     """Whether it trains on the labelled images alone."""
+    thorough: ClassVar[bool] = False
+    """Whether it trains nearly all of a pretrained network, and for longer, rather than its last blocks gently."""
 
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__()
@@ -169,6 +175,10 @@ class Method(nn.Module):
 
     def after_step(self, context: Context, batch: Batch) -> None:
         """Runs without gradients."""
+
+    def pool_rows_in_use(self) -> np.ndarray | None:
+        """The rows of the training set that the method last drew from the pool, if it draws any."""
+        return None
 
     def clusters(self, context: Context) -> np.ndarray | None:
         """After training, each training image's cluster, (images,), if the method finds any."""

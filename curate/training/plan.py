@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..models.device import autocast, resolve_precision
@@ -17,6 +17,11 @@ CONTINUING = Schedule("adamw", learning_rate=5e-5, weight_decay=0.05, batch_size
 """The schedule of every method on a pretrained encoder. `epochs` is the most that a small set gets."""
 CONTINUING_STEPS = 96
 """A pretrained encoder gets the fewest whole epochs that make this many steps."""
+THOROUGH = Schedule("adamw", learning_rate=1.5e-3, weight_decay=0.05, batch_size=32, epochs=40, clip=3.0)
+"""The same for a method that is `thorough`."""
+THOROUGH_STEPS = 400
+THOROUGH_EPOCHS = 4
+"""The least that a large set gets."""
 HEAD_RATE = 2e-3
 """The learning rate of new heads on a pretrained encoder, which have far more to learn than it has."""
 LEAST_STEPS = 1000
@@ -64,7 +69,8 @@ def make_plan(
 
     With `sized_for`, steps, batch and rates are those of a set of that size, so that unequal sets get equal training.
     """
-    schedule = CONTINUING if continuing else kind.schedule
+    thorough = continuing and kind.thorough
+    schedule = thorough_schedule(encoder) if thorough else CONTINUING if continuing else kind.schedule
     precision = resolve_precision(settings.precision, device)
     least = 2 * world_size()
     if images < least:
@@ -78,7 +84,9 @@ def make_plan(
     batch_size = min(max(batch_size, least), sized_for)
     per_epoch = min(math.ceil(sized_for / batch_size), sized_for // least)
     own_per_epoch = min(math.ceil(images / batch_size), images // least)
-    if continuing:
+    if thorough:
+        epochs = min(max(math.ceil(THOROUGH_STEPS / per_epoch), THOROUGH_EPOCHS), schedule.epochs)
+    elif continuing:
         epochs = min(math.ceil(CONTINUING_STEPS / per_epoch), schedule.epochs)
     else:
         epochs = max(math.ceil(LEAST_STEPS / per_epoch), schedule.epochs)
@@ -94,10 +102,14 @@ def make_plan(
     scale = (batch_size / schedule.batch_size) ** (0.5 if optimizer == "adamw" else 1)
     rate = settings.learning_rate or schedule.learning_rate * scale
     decay = schedule.weight_decay if settings.weight_decay is None else settings.weight_decay
+    if continuing:
+        warmup_steps = steps // (10 if thorough else 4)
+    else:
+        warmup_steps = min(schedule.warmup_epochs * per_epoch, steps // 10)
     return Plan(
         steps=steps,
         steps_per_epoch=own_per_epoch,
-        warmup_steps=steps // 4 if continuing else min(schedule.warmup_epochs * per_epoch, steps // 10),
+        warmup_steps=warmup_steps,
         batch_size=batch_size,
         optimizer=optimizer,
         learning_rate=rate,
@@ -107,6 +119,12 @@ def make_plan(
         clip=schedule.clip,
         precision=precision,
     )
+
+
+def thorough_schedule(encoder: Encoder) -> Schedule:
+    """Batch norm makes up for much of what a large step does. A network without it gets a tenth of the rate."""
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
+    return THOROUGH if has_batch_norm else replace(THOROUGH, learning_rate=THOROUGH.learning_rate / 10)
 
 
 def _fitting_batch(encoder: Encoder, passes: float, device: torch.device, precision: str) -> int:

@@ -1,21 +1,27 @@
-"""The two ways to train: gently on from a pretrained encoder, or from scratch."""
+"""The ways to train: on from a pretrained network, gently or thoroughly, or from scratch."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ..models.device import resolve_precision
 from ..models.encoder import build_encoder
+from ..models.inference import Embedder
 from ..progress import log
 from ..settings.encoder import EncoderSettings
 from ..settings.training import Retrain, Scorer
 from . import distributed
 from .batches import TrainingSet
 from .blend import Blend, Guard
-from .catalogue import load_method
+from .catalogue import load_method, network_of
 from .loop import Trainer
 from .method import Method, Setup
+from .methods.distil import Distillation
 from .plan import Plan, make_plan
+from .student import build_student, keep_depthwise_in_float32, train_thoroughly
+from .student_guard import StudentGuard, held_out_rows
+from .teacher import Teacher
 
 
 @dataclass(frozen=True)
@@ -40,19 +46,41 @@ def prepare(
 ) -> tuple[Method, Plan]:
     """The untrained method and its plan. New weights follow from `rng_seed`."""
     kind, options = load_method(settings)
-    continuing = encoder_settings.pretrained
+    network = network_of(settings, encoder_settings)
+    continuing = network.pretrained
     with torch.random.fork_rng([]):
         torch.manual_seed(rng_seed)
-        encoder = build_encoder(encoder_settings).to(device)
+        encoder = (build_encoder if network is encoder_settings else build_student)(network).to(device)
         if device.type == "cpu" and encoder.image_size <= 256:
             encoder.unfuse_attention()
-        if continuing:
+        if device.type == "cpu" and (kind.thorough or network is not encoder_settings):
+            keep_depthwise_in_float32(encoder)
+        if continuing and kind.thorough:
+            train_thoroughly(encoder)
+        elif continuing:
             encoder.train_only_last(settings.trained_share)
         plan = distributed.agreed(
-            make_plan(settings, kind, encoder, len(data), device, continuing=continuing, sized_for=sized_for)
+            make_plan(settings, kind, encoder, data.size_in_use, device, continuing=continuing, sized_for=sized_for)
         )
         setup = Setup(len(data), plan.batch_size, plan.epochs, continuing, int(data.labels.max()) + 1)
         return kind(encoder, setup, options), plan
+
+
+def teach(
+    method: Distillation, teacher: Teacher, data: TrainingSet, rng_seed: int, *, guarded: bool
+) -> StudentGuard | None:
+    """Give a student its targets. A pretrained one gets a guard, for which some images are held out if `guarded`."""
+    lesson = teacher.lesson(data.images, pretrained=method.setup.continuing)
+    held_out = held_out_rows(data.from_pool, rng_seed) if guarded and lesson.start is not None else np.empty(0, int)
+    method.learn(lesson, held_out)
+    return None if lesson.start is None else StudentGuard(method.encoder, lesson.taught, lesson.start, held_out)
+
+
+def plain_teacher(settings: Retrain | Scorer, encoder_settings: EncoderSettings, device: torch.device) -> Teacher:
+    """The encoder as its settings build it."""
+    precision = resolve_precision(settings.precision, device)
+    student = network_of(settings, encoder_settings)
+    return Teacher.of(lambda: Embedder(build_encoder(encoder_settings), device, precision), student, device, precision)
 
 
 def train(
@@ -64,9 +92,10 @@ def train(
     rng_seed: int = 0,
     sized_for: int | None = None,
     checkpoint: str | None = None,
+    teacher: Teacher | None = None,
 ) -> Trained:
     """Train a method. A scoring model is left as trained, since its head must fit its encoder."""
-    trainer, guard = _run(settings, encoder_settings, data, device, rng_seed, sized_for, checkpoint)
+    trainer, guard = _run(settings, encoder_settings, data, device, rng_seed, sized_for, checkpoint, teacher)
     with torch.no_grad():
         clusters = trainer.method.clusters(trainer.context("clusters"))
     blend = guard.blend(trainer, settings.blend, settings.guard) if guard and isinstance(settings, Retrain) else None
@@ -81,13 +110,19 @@ def _run(
     rng_seed: int,
     sized_for: int | None,
     checkpoint: str | None,
-) -> tuple[Trainer, Guard | None]:
+    teacher: Teacher | None = None,
+) -> tuple[Trainer, Guard | StudentGuard | None]:
     """Take all of a method's steps, after those of any that it follows."""
     kind = load_method(settings)[0]
     own = data.labelled() if kind.labelled_only else data
     own_size = None if kind.labelled_only else sized_for
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
-    guard = Guard(method.encoder) if isinstance(settings, Retrain) and method.setup.continuing else None
+    guard: Guard | StudentGuard | None = None
+    if isinstance(settings, Retrain) and isinstance(method, Distillation):
+        teacher = teacher or plain_teacher(settings, encoder_settings, device)
+        guard = teach(method, teacher, own, rng_seed, guarded=settings.guard > 0)
+    elif isinstance(settings, Retrain) and method.setup.continuing:
+        guard = Guard(method.encoder)
     if kind.follows:
         earlier = settings.model_copy(update={"method": kind.follows})
         its_checkpoint = checkpoint and f"{checkpoint}.0"
@@ -95,7 +130,7 @@ def _run(
         method.take_over(its_trainer.method)
     table = type(settings).__name__.lower()
     log.info(
-        f"Training {settings.method or 'simclr'} on {len(own):,} images with {table}.epochs={plan.epochs}: "
+        f"Training {settings.method or 'simclr'} on {own.size_in_use:,} images with {table}.epochs={plan.epochs}: "
         f"{plan.steps:,} steps of up to {plan.batch_size}, on {device.type} at {plan.precision}."
     )
     trainer = Trainer(method, own, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)

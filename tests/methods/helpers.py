@@ -9,13 +9,13 @@ from curate.settings.training import Retrain
 from curate.training.batches import Batches, TrainingSet
 from curate.training.catalogue import METHODS
 from curate.training.loop import Trainer
-from curate.training.regimes import prepare
+from curate.training.regimes import plain_teacher, prepare, teach
 from tests.training.helpers import CPU, RESNET, pictures
 
 QUEUE = F.normalize(torch.tensor([[1.0, 0, 0], [0, 1, 1], [-1, 1, 0], [1, -1, 2]], dtype=torch.float64))
 LABELS = torch.tensor([0, 0, 1, 1])
 VIT = EncoderSettings(model="test_vit", pretrained=False, image_size=32)
-LABEL_FREE = [name for name, entry in METHODS.items() if "labels" not in entry.needs]
+LABEL_FREE = [name for name, entry in METHODS.items() if entry.scores]
 
 
 def network_for(name):
@@ -36,6 +36,9 @@ def trainer(name, count=16, *, network=None, checkpoint=None, **settings):
     method, plan = prepare(settings, network or network_for(name), data, CPU)
     if name == "simclr-v2-distil":  # its teacher has not been fine-tuned, and would have nothing to say
         method.teacher[1][1].weight.copy_(torch.eye(3, method.encoder.width))
+    if name == "distil":
+        torch.manual_seed(0)  # of the teacher's weights
+        teach(method, plain_teacher(settings, VIT, CPU), data, 0, guarded=False)
     return Trainer(method, data, plan, CPU, checkpoint=checkpoint)
 
 

@@ -46,7 +46,8 @@ def test_permuting_a_batch_permutes_its_losses(trained, monkeypatch):
     monkeypatch.setattr(method, "mixing", False, raising=False)  # MoCHi draws its mixes by place in the batch
     extras = {name: value[order] for name, value in batch.extras.items()}
     views = [view[order] for view in batch.views]
-    permuted = replace(batch, views=views, index=batch.index[order], labels=batch.labels[order], extras=extras)
+    rows = {name: getattr(batch, name)[order] for name in ("index", "from_pool", "labels")}
+    permuted = replace(batch, views=views, extras=extras, **rows)
     before, output = state_of(method), method.loss(batch)
     torch.testing.assert_close(method.loss(permuted).per_image, output.per_image[order], rtol=1e-4, atol=1e-4)
     assert output.per_image.std() > 0 and not output.per_image.requires_grad
@@ -104,7 +105,7 @@ def pretrained(tmp_path_factory):
         (name, family)
         for name, entry in METHODS.items()
         for family in ("a ResNet", "a vision transformer")
-        if all(family in need for need in entry.needs if need != "labels")
+        if all(family in need for need in entry.needs if need != "labels") and not entry.has_teacher
     ],
 )
 def test_continuing_moves_the_last_blocks_and_no_statistics(name, family, pretrained):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from curate.training.losses import nt_xent
-from curate.training.methods import barlow_twins, clae, ibot, looc, mochi, spcl, vicreg
+from curate.training.methods import barlow_twins, clae, colt, ibot, looc, mochi, spcl, vicreg
 from curate.training.methods.contrastive_clustering import cluster_terms
 from curate.training.methods.debiased import debiased_loss
 from curate.training.methods.parts.queue import info_nce, queue_cosines
@@ -43,6 +43,12 @@ def test_debiased_and_hcl(tau, beta, expected):
 def test_hcl_has_gradients_through_its_weights_and_does_not_overflow():
     assert torch.autograd.gradcheck(lambda a: debiased_loss(a, B, 0.5, 0.1, 1)[0], A.clone().requires_grad_())
     close(debiased_loss(A.float(), B.float(), 0.008, 0, 0)[0], nt_xent(A, B, 0.008))
+
+
+def test_colt():
+    close(colt.batch_density(A, B, 0.2, largest=2), [0.499330, 0.625654, 0.235874, 0.190087])
+    close(colt.colt_loss(A, B, LABELS.bool(), 0.2, 0.2).mean(), 1.106536)
+    close(colt.colt_loss(A, B, torch.zeros(4, dtype=torch.bool), 0.2, 0.2), nt_xent(A, B, 0.2))
 
 
 def test_supcon():

@@ -6,8 +6,10 @@ import pytest
 
 from curate.data.sources import find_units
 from curate.estimate import estimate_lines, sampling, trial
+from curate.models.encoder import build_encoder, save_encoder
 from curate.runfolder.record import Run
 from tests.pictures import pictures, write_folder, write_tar
+from tests.training.helpers import RESNET
 
 
 @pytest.fixture
@@ -43,6 +45,17 @@ def test_the_views_of_mak_are_those_of_a_real_run(estimate, curate_run, tmp_path
     result = estimate("--budget", 12, "--strategy", "mak", "--set", "score.views=2", "--until", "select")
     assert result["views"] == Run.read(str(tmp_path / "run")).encoder_passes.total() - 148
     assert list(result["stages"]) == ["start", "embed", "score", "select", "report"]
+
+
+@pytest.mark.parametrize("method", ["distil", "colt"])
+def test_a_students_steps_and_size_are_those_of_a_real_run(method, estimate, curate_run, tmp_path):
+    save_encoder(build_encoder(RESNET), str(tmp_path / "student"))
+    settings = {"retrain.student": f"local-dir:{tmp_path}/student", "retrain.method": method, "retrain.epochs": 2}
+    settings["score.ecle"] = False
+    real = curate_run(settings, until="retrain")
+    result = estimate("--budget", 12, *(f"--set={name}={value}" for name, value in settings.items()))
+    assert result["steps"] == real["stages"]["retrain"]["counts"]["steps"]
+    assert result["stages"]["retrain"]["bytes"] == pytest.approx(trial.bytes_in(tmp_path / "run/model"), rel=0.1)
 
 
 def test_an_untrained_encoder_is_timed_but_not_trained_or_believed(estimate):

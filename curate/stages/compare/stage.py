@@ -1,9 +1,10 @@
 """The compare stage: strategies against the seed set alone and against random picks, in `comparison.json`."""
 
 import time
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,23 +18,33 @@ from ...runfolder import paths
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import Compared
 from ...runfolder.seed_labels import seed_label_names
+from ...settings import Retrain
 from ...settings.keys import hashed
 from ...storage.arrays import read_arrays
 from ...training.accuracy import accuracies, accuracy, paired_difference
+from ...training.catalogue import check_student, entry_of
 from ...workers import Workers
 from ..base import Command, Stage
 from ..common.array_cache import write_if_missing
-from ..common.held_out import arms_without, held_out_seed
+from ..common.held_out import arms_without, held_out_seed, rows_with_ids
 from ..common.images import Crop, crops_of, read_crops, training_seed, training_set
 from ..common.model_use import training_device
 from ..evaluate.probe_sets import Probing
 from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
-from ..retrain import training_key, training_labels
+from ..retrain import candidate_rows, teacher_of, training_key, training_labels, untrained_student
 from ..select.stage import budget_of
 from .pick_sets import RANDOM, SEED_ONLY, START, Rehearsal, arms_of
 
+if TYPE_CHECKING:
+    import torch
+
+    from ...training.batches import TrainingSet
+    from ...training.teacher import Teacher
+
+COLT = "colt training"
+"""The arm that is given candidates in place of picks, and draws from them as it trains."""
 Hits = dict[str, np.ndarray]
-"""By measure, how far each test image was classified rightly. A training adds its `steps` and `held_back`."""
+"""By measure, how far each test image was classified rightly. A training adds `steps`, `held_back` and `drawn`."""
 
 
 class Compare(Stage):
@@ -51,6 +62,8 @@ class Compare(Stage):
         self.settings = run.settings.compare
         if not (self.settings.train or command.pool_labels):
             raise InputError("With compare.train=false nothing is left to measure but --pool-labels. Give those.")
+        if self.settings.colt and not self.settings.train:
+            raise InputError("COLT picks while it trains, so compare.colt needs compare.train=true.")
         self.labels = training_labels(run) if self.settings.train else None
         self.probing = Probing(run, workers, needs_train=self.settings.train)
         self.rehearsal = Rehearsal(run, self.probing, command.pool_labels) if command.pool_labels else None
@@ -59,6 +72,7 @@ class Compare(Stage):
     @staticmethod
     def check(run: Run) -> None:
         budget_of(run)
+        check_student(run.settings.retrain)
 
     def key(self) -> str:
         settings = {name: values for name, table in self.run.settings if (values := hashed(table))}
@@ -76,6 +90,9 @@ class Compare(Stage):
         if self.rehearsal:
             self.rehearsal.require_labels(arms)
         arms = arms_without(run, arms, state)
+        if COLT in arms:
+            raise InputError(f"Two contenders are called {COLT!r}. Rename the list, as in --picks mine=FILE.")
+        candidates = [candidate_rows(run, self.workers, each) for each in self.rng_seeds if self.settings.colt]
         self.probing.leave_out_learnt(retrained=False)
         for note in self.probing.sets.notes:
             state.note(note)
@@ -90,20 +107,38 @@ class Compare(Stage):
         record: dict[str, Any] = {"budget": budget, "random_seeds": self.rng_seeds, "picks": counts}
         record |= {"pool_labels": self.command.pool_labels, "pick_lists": list(self.command.pick_lists)}
         if self.settings.train:
-            self._add_trainings(arms, hits, state)
+            self._add_trainings(arms, candidates, hits, state)
+            if candidates:
+                counts[COLT] = [len(each["drawn"]) for each in hits[COLT]]
             record["steps"] = int(hits[SEED_ONLY][0]["steps"])
         record |= self._measured(hits)
         storage.write_json(run.path(paths.COMPARISON), record | {"verdicts": _verdicts(record["measures"])})
         state.count(Compared(contenders=len(arms), repeats=len(self.rng_seeds)))
 
-    def _add_trainings(self, arms: dict[str, list[pa.Table]], hits: dict[str, list[Hits]], state: StageState) -> None:
-        """Train once for each arm and random seed, and add the probes' results to `hits`."""
-        trials = [(name, repeat) for repeat in range(len(self.rng_seeds)) for name in arms]
+    def _add_trainings(
+        self,
+        arms: dict[str, list[pa.Table]],
+        candidates: list[pa.Table],
+        hits: dict[str, list[Hits]],
+        state: StageState,
+    ) -> None:
+        """Train once for each arm and random seed, and add the probes' results to `hits`. `candidates` are COLT's."""
         most_picks = max(len(table) for tables in arms.values() for table in tables)
         trainer = _Trials(self.run, self.probing, self.labels, most_picks)
+        if candidates:
+            arms = arms | {COLT: candidates}
+            hits[COLT] = [{} for _ in candidates]
+        trials = [(name, repeat) for repeat in range(len(self.rng_seeds)) for name in arms]
         for done, (name, repeat) in enumerate(trials):
             log.info(f"Training {done + 1} of {len(trials)}: {name}.{trainer.time_for(len(trials) - done)}")
-            hits[name][repeat] |= trainer.hits(crops_of(arms[name][repeat]), self.rng_seeds[repeat])
+            table = arms[name][repeat]
+            result = trainer.hits(crops_of(table), self.rng_seeds[repeat], as_colt=name == COLT)
+            if name == COLT and self.rehearsal:
+                drawn = rows_with_ids(
+                    self.run, "pool", table["id"].take(result["drawn"]).to_pylist(), ["id", "embedding"]
+                )
+                result["labelled"] = self.rehearsal.hits(drawn)
+            hits[name][repeat] |= result
         for name, repeats in hits.items():
             held = sum(bool(each.get("held_back")) for each in repeats)
             if held:
@@ -114,7 +149,7 @@ class Compare(Stage):
         seed_labels = self.rehearsal.seed_labels if self.rehearsal else seed_label_names(self.run)
         groups, grouping = self.probing.groups(seed_labels)
         test = self.probing.sets.test.labels
-        start = self.probing.hits() if self.settings.train else {}
+        start = self.probing.hits(untrained_student(self.run.settings)) if self.settings.train else {}
         taken = list(PROBES) if self.settings.train else []
         if self.rehearsal:
             taken.append("labelled")
@@ -147,35 +182,62 @@ class _Trials:
     def time_for(self, trials: int) -> str:
         return f" About {tqdm.format_interval(np.mean(self.seconds) * trials)} to go." if self.seconds else ""
 
-    def hits(self, picks: list[Crop], rng_seed: int) -> Hits:
+    @cached_property
+    def device(self) -> "torch.device":
+        return training_device(self.run, "compare")
+
+    @cached_property
+    def teacher(self) -> "Teacher":
+        """One for all trainings, so that an image's targets are computed once. It loads nothing until it is used."""
+        return teacher_of(self.run.settings, self.probing.encoding, self.device)
+
+    def hits(self, picks: list[Crop], rng_seed: int, *, as_colt: bool) -> Hits:
         picks = sorted(picks, key=lambda crop: crop[0].id)
-        stem = self.run.path(paths.COMPARE_TRIALS, key_of(self.key, [(ref.id, box) for ref, box in picks], rng_seed))
+        key = key_of(self.key, COLT, budget_of(self.run)) if as_colt else self.key
+        stem = self.run.path(paths.COMPARE_TRIALS, key_of(key, [(ref.id, box) for ref, box in picks], rng_seed))
         result = f"{stem}.safetensors"
         checkpoint = f"{stem}.pt"
         began = time.monotonic()
-        if write_if_missing(result, partial(self._train, picks, rng_seed, checkpoint)):
+        if write_if_missing(result, partial(self._train, picks, rng_seed, checkpoint, as_colt)):
             storage.remove(checkpoint)
             self.seconds.append(time.monotonic() - began)
         return read_arrays(result)
 
-    def _train(self, picks: list[Crop], rng_seed: int, checkpoint: str) -> Hits:
+    def _train(self, picks: list[Crop], rng_seed: int, checkpoint: str, as_colt: bool) -> Hits:
         from ...training.regimes import train
 
         settings = self.run.settings
-        device = training_device(self.run, "compare")
         with training_set(settings.encoder.image_size, self.seed, read_crops(picks), len(picks), self.labels) as data:
+            retrain = self._colt_settings(data) if as_colt else settings.retrain
             trained = train(
-                settings.retrain,
+                retrain,
                 settings.encoder,
-                data,
-                device,
+                replace(data, budget=budget_of(self.run)) if as_colt else data,
+                self.device,
                 rng_seed=rng_seed,
                 sized_for=self.sized_for,
                 checkpoint=checkpoint,
+                teacher=self.teacher,
             )
-        held_back = bool(trained.blend and trained.blend.weight < settings.retrain.blend)
+        held_back = bool(trained.blend and trained.blend.weight < retrain.blend)
         facts = {"steps": np.array(trained.plan.steps), "held_back": np.array(held_back)}
+        drawn = trained.method.pool_rows_in_use()
+        if drawn is not None:
+            facts["drawn"] = drawn - len(self.seed)
         return self.probing.hits(trained.method.encoder) | facts
+
+    def _colt_settings(self, data: "TrainingSet") -> Retrain:
+        """COLT on the same network as the other arms, with their steps and batch."""
+        from ...training.regimes import prepare
+
+        theirs = self.run.settings.retrain
+        as_theirs = replace(data, budget=self.sized_for - len(self.seed))
+        plan = prepare(theirs, self.run.settings.encoder, as_theirs, self.device, sized_for=self.sized_for)[1]
+        # Rates and weights that were set for distillation would not suit a contrastive loss.
+        shared = {"student", "precision", "loaders"} if entry_of(theirs).has_teacher else theirs.model_fields_set
+        own = {"method": "colt", "options": theirs.options if entry_of(theirs).draws_from_pool else {}}
+        epochs = plan.steps // plan.steps_per_epoch
+        return Retrain(**theirs.model_dump(include=shared) | own | {"epochs": epochs, "batch_size": plan.batch_size})
 
 
 def _figures(name: str, hits: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray) -> dict[str, Any]:

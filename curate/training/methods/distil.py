@@ -1,0 +1,66 @@
+"""Distillation without labels: the student's features of a random view are drawn to the teacher's of the image."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...models.encoder import Encoder
+from ..augment import Augmentation, Views, recipe_views
+from ..batches import shuffled_passes
+from ..distributed import agreed, gather
+from ..losses import full_precision
+from ..method import Batch, Context, LossOutput, Method, Schedule, Setup
+from ..teacher import Lesson, centred
+
+PLAIN = Augmentation(area=(0.5, 1.0), jitter_p=0, grey_p=0, blur_p=0)
+"""Only a crop and a flip: the teacher saw the colours, and the student is to keep them."""
+
+
+def aligned(targets: Tensor, features: Tensor) -> Tensor:
+    """targets (N, T), rotated into the space of features (N, F) so that they lie as near those as they can.
+
+    This is the orthogonal Procrustes problem. It keeps every angle between the targets, if F is wide enough for them.
+    A trained head would do the same job, but would also do the learning that the student's features should.
+    """
+    left, _, right = torch.linalg.svd(targets.T @ features, full_matrices=False)
+    return F.normalize(targets @ (left @ right), dim=1)
+
+
+@full_precision
+def cosine_loss(features: Tensor, targets: Tensor) -> Tensor:
+    """(N,) one less the cosine of each row of features and of targets (N, F), both seen from their batch's mean."""
+    return 1 - (centred(features) * centred(targets)).sum(dim=1)
+
+
+class Distillation(Method):
+    """It has no head, and must be given its lesson by `learn` before it trains."""
+
+    schedule = Schedule("adamw", 2e-3, weight_decay=0.05, batch_size=256, epochs=200, warmup_epochs=10)
+    passes = 1
+    thorough = True
+
+    def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
+        super().__init__(encoder, setup, options)
+        self.views = Views((PLAIN,), (encoder.image_size,))
+        if options.augmentation:
+            self.views = recipe_views(options.augmentation, encoder.image_size, count=1)
+
+    def learn(self, lesson: Lesson, held_out: np.ndarray) -> None:
+        """Take the targets, and the rows that are not to be trained on."""
+        start = lesson.start
+        if start is None:  # any rotation will do
+            start = torch.randn(len(lesson.taught), self.encoder.width, generator=torch.Generator().manual_seed(0))
+        # Not a buffer: it follows from the images, and would be saved in each checkpoint and sent at each step.
+        self.targets = agreed(aligned(lesson.targets, start))
+        self.rows = np.setdiff1d(np.arange(len(start)), held_out)
+
+    def loss(self, batch: Batch) -> LossOutput:
+        features = gather(self.encoder(batch.views[0]))
+        per_image = cosine_loss(features, self.targets[gather(batch.index).cpu()].to(features.device))
+        return LossOutput(per_image.mean(), per_image.detach(), features)
+
+    def before_epoch(self, context: Context) -> list[np.ndarray]:
+        return shuffled_passes(self.rows, self.setup.batch_size, context.steps_per_epoch, context.rng)

@@ -1,0 +1,83 @@
+"""Making sure, without labels, that a student is no worse than its start.
+
+A few images are kept out of training. The neighbours that the student finds for them must look more alike to the
+encoder than those that it found before. The training targets would be an unfair judge: half of each is the untrained
+student.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..models.encoder import Encoder
+from .blend import HALVINGS, NEIGHBOURS, Blend
+from .loop import Trainer
+from .teacher import centred
+
+HELD_OUT = (32, 256)
+"""The fewest and the most images that are kept out. It is never more than a tenth of all."""
+GALLERY = 2048
+"""Their neighbours are sought among so many training images."""
+
+
+def held_out_rows(from_pool: np.ndarray, rng_seed: int) -> np.ndarray:
+    """A tenth of the seed set, since that shows what the model is for. Picks make up too small a number."""
+    rng = np.random.default_rng([rng_seed, 3])
+    seed, picks = (rng.permutation(np.flatnonzero(from_pool == flag)) for flag in (False, True))
+    fewest, most = HELD_OUT
+    rows = seed[: min(len(seed) // 10, most)]
+    return np.concatenate([rows, picks[: max(0, min(fewest, len(from_pool) // 10) - len(rows))]])
+
+
+def neighbour_likeness(taught: Tensor, features: Tensor, queries: int) -> Tensor:
+    """For each of the first `queries` rows, the mean cosine under `taught` to its nearest others under `features`.
+
+    A count of the neighbours that the two share is too noisy to tell a good student from a ruined one.
+    """
+    unit = centred(features.cpu())
+    k = max(1, min(NEIGHBOURS, len(unit) // 4))
+    nearest = (unit[:queries] @ unit.T).fill_diagonal_(-2).topk(k).indices
+    return (taught[:queries] @ taught.T).gather(1, nearest).mean(dim=1)
+
+
+def is_gain(changes: Tensor) -> bool:
+    """Whether the mean of `changes` exceeds its standard error. A single one shows nothing."""
+    return len(changes) > 1 and bool(changes.mean() > changes.std() / len(changes) ** 0.5)
+
+
+class StudentGuard:
+    """Blends a student with its start. Make it before training: it copies the weights and batch norm's statistics."""
+
+    def __init__(self, encoder: Encoder, taught: Tensor, start: Tensor, held_out: np.ndarray) -> None:
+        self.encoder = encoder
+        self.taught = taught
+        self.start_features = start
+        self.held_out = held_out
+        self.start = self._state()
+
+    @torch.no_grad()
+    def blend(self, trainer: Trainer, weight: float, least_agreement: float) -> Blend:
+        """Leave the student at the first of `weight`, its half and its quarter that beats the start, or at the start.
+
+        A `least_agreement` of 0 takes `weight` in any case.
+        """
+        trained = self._state()
+        others = np.setdiff1d(np.arange(len(trainer.data)), self.held_out)
+        rows = np.concatenate([self.held_out, trainer.context("guard").rng.permutation(others)[:GALLERY]])
+        queries = len(self.held_out) or len(rows)  # under ten images, none can be spared
+        taught = self.taught[rows]
+        before = neighbour_likeness(taught, self.start_features[rows], queries)
+        agreement = {0.0: before.mean().item()}
+        for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
+            blended = {name: start.lerp(trained[name], share) for name, start in self.start.items()}
+            self.encoder.load_state_dict(blended, strict=False)
+            features = trainer.embed(self.encoder, rows)
+            after = neighbour_likeness(taught, features, queries)
+            agreement[share] = after.mean().item()
+            if features.isfinite().all() and (least_agreement == 0 or is_gain(after - before)):
+                return Blend(share, agreement, {})
+        self.encoder.load_state_dict(self.start, strict=False)
+        return Blend(0.0, agreement, {})
+
+    def _state(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.encoder.state_dict().items() if value.is_floating_point()}

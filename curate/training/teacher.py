@@ -1,0 +1,96 @@
+"""What a student learns: the encoder's features of each training image, joined with those that the student began with.
+
+The two networks err in different ways, so that joined they tell images apart better than either does. The student
+thus gains even from an encoder that is no better than it, and is reminded of what it knew.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from ..data.decode import square
+from ..models.device import resolve_precision
+from ..models.inference import Embedder, batches, on_every_core, pixels
+from ..progress import progress
+from ..settings.encoder import EncoderSettings
+from . import distributed
+from .batches import Images
+from .student import build_student
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Features of each training image's clean view, as centred unit rows on the CPU."""
+
+    taught: Tensor
+    """(N, T) the encoder's."""
+    start: Tensor | None
+    """(N, F) the untrained student's. None if its weights are random."""
+
+    @property
+    def targets(self) -> Tensor:
+        return self.taught if self.start is None else F.normalize(torch.cat([self.taught, self.start], dim=1), dim=1)
+
+
+def centred(features: Tensor) -> Tensor:
+    """Unit rows (N, F), seen from their mean. Raw features all point much the same way."""
+    unit = F.normalize(features, dim=1)
+    return F.normalize(unit - unit.mean(dim=0), dim=1)
+
+
+class Frozen:
+    """A frozen network, loaded when first needed, which remembers its features of every image that it has seen."""
+
+    def __init__(self, load: Callable[[], Embedder]) -> None:
+        self.load = load
+        self.known: dict[bytes, np.ndarray] = {}
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        return self.load()
+
+    def features(self, images: Images) -> Tensor:
+        """(N, F) of the images' clean views. Each process embeds its share."""
+        own = range(len(images))[distributed.own_rows(len(images))]
+        blocks = [np.empty((0, self.embedder.encoder.width), np.float32)]
+        with progress("targets", len(own)) as advance:
+            for block in on_every_core(self._embed, batches((images[row] for row in own), self.embedder.batch_size)):
+                blocks.append(block)
+                advance(len(block))
+        return distributed.gather(torch.from_numpy(np.concatenate(blocks)))
+
+    def _embed(self, images: list[Image.Image]) -> np.ndarray:
+        views = [square(image, self.embedder.encoder.image_size) for image in images]
+        hashes = [hashlib.blake2b(view.tobytes(), digest_size=16).digest() for view in views]
+        new = {key: view for key, view in zip(hashes, views, strict=True) if key not in self.known}
+        if new:
+            self.known.update(zip(new, self.embedder(pixels(list(new.values()))), strict=True))
+        return np.stack([self.known[key] for key in hashes])
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Keep one for several trainings, and an image that they share is embedded once."""
+
+    encoder: Frozen
+    start: Frozen
+    """The untrained student."""
+
+    @classmethod
+    def of(
+        cls, load_encoder: Callable[[], Embedder], student: EncoderSettings, device: torch.device, precision: str
+    ) -> "Teacher":
+        precision = resolve_precision(precision, device)
+        return cls(Frozen(load_encoder), Frozen(lambda: Embedder(build_student(student), device, precision)))
+
+    def lesson(self, images: Images, *, pretrained: bool) -> Lesson:
+        """A student that is not `pretrained` has nothing to add to the encoder."""
+        start = centred(self.start.features(images)) if pretrained else None
+        return Lesson(centred(self.encoder.features(images)), start)

@@ -1,0 +1,190 @@
+"""Distilling the encoder into a student: targets, the guard, and every command that takes one."""
+
+import copy
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+import torch.nn.functional as F
+
+from curate.errors import InputError
+from curate.models.encoder import build_encoder, save_encoder
+from curate.models.inference import Embedder
+from curate.runfolder.record import Run
+from curate.settings import EncoderSettings, Retrain, Settings
+from curate.settings.keys import hashed
+from curate.settings.load import changed
+from curate.stages.evaluate.probe_sets import Probing
+from curate.training import regimes
+from curate.training.batches import shuffled_passes
+from curate.training.loop import Trainer
+from curate.training.methods.distil import Distillation, aligned
+from curate.training.student import keep_depthwise_in_float32
+from curate.training.student_guard import StudentGuard, held_out_rows
+from curate.training.teacher import centred
+from tests.pictures import pictures
+from tests.training.helpers import CPU, RESNET, saved_vit, training_set
+from tests.training.test_distributed import in_two_processes
+from tests.training.test_measuring import compared, evaluated, label_table, result
+
+
+@pytest.fixture(scope="module")
+def student(tmp_path_factory):
+    """A tiny network with batch norm and depthwise convolutions, which stands in for a pretrained one."""
+    folder = tmp_path_factory.mktemp("student")
+    torch.manual_seed(0)
+    encoder = build_encoder(EncoderSettings(model="test_efficientnet", pretrained=False, image_size=32))
+    torch.optim.swa_utils.update_bn([F.interpolate(torch.rand(64, 3, 3, 3), 32)], encoder)
+    save_encoder(encoder, str(folder))
+    return f"local-dir:{folder}"
+
+
+def test_a_student_changes_the_defaults_and_no_old_key():
+    distilling = changed(Settings(), {"retrain.student": "resnet18"})
+    assert (distilling.retrain.method, distilling.retrain.blend) == ("distil", 1)
+    assert changed(distilling, {"retrain.method": "simclr"}).retrain.blend == 0.5
+    assert hashed(changed(distilling, {"retrain.student": ""}).retrain) == hashed(Retrain())
+    assert "student" not in hashed(Retrain()) and hashed(Retrain())["method"] == "simclr"
+
+
+def test_alignment_keeps_angles_and_undoes_a_rotation():
+    torch.manual_seed(0)
+    features = F.normalize(torch.randn(30, 8), dim=1)
+    rotation = torch.linalg.qr(torch.randn(8, 8))[0]
+    torch.testing.assert_close(aligned(features @ rotation, features), features)
+    targets = F.normalize(torch.randn(30, 5), dim=1)
+    moved = aligned(targets, features)
+    torch.testing.assert_close(moved @ moved.T, targets @ targets.T)
+
+
+@pytest.mark.parametrize(("count", "size"), [(2, 32), (7, 3), (100, 32)])
+def test_shuffled_passes_are_whole_and_repeat_no_row_in_a_batch(count, size):
+    batches = shuffled_passes(np.arange(count), size, 9, np.random.default_rng(0))
+    assert len(batches) == 9 and all(2 <= len(set(rows)) == len(rows) <= size for rows in batches)
+    assert sorted(np.concatenate(batches)[:count]) == list(range(count))
+
+
+@pytest.mark.parametrize(("seed", "picks", "held"), [(450, 1000, (45, 0)), (20, 1000, (2, 30)), (5, 4, (0, 0))])
+def test_held_out_images_are_from_the_seed_set_where_it_can_spare_them(seed, picks, held):
+    rows = held_out_rows(np.arange(seed + picks) >= seed, 0)
+    assert ((rows < seed).sum(), (rows >= seed).sum()) == held
+
+
+def test_depthwise_layers_in_float32_compute_the_same(student):
+    network, x = timm.create_model(student, pretrained=True).eval(), torch.rand(2, 3, 32, 32)
+    before, names = network(x), list(network.state_dict())
+    keep_depthwise_in_float32(network)
+    assert torch.equal(network(x), before) and list(network.state_dict()) == names
+
+
+def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_company(tmp_path, monkeypatch):
+    images, embedded, embed = training_set(12).images, [], Embedder.__call__
+    fresh, shared = (regimes.plain_teacher(Retrain(), saved_vit(tmp_path), CPU) for _ in range(2))
+    expected = fresh.lesson(images, pretrained=True).targets
+    monkeypatch.setattr(Embedder, "__call__", lambda self, x: embedded.append(len(x)) or embed(self, x))
+    shared.lesson(images[:3:-1], pretrained=True)
+    torch.testing.assert_close(shared.lesson(images, pretrained=True).targets, expected)
+    assert embedded == [8, 8, 4, 4] and expected.shape == (12, 2 * 64)
+
+
+def test_a_student_learns_without_seeing_the_images_that_judge_it(student, tmp_path, monkeypatch):
+    seen, data = set(), training_set(120)
+    monkeypatch.setattr(Distillation, "after_step", lambda self, context, batch: seen.update(batch.index.tolist()))
+    settings = Retrain(student=student, epochs=4, precision="float32")
+    trained = regimes.train(settings, saved_vit(tmp_path), data, CPU)
+    assert set(range(120)) - seen == set(held_out_rows(data.from_pool, 0)) and len(seen) == 108
+    assert np.mean(trained.history["loss"][-4:]) < 0.8 * np.mean(trained.history["loss"][:4])
+
+
+def test_the_guard_keeps_the_largest_share_that_beats_the_start(tmp_path):
+    data = training_set(60)
+    method, plan = regimes.prepare(Retrain(method="distil", precision="float32"), saved_vit(tmp_path), data, CPU)
+    trainer, encoder = Trainer(method, data, plan, CPU), method.encoder
+    start = centred(trainer.embed(encoder))
+    guard = StudentGuard(encoder, start, start, np.arange(20))
+    with torch.no_grad():
+        encoder.backbone.patch_embed.proj.weight.normal_()
+    moved = copy.deepcopy(encoder.state_dict())
+    guard.taught = centred(trainer.embed(encoder))  # a teacher whom the trained student matches exactly
+    kept = guard.blend(trainer, 1.0, 0.6)
+    assert kept.weight == 1 and kept.agreement[1] > kept.agreement[0]
+    torch.testing.assert_close(encoder.state_dict(), moved)
+    guard.taught = start  # and one whom only the start does
+    assert guard.blend(trainer, 1.0, 0.6).weight == 0 and torch.equal(centred(trainer.embed(encoder)), start)
+
+
+def test_a_ruined_student_is_handed_back_as_it_began(curate_run, student, tmp_path, monkeypatch):
+    def silence(self, context, batch):
+        self.encoder.backbone.bn1.running_mean.fill_(1e9)
+
+    monkeypatch.setattr(Distillation, "after_step", silence)
+    curate_run({"retrain.student": student}, until="retrain")
+    saved = safetensors.torch.load_file(tmp_path / "run/model/model.safetensors")
+    start = timm.create_model(student, pretrained=True).state_dict()
+    assert all(torch.equal(saved[name], value) for name, value in start.items() if value.is_floating_point())
+    assert "is the starting student" in Run.read(str(tmp_path / "run")).stages["retrain"].notes[0]
+
+
+def test_the_command_writes_a_student_that_timm_loads_also_from_two_processes(curate_run, cli, tmp_path):
+    save_encoder(build_encoder(RESNET), str(tmp_path / "student"))
+    student = f"local-dir:{tmp_path}/student"
+    run, two = tmp_path / "run", tmp_path / "two"
+    curate_run({"retrain.precision": "float32", "retrain.method": "moco", "retrain.guard": 0}, until="export")
+    shutil.copytree(run, two)
+    done = cli("retrain", run, "--student", student)
+    assert done.returncode == 0 and f"distil of {student} on 40 images" in done.stdout
+    model = timm.create_model(f"local-dir:{run}/model", pretrained=True).eval()
+    assert model.pretrained_cfg["architecture"] == "test_resnet"
+    assert model(torch.zeros(1, *model.pretrained_cfg["input_size"])).shape == (1, 96)
+    in_two_processes("-m", "curate_cli", "retrain", str(two), "--student", student)
+    losses = [json.loads((folder / "training.json").read_text())["log"]["loss"] for folder in (run, two)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+
+
+def test_wrong_students_are_refused_before_any_work(curate_run, tmp_path):
+    for name, message in [
+        ("mobilenetv4_conv_smal", "mobilenetv4_conv_small"),
+        (f"local-dir:{tmp_path}", "no config.json"),
+        (f"local-dir:{tmp_path}/run/model", "would overwrite"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            curate_run({"retrain.student": name}, until="retrain")
+    with pytest.raises(InputError, match="needs a student"):
+        curate_run({"retrain.method": "distil"})
+    with pytest.raises(InputError, match="cannot score a pool"):
+        curate_run({"scorer.method": "distil"})
+    assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_a_student_is_measured_against_its_own_start_and_beside_colt(
+    curate_run, student, labelled, tmp_path, monkeypatch
+):
+    settings = {"retrain.student": student, "score.ecle": False, "retrain.epochs": 2, "compare.colt": True}
+    settings |= {"compare.strategies": ["fill"], "compare.repeats": 2}
+    curate_run(settings, until="retrain", eval_train=labelled / "train", eval_test=labelled / "test")
+    run = Run.read(str(tmp_path / "run"))
+    trainings, train, measured, hits = [], regimes.train, [], Probing.hits
+
+    def counted(settings, *arguments, **keywords):
+        trained = train(settings, *arguments, **keywords)
+        trainings.append((settings.method, trained.plan.steps, trained.plan.batch_size, keywords["teacher"]))
+        return trained
+
+    monkeypatch.setattr(regimes, "train", counted)
+    monkeypatch.setattr(
+        Probing, "hits", lambda self, encoder=None: measured.append(encoder.width) or hits(self, encoder)
+    )
+    evaluated(run)
+    pool = [name for start in (100, 200, 300) for name in pictures([8] * 5, start)]
+    compared(run, pool_labels=label_table(tmp_path / "all.csv", [*pictures([20, 6, 2]), *pool]))
+    assert measured == [256] * 11  # the student's width, and never the encoder's
+    assert [method for method, *_ in trainings] == ["distil", "distil", "distil", "colt"] * 2
+    assert len({(steps, batch, id(teacher)) for _, steps, batch, teacher in trainings}) == 1
+    assert len(trainings[0][3].encoder.known) <= 28 + 4 * 12
+    record = result(run, "comparison.json")
+    assert record["measures"]["knn"]["start"] == result(run, "evaluation.json")["measures"]["knn"]["start"]
+    assert record["picks"]["colt training"] == [12, 12] and "colt training" in record["measures"]["labelled"]
