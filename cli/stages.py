@@ -202,6 +202,9 @@ def export(
 def retrain(
     folder: o.RunFolder,
     method: Annotated[str | None, Option(metavar="NAME", help="simclr by default; see `curate methods`.")] = None,
+    student: Annotated[
+        str | None, Option(metavar="MODEL", help="Distil the encoder into this timm model, such as a small one.")
+    ] = None,
     seed_labels: o.SeedLabels = None,
     settings: o.Set = None,
     device: o.Device = None,
@@ -216,7 +219,9 @@ def retrain(
     if is_follower():
         logging.getLogger("curate").setLevel(logging.WARNING)
         return follow()
-    changes = overrides(settings, retrain__method=method, run__device=device)
+    changes = overrides(settings, retrain__method=method, retrain__student=student, run__device=device)
+    if student:
+        changes.setdefault("retrain.method", "distil")
     with changed_run(folder, changes, later_seed_labels=seed_labels) as run:
         finish(_run_stage(run, "retrain"), as_json)
 

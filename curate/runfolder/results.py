@@ -81,6 +81,7 @@ class Retrained(BaseModel):
     last_loss: float
     blend: float | None
     """The trained weights' share in the saved model. None when training began from random weights."""
+    student: str | None = None
 
 
 class Evaluated(BaseModel):

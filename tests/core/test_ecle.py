@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from curate.scoring.ecle import ecle_against_bank, ecle_in_batches, nt_xent_against_bank
-from curate.selection.strategies.colt import batch_density, cluster_budgets
+from curate.scoring.sparse_clusters import cluster_budgets
+from curate.selection.strategies.colt import batch_density
 from curate.training.frozen_head import load_head, project, train_head
 from curate.training.losses import nt_xent
 

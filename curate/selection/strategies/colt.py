@@ -7,13 +7,11 @@ import numpy as np
 from scipy.special import softmax
 
 from ...scoring.batching import in_random_batches
-from ...scoring.neighbours.kmeans import kmeans
 from ...scoring.neighbours.search import unit
+from ...scoring.sparse_clusters import sparse_clusters
 from ..pool import Choice, Columns, Pool, highest, take
 from ..strategy import Projection, Request, Strategy
-from .mak import z_score
 
-CLUSTERS = 10
 BATCH = 256
 SHUFFLES = 5
 TEMPERATURE = 0.2
@@ -44,13 +42,6 @@ def plain_contrast(seed: np.ndarray, rng_seed: int) -> tuple[np.ndarray, Project
     return density(np.stack([seed, seed]), TEMPERATURE, np.random.default_rng(rng_seed)), unit
 
 
-def cluster_budgets(mean_density: np.ndarray, budget: int) -> np.ndarray:
-    """The budget divided among the clusters: the sparser one is, the more it gets. The last takes the remainder."""
-    budgets = np.floor(softmax(-z_score(mean_density)) * budget).astype(int)
-    budgets[-1] += budget - budgets.sum()
-    return budgets
-
-
 def _similarities(centres: np.ndarray, project: Projection, embeddings: np.ndarray) -> Columns:
     return {"to_centres": project(embeddings) @ centres.T}
 
@@ -64,11 +55,8 @@ def colt(
     pool: Pool, seed: np.ndarray, seed_density: np.ndarray, project: Projection, budget: int, rng: np.random.Generator
 ) -> Choice:
     """Each cluster, in order, takes the unused images nearest its centre. seed (S, D), seed_density (S,)."""
-    z = project(seed)
-    centres = kmeans(z, CLUSTERS, rng)
-    used, cluster = np.unique((z @ centres.T).argmax(axis=1), return_inverse=True)
-    budgets = cluster_budgets(np.bincount(cluster, seed_density) / np.bincount(cluster), budget)
-    images = pool.scan(partial(_nearest_each, budget), partial(_similarities, centres[used], project))
+    centres, budgets = sparse_clusters(project(seed), seed_density, budget, rng)
+    images = pool.scan(partial(_nearest_each, budget), partial(_similarities, centres, project))
     rows = []
     free = np.ones(len(images["id"]), bool)
     for values, count in zip(images.pop("to_centres").T, budgets, strict=True):

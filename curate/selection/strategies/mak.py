@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ...scoring.neighbours.kmeans import kmeans
+from ...scoring.z_score import z_score
 from ..kcenter import k_center
 from ..pool import Choice, Columns, Pool, everything, highest, take
 from ..strategy import Request, Strategy, needs_ecle
@@ -13,12 +14,6 @@ CENTRES = 10
 """The seed set's k-means centres, to the nearest of which an image's distance is measured."""
 SHORTLIST = 1.5
 """K-center picks among this many times the budget."""
-
-
-def z_score(values: np.ndarray) -> np.ndarray:
-    """Standard scores; all zero if the values do not vary."""
-    spread = values.std(ddof=1, dtype=np.float64) if len(values) > 1 else 0
-    return (values - values.mean(dtype=np.float64)) / spread if spread > 0 else np.zeros(len(values))
 
 
 def _distance(centres: np.ndarray, embeddings: np.ndarray) -> Columns:

@@ -10,11 +10,12 @@ from ...runfolder.record import Run
 from ..common.held_out import SEED_MODEL, held_out, held_out_seed, left_out_by, rows_with_ids
 from ..common.images import Crop
 from ..common.signed import SIGNED_COLUMNS, originals_in, signed
+from ..retrain import held_out_candidates
 
 
 def learnt_from(run: Run, test: Sequence[Crop], *, retrained: bool) -> np.ndarray:
     """Whether the starting encoder, or else the `retrained` one, was trained on a copy of each test image."""
-    ids = held_out(run) - left_out_by(run, "retrain") if retrained else set()
+    ids = (held_out(run) | held_out_candidates(run)) - left_out_by(run, "retrain") if retrained else set()
     if not run.settings.encoder.pretrained:
         ids |= held_out_seed(run) - left_out_by(run, SEED_MODEL)
     if not ids:

@@ -9,6 +9,7 @@ from ...runfolder.seed_labels import seed_label_names
 from ...training.accuracy import accuracies, paired_difference
 from ...workers import Workers
 from ..base import Command, Stage
+from ..retrain import start_and_retrained
 from .probe_sets import Probing, labelled_sets
 from .tables import PROBES, groups_line, table_lines
 
@@ -39,11 +40,10 @@ class Evaluate(Stage):
     def work(self, state: StageState) -> None:
         run = self.run
         sets = self.probing.sets
-        hits = {"start": self.probing.hits()}
-        if self.has_model:
-            from ...models.encoder import load_encoder
-
-            hits["retrained"] = self.probing.hits(load_encoder(run.path(paths.MODEL), run.settings.encoder))
+        start, retrained = start_and_retrained(run) if self.has_model else (None, None)
+        hits = {"start": self.probing.hits(start)}
+        if retrained is not None:
+            hits["retrained"] = self.probing.hits(retrained)
         elif "retrain" in run.stages:
             state.note(f"The retrained model is unfinished or out of date. Run: curate retrain {run.root}")
         groups, grouping = self.probing.groups(self.seed_labels)
