@@ -33,7 +33,7 @@ def fit(
     count = graph.seeds
     # The seed images' share of each neighbourhood. A walk may end where it began, so a seed image's is above zero.
     density = spread(graph.tight, np.ones(count), NEAR_STEPS)
-    claim = _claim(graph, density)
+    claim = _claim(graph)
     related = related_count(graph.tight, density, graph.to_seeds, graph.radius, count)
     line = least_claim(claim[count:], related, count)
     proximity = corrected(_proximity(claim, graph, constants), graph, constants)
@@ -91,13 +91,13 @@ def fit(
     )
 
 
-def _claim(graph: Graph, density: np.ndarray) -> np.ndarray:
+def _claim(graph: Graph) -> np.ndarray:
     """How strongly the seed set reaches each node (N,): about 1 in a concept of any size, near 0 outside all of them.
 
     Each seed image sends out the inverse of the seed density around it, so a few in a rare concept weigh as much as
     many in a common one.
     """
-    sources = 1 / density[: graph.seeds]
+    sources = 1 / spread(graph.tight, np.ones(graph.seeds), TIGHT_STEPS)[: graph.seeds]
     tight = spread(graph.tight, sources, TIGHT_STEPS)
     wide = spread(graph.wide, sources, WIDE_STEPS)
     return np.sqrt((tight + TINY) * (wide + TINY))

@@ -101,7 +101,7 @@ def landmark_graph(
     similarity, around = search(main_seed, main_sample, POOL_NEIGHBOURS, build_ivf(main_sample, len(seed), search))
     leader, stray = _bursts_and_strays(main_seed, 1 - similarity, seed_labels, search)
     kept = np.unique(leader[~stray])
-    related = within_reach(main_seed[kept], main_sample, search)
+    related = within_reach(main_seed[kept], main_sample, 1 - similarity[kept], search)
     related[around[kept]] = True
     # The rows are in the order of their draws, so the first are an even sample as far as the survey's one goes.
     nodes = rows[related][: max(LEAST_POOL, POOL_PER_SEED * len(kept))]

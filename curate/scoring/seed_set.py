@@ -17,7 +17,7 @@ BURST = 0.35
 """Frames of one burst are closer than this share of the distance at which different images begin."""
 KIN = 5
 """The distance to this nearest seed image says how far an image is from the rest, even if it has a few kin."""
-PARTNER = 0.7
+PARTNER = 0.85
 """Another seed image is of the same kind if it is closer than this share of that distance."""
 LONELY = 1.6
 """A pair are no partners if they are this many times lonelier than usual: the pool then holds far closer kin."""
@@ -68,12 +68,17 @@ def strays_among(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.nd
     return strays & (strays.mean() <= MOST_STRAYS)
 
 
-def within_reach(seed: np.ndarray, sample: np.ndarray, search: Search) -> np.ndarray:
-    """Which pool images (M,) are about as near a seed image as nineteen in twenty seed images are to their kin."""
+def within_reach(seed: np.ndarray, sample: np.ndarray, to_pool: np.ndarray, search: Search) -> np.ndarray:
+    """Which pool images (M,) are about as near a seed image as nineteen in twenty seed images are to their kin.
+
+    A seed image of a looser kind than the rest reaches a little beyond its own pool neighbours.
+    """
     if len(seed) <= 2 * KIN:
         return np.ones(len(sample), bool)
-    reach = np.quantile(1 - neighbours(seed, KIN, search=search)[0][:, -1], 0.95)
-    return 1 - search(sample, seed, 1, build_ivf(seed, len(sample), search))[0][:, 0] <= reach
+    usual = np.quantile(1 - neighbours(seed, KIN, search=search)[0][:, -1], 0.95)
+    reach = np.maximum(usual, 1.1 * _nth(to_pool, POOL_NEIGHBOURS))
+    similarity, rows = search(sample, seed, 1, build_ivf(seed, len(sample), search))
+    return 1 - similarity[:, 0] <= reach[rows[:, 0]]
 
 
 def _nth(distances: np.ndarray, rank: int) -> np.ndarray:

@@ -71,7 +71,7 @@ def test_threads_take_turns_on_mps(monkeypatch):
         time.sleep(0.01)
         company = len(inside)
         inside.pop()
-        return np.array([company])
+        return np.array([company]), np.zeros(1)
 
     monkeypatch.setattr(embed, "device", torch.device("mps"))
     monkeypatch.setattr(embed, "_batch", batch)

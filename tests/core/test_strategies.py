@@ -79,7 +79,7 @@ def test_fill_favours_the_rare_kind_and_stays_on_target():
 
 def test_colt_takes_the_images_nearest_each_centre_by_its_share():
     seed, pool, _ = world(seed_counts=(1, 1, 1))
-    whole = api.ArrayPool(pool, {"id": np.arange(len(pool), dtype=np.uint64)}, None, fitted=None)
+    whole = api.ArrayPool(pool, (pool.shape[1],), {"id": np.arange(len(pool), dtype=np.uint64)}, None, fitted=None)
     picks = colt(whole, seed, np.array([3.0, 1.0, 2.0]), unit, 50, np.random.default_rng(0)).picks["id"]
     for centre, count in zip(seed, (4, 33, 12), strict=True):  # one more goes to whichever cluster is last
         ranked = np.isin(np.argsort(-pool @ centre)[:80], picks)

@@ -10,8 +10,8 @@ from tests.pictures import pictures, write_tar
 def test_batches_span_units_and_give_the_files_of_units_embedded_alone(curate_run, tmp_path, monkeypatch):
     for number in range(7):
         write_tar(tmp_path / f"pool/{number}.tar", pictures([10], start=100 * (number + 1)) | {"broken.jpg": b"no"})
-    sizes, embed = [], Embedder.__call__
-    monkeypatch.setattr(Embedder, "__call__", lambda self, images: sizes.append(len(images)) or embed(self, images))
+    sizes, embed = [], Embedder.with_patches
+    monkeypatch.setattr(Embedder, "with_patches", lambda self, images: sizes.append(len(images)) or embed(self, images))
 
     def files(name):
         curate_run(pool=tmp_path / "pool", out=tmp_path / name, until="embed")
