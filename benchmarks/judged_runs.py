@@ -1,62 +1,134 @@
 """The default's picks through the whole pipeline, ECLE and filters included, as the tasks' judge rates them.
 
-    python benchmarks/judged_runs.py TASKS_FOLDER OUT [--random-seeds 3] [--set table.key=value ...]
+    python benchmarks/judged_runs.py TASKS_FOLDER OUT [--table NAME] [--task NAME] [--set table.key=value ...]
 
-TASKS_FOLDER holds judge.py, thin.py and the tasks. OUT keeps the runs, so a second call repeats nothing.
+A *thin* pool keeps one in five of its on-target images. A *wide* one also holds the six other pools. *Strays* are
+2% more seed images, taken from those pools. In *bursts*, each seed image is ten frames, shifted, relit and with noise.
 """
 
 import argparse
-import importlib
+import io
+import shutil
 import subprocess
 import sys
-from itertools import product
+import tarfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
+from embedded_tasks import BUDGETS, EmbeddedTasks, key_of, task_of
+from PIL import Image
 
 import curate
 from curate.settings.load import parse_overrides
 
-BUDGETS = {"caltech": 300, "cifar": 600, "thin-caltech": 100, "thin-cifar": 200}
+WIDE = ("aerial", "leaves", "plankton")
+THIN = {"caltech": 100, "cifar": 200}
+TABLES = {"plain": tuple(BUDGETS), "thin": tuple(THIN), "wide": WIDE, "strays": WIDE, "bursts": ("leaves", "aerial")}
+
+
+def images_in(tars: list[Path]) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(tars):
+        with tarfile.open(path) as tar:
+            yield from ((f"{path.stem}-{member.name}", tar.extractfile(member).read()) for member in tar)
+
+
+def write_strays(embedded: EmbeddedTasks, name: str, folder: Path, random_seed: int) -> None:
+    others = [tar for tar in embedded.links.glob("*-pool-*") if task_of(str(tar)) != name]
+    images = list(images_in(others))
+    count = round(0.02 * len(embedded.task(name).seed))
+    for row in np.random.default_rng(random_seed).choice(len(images), count, replace=False):
+        (folder / images[row][0]).write_bytes(images[row][1])
+
+
+def write_bursts(embedded: EmbeddedTasks, name: str, folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    for member, data in images_in(list(embedded.links.glob(f"{name}-seed-*"))):
+        image = Image.open(io.BytesIO(data)).convert("RGB")
+        for frame in range(10):
+            corner = rng.uniform(0, 0.04, 2) * image.size
+            shifted = image.resize(image.size, box=(*corner, *(corner + 0.96 * np.array(image.size))))
+            pixels = np.asarray(shifted) * rng.uniform(0.97, 1.03) + rng.normal(0, 2, (image.height, image.width, 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{frame}-{member}.jpg", quality=90)
+
+
+def judged_run(embedded: EmbeddedTasks, table: str, name: str, arguments: argparse.Namespace) -> np.ndarray:
+    """Prints a row of the table, and returns its figures."""
+    task = embedded.task(name)
+    budget = THIN[name] if table == "thin" else BUDGETS[name]
+    seed = [embedded.tars(name, "seed")]
+    pool = [embedded.tars(name, "pool")]
+    made = embedded.out / f"{table}-{name}-{arguments.random_seed if table == 'strays' else 'images'}"
+    if table in ("wide", "strays"):
+        pool = [embedded.tars(each, "pool") for each in embedded.names]
+    if table == "thin":
+        if not made.exists():
+            subprocess.run([sys.executable, embedded.tasks / "thin.py", embedded.tasks / name, made], check=True)
+        task = embedded.judge.Task(made)
+        pool = [made / "pool"]
+    if table in ("strays", "bursts"):
+        seed = [*seed, made] if table == "strays" else [made]
+        if not made.exists():
+            made.mkdir()
+            if table == "strays":
+                write_strays(embedded, name, made, arguments.random_seed)
+            else:
+                write_bursts(embedded, name, made)
+    out = embedded.out / "runs" / f"{table}-{name}"
+    shutil.rmtree(out, ignore_errors=True)
+    summary = curate.run(
+        seed,
+        pool,
+        budget,
+        out,
+        exclude=embedded.tars(name, "test"),
+        reuse=embedded.embedded,
+        random_seed=arguments.random_seed,
+        settings=parse_overrides(arguments.set),
+        until="select",
+    )
+    picks = pq.read_table(out / "selection.parquet", columns=["source", "member"]).to_pylist()
+    own = [key_of(pick["member"]) for pick in picks if table == "thin" or task_of(pick["source"]) == name]
+    result = task.judge(own)
+    low, high = (task.judge(keys)["accuracy"] for keys in ([], task.with_labels(budget)))
+    foreign = 1 - len(own) / max(len(picks), 1)
+    gain = 100 * (result["accuracy"] - low) / (high - low)
+    off_target = 100 * foreign + (1 - foreign) * result["off_target_share"]
+    figures = np.array([gain, (1 - foreign) * result["tail_share"], off_target, 100 * foreign])
+    strays = summary["stages"]["score"]["counts"]["strays"]
+    cells = [*(f"{figure:.0f}" for figure in figures), f"{result['accuracy']:.1f}", f"{len(picks)} of {budget}", strays]
+    print(f"| {table} {name} | {' | '.join(map(str, cells))} | {result['repeats'] + result['junk']} |", flush=True)
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--random-seeds", type=int, default=3)
+    parser.add_argument("tasks", type=Path, help="holds judge.py, thin.py and the tasks")
+    parser.add_argument("out", type=Path, help="keeps the embedded images and the runs")
+    parser.add_argument("--table", action="append", choices=TABLES)
+    parser.add_argument("--task", action="append", choices=BUDGETS, help="embed and judge only these")
+    parser.add_argument("--image-size", type=int, default=112)
+    parser.add_argument("--random-seed", type=int, default=0)
     parser.add_argument("--set", action="append", default=[])
-    arguments, gains = parser.parse_args(), []
-    tasks, out = arguments.tasks.resolve(), arguments.out.resolve()
-    sys.path.append(str(tasks))
-    judge = importlib.import_module("judge")
-    reports: dict[str, list[dict]] = {name: [] for name in BUDGETS}
-    for random_seed, (name, budget) in product(range(arguments.random_seeds), BUDGETS.items()):
-        whole = name.removeprefix("thin-")
-        task = tasks / name if name == whole else out / name
-        if not task.exists():
-            subprocess.run([sys.executable, tasks / "thin.py", tasks / whole, task], check=True)
-        sets = {"seed_set": tasks / whole / "seed", "exclude": tasks / whole / "test", "image_size": 112}
-        curate.run(**sets, pool=tasks / whole / "pool", out=out / f"{whole}-embedded", until="embed")
-        # A task and its thin copy share a run folder, and so the views of the images that they share.
-        curate.run(
-            **sets,
-            pool=task / "pool",
-            budget=budget,
-            out=out / whole,
-            reuse=out / f"{whole}-embedded",
-            random_seed=random_seed,
-            settings=parse_overrides(arguments.set),
-            until="select",
-        )
-        reports[name].append(judge.Task(task).report(out / whole / "selection.parquet", budget))
-        print(name, random_seed, reports[name][-1]["selection"], file=sys.stderr, flush=True)
-    for name, each in reports.items():
-        means = {key: np.mean([report["selection"][key] for report in each]) for key in each[0]["selection"]}
-        gains.append(means["gain_share"])
-        figures = ", ".join(f"{key} {value:.1f}" for key, value in means.items())
-        print(f"{name}: {figures}; accuracy of random picks {each[0]['random']['accuracy']}")
-    print(f"mean gain share {np.mean(gains):.1f}")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")  # the judge's classifier stops at a fixed number of steps, and says so
+    embedded = EmbeddedTasks(arguments.tasks, arguments.out, arguments.image_size, tuple(arguments.task or BUDGETS))
+    columns = [
+        "Gain share",
+        "In the tail",
+        "Off target",
+        "Other data sets",
+        "Accuracy",
+        "Picks",
+        "Strays",
+        "Copies, junk",
+    ]
+    print(f"| Task | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+    for table in arguments.table or TABLES:
+        figures = [judged_run(embedded, table, name, arguments) for name in TABLES[table] if name in embedded.names]
+        print(f"| {table}, mean | {' | '.join(f'{figure:.0f}' for figure in np.mean(figures, axis=0))} |", flush=True)
 
 
 if __name__ == "__main__":

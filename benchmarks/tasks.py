@@ -1,125 +1,120 @@
-"""Labelled open-world tasks on stored embeddings: the four standard ones, and others redrawn from the same images.
+"""Open-world tasks on stored features: the standard ones, and others redrawn from the same images.
 
-A tasks folder holds `judge.py` and one folder each for `caltech` and `cifar`. Labels are used to draw tasks and to
-judge picks; a strategy sees only embeddings and ECLE.
+Labels are used to draw tasks and to judge picks. A rule sees features, and only the labels that it asks for.
 """
 
 import copy
-import importlib.util
-from collections.abc import Iterator, Sequence
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from embedded_tasks import BUDGETS, EmbeddedTasks
 
-# CIFAR-100 classes that are easily mistaken for each other: a stand-in for a fine-grained task.
-MAMMALS = (
-    "bear beaver camel cattle chimpanzee elephant fox hamster kangaroo leopard lion mouse otter porcupine possum "
-    "rabbit raccoon seal shrew skunk squirrel tiger wolf dolphin whale"
-)
+LEAST_TEST = 12
+MOST_TEST = 50
+"""Test images of a class in a redrawn task."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One task at one budget. `task` is the judge's `Task`, whose arrays are indexed by an image's key."""
+    """One task at one budget. `task` is the judge's `Task`; its arrays and `features` are indexed by an image's key."""
 
-    name: str
+    data_set: str
     task: Any
     budget: int
-    ecle: np.ndarray  # by key
+    features: np.ndarray
+    blocks: list[int]
 
-    @property
+    @cached_property
     def keys(self) -> np.ndarray:
         """The pool without its planted copies and junk, which the filters remove before any strategy runs."""
         return self.task.pool[~np.isin(self.task.kind[self.task.pool], ["copy", "junk"])]
 
+    @property
+    def seed(self) -> np.ndarray:
+        return self.features[self.task.seed].astype(np.float32)
 
-def load(folder: Path, name: str, budget: int) -> Trial:
-    spec = importlib.util.spec_from_file_location("judge", folder / "judge.py")
-    assert spec and spec.loader
-    judge = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(judge)
-    return Trial(name, judge.Task(folder / name), budget, np.load(folder / name / "ecle.npy")[:, 1])
+    @property
+    def pool(self) -> np.ndarray:
+        return self.features[self.keys].astype(np.float32)
+
+    @property
+    def seed_labels(self) -> list[str]:
+        return self.task.label[self.task.seed].tolist()
+
+    def answer(self, row: int) -> str | None:
+        """What a person would say of a pool row."""
+        key = self.keys[row]
+        return str(self.task.label[key]) if self.task.kind[key] == "target" else None
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The accuracy with no picks, and with those of someone who knows every label."""
+        return self.task.judge([])["accuracy"], self.task.judge(self.task.with_labels(self.budget))["accuracy"]
+
+    def judged(self, rows: np.ndarray) -> np.ndarray:
+        """The gain share of these pool rows, and the shares of them in tail classes and off target, in per cent."""
+        result = self.task.judge(self.keys[rows])
+        low, high = self.bounds
+        return np.array(
+            [100 * (result["accuracy"] - low) / (high - low), result["tail_share"], result["off_target_share"]]
+        )
 
 
-def thinned(source: Trial, name: str, budget: int, one_in: int) -> Trial:
-    """Keep one in `one_in` of the pool's on-target images."""
-    task = copy.copy(source.task)
-    original = task.original[task.pool]
-    task.pool = task.pool[
-        (task.kind[original] != "target") | (task.split[original] != "pool") | (original % one_in == 0)
-    ]
-    return Trial(name, task, budget, source.ecle)
+def standard(embedded: EmbeddedTasks) -> list[Trial]:
+    features = embedded.features()
+    return [Trial(name, embedded.task(name), BUDGETS[name], features[name], embedded.blocks) for name in features]
 
 
-def redrawn(
-    source: Trial,
-    name: str,
-    budget: int,
-    *,
-    classes: int,
-    most: int,
-    least: int,
-    among: Sequence[str] = (),
-    pool_decay: float = 1,
-    rng_seed: int = 0,
-) -> Trial:
-    """Draw anew which classes are on target and which are rare.
+def redrawn(source: Trial, draw: int, *, one_in: int = 1) -> Trial:
+    """Draw anew which classes are on target and which are rare, with the class sizes of the standard task.
 
-    Seed counts fall geometrically from `most` to `least`. The pool takes what the seed and test sets leave; the
-    rarest class keeps the share `pool_decay` of that. The stored ECLE belongs to another seed set and is left out.
+    The pool keeps `one_in` of its on-target images. A large task keeps every second class, which saves time.
     """
-    rng = np.random.default_rng(rng_seed)
+    rng = np.random.default_rng([draw, list(BUDGETS).index(source.data_set)])
     task = copy.copy(source.task)
-    usable = np.isin(task.kind, ["target", "near"]) & (np.isin(task.label, among) if among else True)
-    labels = np.unique(task.label[usable])
-    images = {label: rng.permutation(np.flatnonzero(usable & (task.label == label))) for label in labels}
+    usable = np.isin(task.kind, ["target", "near"])
+    images = {
+        name: rng.permutation(np.flatnonzero(usable & (task.label == name))) for name in np.unique(task.label[usable])
+    }
+    step = 2 if len(task.pool) > 4000 else 1
+    in_pool = Counter(task.label[source.keys])
+    sizes = [(count, in_pool[name]) for name, count in Counter(source.seed_labels).most_common()][step - 1 :: step]
+    others = list(Counter(task.label[task.kind == "near"]).values())[::step]
     task.kind = task.kind.copy()
     task.group = np.full(len(usable), "none")
-    seed = []
-    pool = [np.flatnonzero(task.kind == "far")]
-    test = []
-    for rank, count in enumerate(np.geomspace(most, least, classes).round().astype(int)):
-        large = [label for label, keys in images.items() if len(keys) >= 2 * count + 10]
-        keys = images.pop(rng.choice(large) if large else max(images, key=lambda label: len(images[label])))
+    seed, pool, test = [], [], []
+    for rank, (count, supply) in enumerate(sizes):
+        large = [name for name, keys in images.items() if len(keys) >= count + 0.6 * supply + LEAST_TEST]
+        keys = images.pop(rng.choice(large) if large else max(images, key=lambda name: len(images[name])))
         task.kind[keys] = "target"
-        task.group[keys] = ("head", "mid", "tail")[3 * rank // classes]
-        held, taken, left = np.split(keys, np.cumsum([min(35, len(keys) // 3), count]))
+        task.group[keys] = ("head", "mid", "tail")[3 * rank // len(sizes)]
+        held, taken, left = np.split(
+            keys, np.cumsum([np.clip(len(keys) - count - supply, LEAST_TEST, MOST_TEST), count])
+        )
         test.append(held)
         seed.append(taken)
-        pool.append(left[: round(min(len(left), 60 + count) * pool_decay ** (rank / classes))])
-    for keys in images.values():
-        task.kind[keys] = "near"
-        pool.append(keys[:60])
+        pool.append(left[:supply:one_in])
+    for count, name in zip(others, rng.permutation(list(images)), strict=False):
+        task.kind[images[name]] = "near"
+        pool.append(images[name][:count])
     task.seed = np.sort(np.concatenate(seed))
     task.test = np.sort(np.concatenate(test))
     task.pool = rng.permutation(np.concatenate(pool))
-    return Trial(name, task, budget, np.full(len(usable), np.nan))
+    budget = source.budget // step // (1 if one_in == 1 else 3)
+    return Trial(source.data_set, task, budget, source.features, source.blocks)
 
 
-def standard(folder: Path) -> list[Trial]:
-    caltech, cifar = load(folder, "caltech", 300), load(folder, "cifar", 600)
-    return [caltech, cifar, thinned(caltech, "thin caltech", 100, 5), thinned(cifar, "thin cifar", 200, 5)]
-
-
-def extra(folder: Path, rng_seed: int = 0) -> Iterator[Trial]:
-    """Tasks that break what a constant might assume: class count, seed size, budget and on-target share."""
-    caltech, cifar = load(folder, "caltech", 300), load(folder, "cifar", 600)
-    draws: dict[str, tuple[Trial, int, dict[str, Any]]] = {
-        "caltech, other rare classes": (caltech, 200, {"classes": 50, "most": 40, "least": 2}),
-        "cifar, other rare classes": (cifar, 400, {"classes": 50, "most": 100, "least": 2}),
-        "5 classes": (cifar, 60, {"classes": 5, "most": 150, "least": 3}),
-        "seed of 30": (cifar, 60, {"classes": 8, "most": 10, "least": 1}),
-        "seed of 2,000": (cifar, 300, {"classes": 40, "most": 200, "least": 4}),
-        "80 classes": (cifar, 400, {"classes": 80, "most": 40, "least": 2}),
-        "balanced seed": (cifar, 300, {"classes": 40, "most": 8, "least": 8}),
-        "long-tailed pool": (cifar, 200, {"classes": 30, "most": 100, "least": 3, "pool_decay": 0.25}),
-        "mammals only": (cifar, 100, {"classes": 13, "most": 60, "least": 3, "among": MAMMALS.split()}),
-    }
-    for number, (name, (source, budget, shape)) in enumerate(draws.items()):
-        yield redrawn(source, name, budget, rng_seed=100 * rng_seed + number, **shape)
-    yield Trial("budget 0.5%", cifar.task, 50, cifar.ecle)
-    yield Trial("budget 30%", caltech.task, 1400, caltech.ecle)
-    yield thinned(caltech, "caltech, 2% on target", 24, 47)
-    yield thinned(cifar, "cifar, 2% on target", 50, 59)
+def print_table(title: str, trials: list[Trial], rows: dict[str, list[np.ndarray]]) -> None:
+    """Each rule's `judged` figures for every trial, as means for each data set."""
+    names = list(dict.fromkeys(trial.data_set for trial in trials))
+    print(f"\n| {title} | {' | '.join(names)} | Mean |\n{'|---' * (len(names) + 2)}|")
+    for rule, results in rows.items():
+        by_set = [
+            [each for trial, each in zip(trials, results, strict=True) if trial.data_set == name] for name in names
+        ]
+        means = [np.mean(each, axis=0) for each in by_set]
+        cells = [f"{gain:.0f} / {off:.0f}" for gain, _, off in [*means, np.mean(means, axis=0)]]
+        print(f"| {rule} | {' | '.join(cells)} |", flush=True)

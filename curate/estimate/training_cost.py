@@ -57,6 +57,8 @@ def trains_seed_model(settings: Settings) -> bool:
 
 def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: int, head_images: int) -> float:
     """The time to encode so many views, and to train the projection head on `head_images` seed images."""
+    if STRATEGIES[settings.select.strategy].ecle == "bank":
+        encoding = quick_encoding(trial.run, encoding)
     model = EcleModel(encoding, SEED_VIEWS, 0, settings.score.temperature)
     images = _pool_images(trial, 2 * torch.get_num_threads() * load_embedder(encoding).batch_size)
     seconds = 0.0

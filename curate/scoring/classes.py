@@ -68,8 +68,11 @@ def corrected(proximity: np.ndarray, graph: Graph, constants: Constants) -> np.n
     errors = (graph.labels[asked] != NOT_MINE) - proximity[asked]
     weights = np.linalg.solve(kernel(asked).astype(float) + constants.answer_noise * np.eye(len(asked)), errors)
     change = np.concatenate([kernel(rows) @ weights for rows in _slices(len(z))])
-    # An answer may all but rule an image out, but not vouch for one that is far from everything known.
-    return (proximity + change).clip(0.01 * proximity, np.minimum(1, 20 * proximity)).astype(np.float32)
+    factor = 1 + change / proximity.clip(1e-12)
+    # Evidence against counts twice: what was turned down looked rare, and would win the next picks at any fair chance.
+    # Evidence for does not vouch for an image that is far from everything known.
+    factor = np.where(factor < 1, factor.clip(0.01) ** 2, factor.clip(max=20))
+    return (proximity * factor).clip(max=1).astype(np.float32)
 
 
 def _slices(count: int) -> list[slice]:

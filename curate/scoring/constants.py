@@ -22,6 +22,8 @@ class Constants:
     """The cover that every landmark starts with, as a share of a typical seed image's."""
     saturation: float = 2.5
     """What covering a landmark is worth falls with this power of the cover that it has."""
+    picks_per_seed: float = 12.0
+    """So many picks that are most like one seed image double its cover."""
     diversity: float = 1.0
     """A gain grows with this power of the distance to the nearest seed image or pick."""
 

@@ -48,6 +48,8 @@ def fit(
         kept = constants.unlabelled_signs
         covers = [covers[0]._replace(power=kept * covers[0].power), class_cover(graph, concept, constants, search)]
         rarity = rarity**kept * surprise(graph, covers[1].shares) ** constants.surprise
+    else:
+        covers.append(_owner_cover(owner, graph, constants))
     for cover in covers:
         rarity *= cover.values().clip(1e-12)
     rarity /= _geometric_mean(rarity[:count])
@@ -95,9 +97,10 @@ def _claim(graph: Graph) -> np.ndarray:
     """How strongly the seed set reaches each node (N,): about 1 in a concept of any size, near 0 outside all of them.
 
     Each seed image sends out the inverse of the seed density around it, so a few in a rare concept weigh as much as
-    many in a common one.
+    many in a common one. A pool image that the user has labelled counts as a seed image.
     """
-    sources = 1 / spread(graph.tight, np.ones(graph.seeds), TIGHT_STEPS)[: graph.seeds]
+    is_mine = (np.arange(len(graph.z)) < graph.seeds) | (graph.labels >= 0)
+    sources = is_mine / spread(graph.tight, is_mine, TIGHT_STEPS).clip(1e-12)
     tight = spread(graph.tight, sources, TIGHT_STEPS)
     wide = spread(graph.wide, sources, WIDE_STEPS)
     return np.sqrt((tight + TINY) * (wide + TINY))
@@ -124,6 +127,13 @@ def _landmark_cover(graph: Graph, proximity: np.ndarray, constants: Constants) -
     amount = shares @ is_seed.astype(float)
     amount += constants.head_start * amount[is_seed].mean()
     return Cover(shares, np.where(is_seed, 1, proximity), amount, constants.saturation)
+
+
+def _owner_cover(owner: np.ndarray, graph: Graph, constants: Constants) -> Cover:
+    """A pick counts against the seed image that it is most like, so that no one image draws much of the budget."""
+    count = len(owner)
+    shares = sp.csr_array((np.ones(count, np.float32), owner, np.arange(count + 1)), (count, graph.seeds))
+    return Cover(shares, np.ones(graph.seeds), np.full(graph.seeds, constants.picks_per_seed), constants.saturation)
 
 
 def _rarity(graph: Graph, concept_size: np.ndarray, constants: Constants) -> np.ndarray:

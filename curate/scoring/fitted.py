@@ -57,7 +57,7 @@ class Fitted:
     guard: np.ndarray  # (L,) the distance within which an image to avoid counts as a lookalike
     classes: np.ndarray  # (1,) the number of labelled classes. Concepts without a label are numbered after them
     covers: tuple[Cover, ...]
-    """Of the landmarks, and then of the classes if there are labels."""
+    """Of the landmarks, and then of the classes or, without labels, of the seed images."""
     space: Space
     seed_ivf: IvfIndex
     landmark_ivf: IvfIndex

@@ -99,10 +99,12 @@ def landmark_graph(
     main_sample = main_sample[rows]
 
     similarity, around = search(main_seed, main_sample, POOL_NEIGHBOURS, build_ivf(main_sample, len(seed), search))
-    leader, stray = _bursts_and_strays(main_seed, 1 - similarity, seed_labels, search)
+    leader, stray = _bursts_and_strays(main_seed, 1 - similarity, around, seed_labels, search)
     kept = np.unique(leader[~stray])
     related = within_reach(main_seed[kept], main_sample, 1 - similarity[kept], search)
     related[around[kept]] = True
+    labelled = quantise(main_block(answers.rows[answers.labels >= 0], blocks[0]))
+    related[search(labelled, main_sample, POOL_NEIGHBOURS, build_ivf(main_sample, len(labelled), search))[1]] = True
     # The rows are in the order of their draws, so the first are an even sample as far as the survey's one goes.
     nodes = rows[related][: max(LEAST_POOL, POOL_PER_SEED * len(kept))]
     drawn_evenly = np.isin(nodes, np.argsort(keys, kind="stable")[: uniform_count(len(seed))])
@@ -148,7 +150,7 @@ def _distinct(x: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def _bursts_and_strays(
-    seed: np.ndarray, to_pool: np.ndarray, labels: np.ndarray, search: Search
+    seed: np.ndarray, to_pool: np.ndarray, around: np.ndarray, labels: np.ndarray, search: Search
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each seed image's leader (S,), and whether it is a stray (S,). A label overrules both guesses."""
     leader = burst_leaders(seed, to_pool, search)
@@ -157,7 +159,7 @@ def _bursts_and_strays(
     leader[differs] = differs[first[1]][first[2]]
     leaders = np.unique(leader)
     stray = np.zeros(len(seed), bool)
-    stray[leaders] = strays_among(seed[leaders], to_pool[leaders], search) & (labels[leaders] < 0)
+    stray[leaders] = strays_among(seed[leaders], to_pool[leaders], around[leaders], search) & (labels[leaders] < 0)
     return leader, stray[leader]
 
 

@@ -13,16 +13,22 @@ from .neighbours.search import Search
 
 POOL_NEIGHBOURS = 40
 """This many pool images around every seed image are always fitted on, however unlike the other seed images it is."""
+SLACK = 1.1
+"""So are those up to this many times as far from it as the last of them."""
 BURST = 0.35
 """Frames of one burst are closer than this share of the distance at which different images begin."""
 KIN = 5
 """The distance to this nearest seed image says how far an image is from the rest, even if it has a few kin."""
 PARTNER = 0.85
-"""Another seed image is of the same kind if it is closer than this share of that distance."""
-LONELY = 1.6
+"""Two seed images are partners, of one kind, if they are closer than this share of that distance for both."""
+LONELY = 1.7
 """A pair are no partners if they are this many times lonelier than usual: the pool then holds far closer kin."""
 OUTLYING = 1.5
 """A stray's distance from the rest, in upper-quartile deviations, times its excess of loneliness, is above this."""
+LEAST_EXCESS = 0.25
+"""So an image that is far enough from the rest is a stray even if the pool holds nothing like it."""
+SHARED_NEIGHBOURS = 0.25
+"""Two seed images with this share of their pool neighbours in common are partners too."""
 MOST_STRAYS = 0.1
 """Where a larger share of the seed set has no partner, that is its nature, and none is a stray."""
 
@@ -50,21 +56,30 @@ def burst_leaders(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.n
     return leader
 
 
-def strays_among(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.ndarray:
-    """Which seed images (S,) have no partner of their kind, and lie outside the rest. Bursts must be gone."""
+def strays_among(seed: np.ndarray, to_pool: np.ndarray, around: np.ndarray, search: Search) -> np.ndarray:
+    """Which seed images (S,) lie outside the rest, and have no partner of their kind. Bursts must be gone.
+
+    `around` (S, K) are the rows of the nearest pool images, at the distances `to_pool`.
+    """
     if len(seed) * MOST_STRAYS < 2:
         return np.zeros(len(seed), bool)
-    to_seeds = 1 - neighbours(seed, KIN, search=search)[0]
-    to_nearest = to_seeds[:, 0]
+    similarity, near = neighbours(seed, KIN, search=search)
+    to_seeds = 1 - similarity
     to_rest = to_seeds[:, -1]
+    to_pool_kin = _nth(to_pool, POOL_NEIGHBOURS // 2).clip(1e-3)
     median, quartile = np.quantile(to_rest, [0.5, 0.75])
     deviations = (to_rest - median) / max(quartile - median, 0.05 * median, 1e-3)
     # An odd member of a kind is far from the pool too. A stray has kin in the pool, and none in the seed set.
-    loneliness = to_nearest / _nth(to_pool, POOL_NEIGHBOURS // 2).clip(1e-3)
+    loneliness = to_seeds[:, 0] / to_pool_kin
     loneliness /= max(np.median(loneliness), 1e-3)
-    partners = (to_seeds < PARTNER * to_rest[:, None]).sum(axis=1)
-    has_partner = (partners > 1) | ((partners == 1) & (loneliness < LONELY))
-    strays = ~has_partner & (deviations.clip(0) * (loneliness - 1).clip(0.1) > OUTLYING)
+    strays = deviations.clip(0) * (loneliness - 1).clip(LEAST_EXCESS) > OUTLYING
+
+    is_mutual = (near[near] == np.arange(len(seed))[:, None, None]).any(axis=2)
+    partners = (is_mutual & (to_seeds < PARTNER * np.minimum(to_rest[:, None], to_rest[near]))).sum(axis=1)
+    strays &= ~((partners > 1) | ((partners == 1) & (loneliness < LONELY)))
+    # Two images that are far apart may still lie in one cluster of the pool.
+    for row in np.flatnonzero(strays & (to_pool_kin < PARTNER * to_rest)):
+        strays[row] = np.isin(around[near[row]], around[row]).mean(axis=1).max() < SHARED_NEIGHBOURS
     return strays & (strays.mean() <= MOST_STRAYS)
 
 
@@ -76,7 +91,7 @@ def within_reach(seed: np.ndarray, sample: np.ndarray, to_pool: np.ndarray, sear
     if len(seed) <= 2 * KIN:
         return np.ones(len(sample), bool)
     usual = np.quantile(1 - neighbours(seed, KIN, search=search)[0][:, -1], 0.95)
-    reach = np.maximum(usual, 1.1 * _nth(to_pool, POOL_NEIGHBOURS))
+    reach = np.maximum(usual, SLACK * _nth(to_pool, POOL_NEIGHBOURS))
     similarity, rows = search(sample, seed, 1, build_ivf(seed, len(sample), search))
     return 1 - similarity[:, 0] <= reach[rows[:, 0]]
 

@@ -60,16 +60,16 @@ def test_searches_on_the_workers_change_no_pick(run, tmp_path, monkeypatch):
 def test_a_stopped_stage_keeps_its_finished_jobs(run, monkeypatch, step):
     expected, written, write = run("unbroken"), [], job_cache.write_arrays
 
-    def stop_at_the_twelfth(location, arrays):
+    def stop_at_the_sixth(location, arrays):
         if step in location.split("/"):
             written.append(location)
-            if len(written) == 12:
+            if len(written) == 6:
                 raise KeyboardInterrupt
         write(location, arrays)
 
     monkeypatch.setattr(job_cache, "QUERIES", 300)
-    monkeypatch.setattr(job_cache, "write_arrays", stop_at_the_twelfth)
+    monkeypatch.setattr(job_cache, "write_arrays", stop_at_the_sixth)
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
     assert run("stopped") == expected
-    assert [location for location in set(written) if written.count(location) > 1] == [written[11]]
+    assert [location for location in set(written) if written.count(location) > 1] == [written[5]]
