@@ -154,14 +154,16 @@ class Forecast:
         """Adds the time of augmented views, and returns their number."""
         if self.stored or not self.trial.encoding:
             return 0
-        from ..stages.select.ecle_cache import views_needed
+        from ..stages.select.ecle_cache import is_quick, views_needed
         from .training_cost import ecle_seconds, uses_views
 
         if not uses_views(self.settings):
             return 0
-        views, head_images = views_needed(self.settings, self.seed, self.pool, self.picks)
+        against_bank = STRATEGIES[self.settings.select.strategy].ecle == "bank"
+        quick = against_bank and is_quick(self.settings, self.trial.encoding.features)
+        views, head_images = views_needed(self.settings, quick, self.seed, self.pool, self.picks)
         self.details["views"] = views
-        self.seconds["select"] = ecle_seconds(self.trial, self.trial.encoding, self.settings, views, head_images)
+        self.seconds["select"] = ecle_seconds(self.trial, self.trial.encoding, self.settings, quick, views, head_images)
         if self.settings.encoder.pretrained and STRATEGIES[self.settings.select.strategy].ecle:
             self._add_seed_training("select")
         return views

@@ -19,7 +19,7 @@ from ..settings import Retrain, Scorer, Settings
 from ..stages.common.encoder import Encoding, load_embedder
 from ..stages.common.images import Crop, crops_of, training_set
 from ..stages.retrain import CANDIDATES_PER_PICK, teacher_of
-from ..stages.select.ecle_cache import SEED_VIEWS, uses_head
+from ..stages.select.ecle_cache import QUICK_WIDTH, SEED_VIEWS, ecle_encoding, uses_head
 from ..stages.select.ecle_model import EcleModel
 from ..training import blend, student_guard
 from ..training.batches import TrainingSet
@@ -55,10 +55,11 @@ def trains_seed_model(settings: Settings) -> bool:
     return not (settings.scorer.reuse or uses_head(settings))
 
 
-def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: int, head_images: int) -> float:
+def ecle_seconds(
+    trial: Trial, encoding: Encoding, settings: Settings, quick: bool, views: int, head_images: int
+) -> float:
     """The time to encode so many views, and to train the projection head on `head_images` seed images."""
-    if STRATEGIES[settings.select.strategy].ecle == "bank":
-        encoding = quick_encoding(trial.run, encoding)
+    encoding = ecle_encoding(trial.run, encoding, quick)
     model = EcleModel(encoding, SEED_VIEWS, 0, settings.score.temperature)
     images = _pool_images(trial, 2 * torch.get_num_threads() * load_embedder(encoding).batch_size)
     seconds = 0.0
@@ -68,7 +69,7 @@ def ecle_seconds(trial: Trial, encoding: Encoding, settings: Settings, views: in
         rounds += 1
     seconds *= views / (rounds * len(images) * SEED_VIEWS)
     if head_images:
-        shape = (SEED_VIEWS, head_images, embeddings_files(trial.run, "pool")[0].width)
+        shape = (SEED_VIEWS, head_images, QUICK_WIDTH if quick else embeddings_files(trial.run, "pool")[0].width)
         features = np.random.default_rng(0).standard_normal(shape, np.float32)
         train = partial(train_head, temperature=settings.score.temperature, rng_seed=0)
         seconds += timed(lambda: list(on_every_core(train, [features])))

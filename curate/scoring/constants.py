@@ -1,4 +1,6 @@
-"""The constants of the default strategy that were fitted to data. `benchmarks/fit_constants.py` fits them.
+"""The constants of the default strategy that were fitted to data.
+
+`benchmarks/fit_constants.py` fits those that need no labels. The others come from a few trials by hand.
 
 Other numbers in the fit are sizes and rules of thumb, each named beside its reason.
 """
@@ -8,23 +10,23 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Constants:
-    half_claim: float = 0.65
+    half_claim: float = 0.6
     """The claim, as a share of a typical seed image's, at which an image is as likely off target as on."""
-    sharpness: float = 4.0
+    sharpness: float = 4.5
     """The odds of being on target grow with this power of the claim."""
-    sparseness: float = 0.75
+    sparseness: float = 0.6
     """Rarity falls with this power of the seed set's share of the wider neighbourhood."""
-    distinctness: float = 1.0
+    distinctness: float = 1.5
     """Rarity grows with this power of how far the nearest seed image stands out from the tenth."""
     coherence: float = 2.0
     """Rarity grows with this power of how well an image's neighbours agree with each other."""
     head_start: float = 0.4
     """The cover that every landmark starts with, as a share of a typical seed image's."""
-    saturation: float = 2.5
+    saturation: float = 2.4
     """What covering a landmark is worth falls with this power of the cover that it has."""
-    picks_per_seed: float = 12.0
+    picks_per_seed: float = 20.0
     """So many picks that are most like one seed image double its cover."""
-    diversity: float = 1.0
+    diversity: float = 1.2
     """A gain grows with this power of the distance to the nearest seed image or pick."""
 
     # With labels or answers

@@ -21,6 +21,8 @@ NEAR_STEPS = 2
 TIGHT_STEPS = 4
 WIDE_STEPS = 5
 """The lengths of the walks that smooth a value, and of the two that carry a claim."""
+DOUBTED = 0.3
+"""At least this share of the graph's pool images count as more likely off target than on."""
 TINY = 1e-3
 """Added to a share that may be zero, before it is raised to a power."""
 
@@ -108,11 +110,14 @@ def _claim(graph: Graph) -> np.ndarray:
 
 def _proximity(claim: np.ndarray, graph: Graph, constants: Constants) -> np.ndarray:
     """The chance (N,) that each node is on target."""
+    claim = claim / _geometric_mean(claim[: graph.seeds])
     if (graph.labels[: graph.seeds] >= 0).mean() > 0.5:
-        half, sharpness = constants.labelled_half_claim, constants.labelled_sharpness
+        odds = (claim / constants.labelled_half_claim) ** constants.labelled_sharpness
     else:
-        half, sharpness = constants.half_claim, constants.sharpness
-    odds = (claim / (half * _geometric_mean(claim[: graph.seeds]))) ** sharpness
+        # Where the features mix the concepts up, every image gets a fair claim, and what looks rare is mostly off
+        # target. The line then rises, so that the picks cover the better-claimed part of the pool.
+        blurred = np.quantile(claim[graph.seeds :], DOUBTED) if len(claim) > graph.seeds else 0
+        odds = (claim / max(constants.half_claim, blurred)) ** constants.sharpness
     return (odds / (1 + odds)).astype(np.float32)
 
 

@@ -43,7 +43,7 @@ def is_encoder(name: str) -> bool:
 
 def packed(blocks: Sequence[tuple[str, np.ndarray]]) -> list[bytes]:
     """The `features` cell of each of N images, from named blocks (N, any width)."""
-    rows = np.hstack([unit(_folded(block, _WIDTHS.get(name, _ENCODER_WIDTH))) for name, block in blocks])
+    rows = np.hstack([unit(folded(block, _WIDTHS.get(name, _ENCODER_WIDTH))) for name, block in blocks])
     return [row.tobytes() for row in rows.astype("<f2")]
 
 
@@ -53,7 +53,7 @@ def block_widths(run: Run) -> list[int]:
     return [embeddings_files(run, "pool")[0].width, *others]
 
 
-def _folded(block: np.ndarray, width: int) -> np.ndarray:
+def folded(block: np.ndarray, width: int) -> np.ndarray:
     """Rows of exactly `width`. Surplus columns are added in with alternating signs, which nearly keeps distances."""
     pieces = np.pad(block, ((0, 0), (0, -block.shape[1] % width))).reshape(len(block), -1, width)
     return pieces[:, ::2].sum(axis=1) - pieces[:, 1::2].sum(axis=1)

@@ -5,7 +5,7 @@ high for images that the model finds hard.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -29,6 +29,7 @@ from ...storage.arrays import read_arrays, shared_arrays
 from ...training.frozen_head import train_head
 from ..common.array_cache import write_if_missing
 from ..common.encoder import Encoding, embedded_with, loaded_on, other_encoding
+from ..common.features import is_encoder
 from ..common.images import Crop, crops_of
 from ..common.seed_model import train_seed_model
 from .ecle_model import Arrays, EcleModel
@@ -39,6 +40,8 @@ CHUNK = 256
 SEED_VIEWS = 4
 HEAD_IMAGES = 2048
 """The head is trained on at most this many seed images, so that its cost does not grow with the seed set."""
+QUICK_WIDTH = 128
+"""Of the features that the head is trained on, where the views go through the second encoder."""
 BANK = 255
 """Seed images that serve as every pool image's negatives in `fill`."""
 SHUFFLED_TOGETHER = 131_072
@@ -50,7 +53,7 @@ class EcleCache:
 
     def __init__(self, pool: StoredPool, *, may_use_second: bool = False) -> None:
         """With `may_use_second`, the views go through the run's second encoder, if it has one."""
-        self.may_use_second = may_use_second
+        self.quick = may_use_second and is_quick(pool.run.settings, pool.run.embedded.features)
         self.pool = pool
         self.run = pool.run
         self.workers = pool.workers
@@ -98,14 +101,14 @@ class EcleCache:
     def _without_head(self) -> EcleModel:
         """The frozen encoder alone, which gives the features that the head is trained on."""
         encoding = embedded_with(self.run, self.workers)
-        encoding = quick_encoding(self.run, encoding) if self.may_use_second else encoding
-        encoding = loaded_on(self.run, self.workers, encoding, "select")
-        return EcleModel(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature)
+        encoding = loaded_on(self.run, self.workers, ecle_encoding(self.run, encoding, self.quick), "select")
+        width = QUICK_WIDTH if self.quick else None
+        return EcleModel(encoding, SEED_VIEWS, self.rng_seed, self.run.settings.score.temperature, width=width)
 
     @cached_property
     def _with_head(self) -> EcleModel:
         """The frozen encoder under a projection head that is trained on the seed set."""
-        crops = self._shuffled_crops(read_all(self.run, "seed", NAMED_COLUMNS))[:HEAD_IMAGES]
+        crops = self._shuffled_crops(read_all(self.run, "seed", NAMED_COLUMNS))[: head_images(self.quick)]
         head = storage.join(self._folder("head", self._without_head), f"{name_of(crops)}.safetensors")
         write_if_missing(head, partial(self._train_head, crops))
         return replace(self._without_head, head=head)
@@ -177,12 +180,21 @@ class EcleCache:
                 yield location
 
 
-def quick_encoding(run: Run, encoding: Encoding) -> Encoding:
-    """The run's second encoder at half the image size, where a view costs a twentieth as much. Else the main one."""
-    if not (encoding.others and uses_head(run.settings)):
+def is_quick(settings: Settings, features: Sequence[str]) -> bool:
+    """Whether a run with these features can take ECLE against the bank from its second encoder."""
+    return uses_head(settings) and any(map(is_encoder, features))
+
+
+def ecle_encoding(run: Run, encoding: Encoding, quick: bool) -> Encoding:
+    """The main encoder, or else the second at half the image size, where a view costs a twentieth as much."""
+    if not quick:
         return encoding
     size = max(encoding.settings.image_size // 2, 32)
     return other_encoding(run, encoding.others[0].settings.model, size, encoding.precision)
+
+
+def head_images(quick: bool) -> int:
+    return CHUNK if quick else HEAD_IMAGES
 
 
 def uses_head(settings: Settings) -> bool:
@@ -190,18 +202,18 @@ def uses_head(settings: Settings) -> bool:
     return settings.encoder.pretrained and not (settings.scorer.method or settings.scorer.reuse)
 
 
-def views_needed(settings: Settings, seed: int, pool: int, picks: int) -> tuple[int, int]:
+def views_needed(settings: Settings, quick: bool, seed: int, pool: int, picks: int) -> tuple[int, int]:
     """The views that `EcleCache` encodes for a selection of these sizes, and the seed images its head is trained on."""
     strategy = STRATEGIES[settings.select.strategy]
     if strategy.uses_contrast:
         return SEED_VIEWS * seed, min(seed, HEAD_IMAGES)
     views = settings.score.views or strategy.views
-    head_images = min(seed, HEAD_IMAGES) if uses_head(settings) else 0
+    headed = min(seed, head_images(quick)) if uses_head(settings) else 0
     if strategy.ecle == "pool":
-        return SEED_VIEWS * head_images + views * pool, head_images
-    bank = 0 if head_images and views == SEED_VIEWS else min(seed, BANK)
+        return SEED_VIEWS * headed + views * pool, headed
+    bank = 0 if headed and views == SEED_VIEWS else min(seed, BANK)
     shortlist = min(pool, ECLE_CANDIDATES * picks)
-    return SEED_VIEWS * head_images + views * (bank + shortlist), head_images
+    return SEED_VIEWS * headed + views * (bank + shortlist), headed
 
 
 def name_of(crops: list[Crop]) -> str:

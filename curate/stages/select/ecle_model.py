@@ -20,6 +20,7 @@ from ...training.augment import make_views
 from ...training.frozen_head import load_head, project
 from ...training.losses import nt_xent
 from ..common.encoder import Encoding, load_embedder
+from ..common.features import folded
 from ..common.images import Crop, picture
 from ..common.seed_model import load_seed_model
 
@@ -46,6 +47,8 @@ class EcleModel:
     temperature: float
     head: str | None = None
     method: str | None = None
+    width: int | None = None
+    """The encoder's features are folded to this width, which makes the head quick to train."""
 
     def encode(self, images: Sequence[Crop]) -> Arrays:
         """The encoded views of N images, as arrays (V, N, ...). Views depend only on the random seed and the id."""
@@ -91,7 +94,7 @@ class EcleModel:
                 with torch.inference_mode(), autocast(embedder.device, self.encoding.precision):
                     each = [_method(self.method, self.encoding.device).encode(view) for view in views]
                 return {name: torch.stack([view[name] for view in each]).float().cpu().numpy() for name in each[0]}
-        features = np.stack([unit(embedder(view)) for view in views])
+        features = np.stack([unit(folded(rows, self.width) if self.width else rows) for rows in map(embedder, views)])
         return {"z": self.project(features)} if self.head else {"h": features}
 
 
