@@ -1,14 +1,20 @@
 """`answers.parquet`: the labels that people gave to picks, by image id, so that they outlast any export."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from .. import storage
+from ..errors import InputError
 from . import paths
+from .labelling.spelling import NOT_MINE, likely_typos, spelt_as_known, tidy
 from .manifest import Manifest, set_aside
 from .picks_table import PicksTable, read_picks_table
 from .record import Run
+from .seed_labels import seed_label_names
+
+__all__ = ["NOT_MINE", "all_answers", "class_names", "harvest", "labels_of", "record_answers"]
 
 SCHEMA = pa.schema(dict.fromkeys(["id", "label", "in_table"], pa.string()))
 
@@ -37,6 +43,37 @@ def write_answers(run: Run, answers: dict[str, Answer]) -> None:
 def labels_of(run: Run) -> dict[str, str]:
     """The label of each image that has one, by id."""
     return {image: answer.label for image, answer in read_answers(run).items() if answer.label}
+
+
+def all_answers(run: Run) -> dict[str, str]:
+    """By image id, a class or `NOT_MINE`: this round's answers and every earlier round's. The later one wins."""
+    answers: dict[str, str] = {}
+    for root in run.inputs.after:
+        if storage.exists(storage.join(root, paths.RECORD)):
+            answers |= all_answers(Run.read(root))
+    return answers | labels_of(run)
+
+
+def class_names(run: Run) -> list[str]:
+    """The classes that the seed labels and the answers of all rounds name, sorted."""
+    return sorted({*filter(None, seed_label_names(run) or ()), *all_answers(run).values()} - {NOT_MINE})
+
+
+def record_answers(run: Run, answers: Mapping[str, str], new_classes: Collection[str] = ()) -> list[str]:
+    """Keep answers by image id: a class, `NOT_MINE`, or "" to take one back. Returns the new classes. The lock is held.
+
+    A likely typo of a known class refuses them all, unless it is among `new_classes`.
+    """
+    harvest(run)
+    known = class_names(run)
+    spelt = spelt_as_known(answers.values(), known, new_classes)
+    labels = {image: spelt[label] for image, label in answers.items()}
+    for typo, meant in likely_typos(labels.values(), {*known, *map(tidy, new_classes)}).items():
+        raise InputError(f"{typo!r} looks like a typo of {meant!r}. Correct it, or name it as a new class.")
+    before = read_answers(run)
+    given = {image: Answer(label, before[image].in_table if image in before else "") for image, label in labels.items()}
+    write_answers(run, before | given)
+    return sorted(set(labels.values()) - {*known, NOT_MINE, ""})
 
 
 def harvest(run: Run) -> PicksTable:

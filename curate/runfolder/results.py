@@ -52,6 +52,8 @@ class Scored(BaseModel):
     """Seed images that are unlike all the others, and were left out of the fit."""
     repeats: int = 0
     """Seed images that were left out because another image of their burst stands for them."""
+    classes: list[str] = []
+    """The labels that the numbers in the scores' `suggested_class` stand for."""
 
 
 class Selected(BaseModel):

@@ -21,7 +21,7 @@ from ..runfolder.embeddings import (
 from ..runfolder.manifest import remove_stale
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Scored
-from ..runfolder.seed_labels import seed_classes
+from ..runfolder.seed_labels import seed_classes, seed_label_names
 from ..scoring.fit import fit
 from ..scoring.fitted import Fitted, score
 from ..scoring.landmarks import landmark_graph
@@ -84,6 +84,8 @@ class Score(Stage):
         on_target = sum(map_bundles("score", self.workers, partial(_score_files, run), pool))
         strays, repeats = _list_strays(run, state)
         state.count(Scored(filtered=filtered, eligible=eligible, on_target=on_target, strays=strays, repeats=repeats))
+        if self.labels is not None:
+            state.counts["classes"] = sorted(set(filter(None, seed_label_names(run, for_selection=True) or ())))
 
     @staticmethod
     def describe(run: Run) -> str:

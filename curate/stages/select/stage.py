@@ -274,6 +274,10 @@ def _selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
     seed = read_all(pool.run, "seed", where).take(picks["nearest_seed"])
     columns = {name: rows[name] for name in where} | {"rank": np.arange(count)}
     columns |= {name: picks[name] for name in pool.score_names() if name != "nearest_seed"}
+    if "suggested_class" in columns:
+        names = np.array([*pool.run.scored.classes, None], object)  # so that -1 is no label
+        columns["suggested_label"] = pa.array(names[columns.pop("suggested_class")], pa.string())
+        columns["confidence"] = columns.pop("confidence")
     for name in PICK_SCORES:
         columns[name] = pa.array(picks.get(name, np.full(count, np.nan)).astype(np.float32), from_pandas=True)
     return pa.table(columns | {f"nearest_seed_{name}": seed[name] for name in where})
