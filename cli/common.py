@@ -63,21 +63,23 @@ def strategy_of(name: str | None) -> str | Callable | None:
 
 @contextmanager
 def changed_run(
-    location: str, settings: dict[str, Any], *, about_picks: bool = False, **inputs: str | None
+    location: str, settings: dict[str, Any], *, about_picks: bool = False, **inputs: str | list[str] | None
 ) -> Iterator["Run"]:
     """An existing run, locked, with some settings and inputs replaced. They are saved once work is done."""
     from curate import storage
-    from curate.runfolder.request import amend
+    from curate.runfolder.request import amend, located
     from curate.runfolder.session import opened
 
     with opened(storage.absolute(location)) as run:
-        replaced = {name: storage.absolute(value) for name, value in inputs.items() if value is not None}
+        replaced = {name: located(name, value) for name, value in inputs.items() if value is not None}
         amend(run, settings, replaced, about_picks=about_picks)
         yield run
 
 
 @contextmanager
-def measured_run(location: str, settings: dict[str, Any], **inputs: str | None) -> Iterator[tuple["Run", dict]]:
+def measured_run(
+    location: str, settings: dict[str, Any], **inputs: str | list[str] | None
+) -> Iterator[tuple["Run", dict]]:
     """`changed_run` for a measurement, with the settings that hold for that measurement alone."""
     from curate.runfolder.request import amend, for_measuring
 

@@ -113,6 +113,7 @@ def status(folder: o.RunFolder, settings: o.Set = None, as_json: o.Json = False)
     Example: curate status runs/first --json
     """
     from curate import storage
+    from curate.report.rounds import rounds_lines, rounds_table
     from curate.runfolder.damage import glance
     from curate.runfolder.record import Run
     from curate.settings.load import changed
@@ -120,7 +121,7 @@ def status(folder: o.RunFolder, settings: o.Set = None, as_json: o.Json = False)
     run = Run.read(storage.absolute(folder))
     changed(run.settings, overrides(settings))  # only to refuse a wrong --set
     glance(run)
-    show(run, as_json)
+    show(run, as_json, [] if as_json else rounds_lines(rounds_table(run)))
 
 
 def methods(settings: o.Set = None) -> None:

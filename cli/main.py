@@ -15,7 +15,7 @@ from typer.core import TyperCommand
 from curate.errors import CurateError, InputError
 from curate.secrets import for_message, refuse_secret
 
-from . import demo, inspect, stages
+from . import demo, inspect, label, stages
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -29,7 +29,7 @@ class StrictCommand(TyperCommand):
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
             if times > 1 and not option.multiple and not ctx.resilient_parsing:
-                advice = {"--where": "Join the conditions with `and`.", "--seed-labels": "Put all in one table."}
+                advice = {"--where": "Join the conditions with `and`."}
                 name = option.opts[0]
                 raise InputError(f"{name} is given {times} times, and takes one value. {advice.get(name, 'Keep one.')}")
         return super().parse_args(ctx, args)
@@ -38,6 +38,7 @@ class StrictCommand(TyperCommand):
 PANELS = {
     "Start": (demo.demo, inspect.estimate, stages.run),
     "One stage at a time": (stages.embed, stages.score, stages.select, stages.export, stages.retrain),
+    "Labels": (label.label,),
     "Did it help?": (stages.evaluate, stages.compare),
     "Look at a run": (inspect.report, inspect.explain, inspect.status, inspect.methods),
 }

@@ -41,14 +41,17 @@ Reuse = Annotated[str | None, _option("RUN", "Take the embeddings that this run 
 Boxes = Annotated[str | None, _option("TABLE", "Crop boxes to embed instead of whole images.", INPUTS)]
 
 After = Annotated[
-    list[str] | None, _option("RUN", "An earlier round, whose picks you now own. Repeatable.", CONSTRAINTS)
+    list[str] | None,
+    _option("RUN", "An earlier round. Its inputs, settings and answers carry over. Repeatable.", CONSTRAINTS),
 ]
 Avoid = Annotated[
     list[str] | None, _option("IMAGES", "Hold back images that look like these. Repeatable.", CONSTRAINTS)
 ]
 SeedLabels = Annotated[
-    str | None, _option("TABLE", "Labels of seed images; or the seed set itself, for its class folders.", CONSTRAINTS)
+    list[str] | None,
+    _option("TABLE", "Labels of seed images; or the seed set, for its class folders. Repeatable.", CONSTRAINTS),
 ]
+Want = Annotated[list[str] | None, _option("CLASS", "Pick more of this class. Repeatable.", CONSTRAINTS)]
 Metadata = Annotated[str | None, _option("TABLE", "More columns for --where and --max-per.", CONSTRAINTS)]
 Where = Annotated[
     str | None, _option("CONDITION", "Pick only images that meet it, such as 'width >= 256'.", CONSTRAINTS)

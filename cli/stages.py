@@ -39,6 +39,7 @@ def run(
     max_per: o.MaxPer = None,
     seed_labels: o.SeedLabels = None,
     avoid: o.Avoid = None,
+    want: o.Want = None,
     device: o.Device = None,
     workers: o.WorkerCount = None,
     scheduler: o.Scheduler = None,
@@ -72,6 +73,7 @@ def run(
         boxes=boxes,
         seed_labels=seed_labels,
         avoid=avoid or (),
+        want=want or (),
     )
     finish(summary, as_json, measured(summary))
 
@@ -151,6 +153,7 @@ def select(
     metadata: o.Metadata = None,
     where: o.Where = None,
     max_per: o.MaxPer = None,
+    want: o.Want = None,
     seed_labels: o.SeedLabels = None,
     settings: o.Set = None,
     random_seed: o.RandomSeed = None,
@@ -169,7 +172,7 @@ def select(
     chosen = strategy_of(strategy)
     rule = chosen if callable(chosen) else None
     flags = {"select__budget": budget, "select__strategy": None if rule else chosen, "run__random_seed": random_seed}
-    changes = overrides(settings, where, max_per, run__device=device, **flags)
+    changes = overrides(settings, where, max_per, run__device=device, select__want=want or None, **flags)
     with changed_run(folder, changes, about_picks=True, metadata=metadata, seed_labels=seed_labels) as run:
         if rule or "select.strategy" in changes:
             run.rule = rule_name(rule)

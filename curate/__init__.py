@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from .errors import CurateError, InputError
 
 if TYPE_CHECKING:
+    from .api import RunFolder
     from .pipeline import run
     from .selection.api import Selection, select
 
-__all__ = ["CurateError", "InputError", "Selection", "run", "select"]
+__all__ = ["CurateError", "InputError", "RunFolder", "Selection", "run", "select"]
 
-_HOMES = {"run": ".pipeline", "select": ".selection.api", "Selection": ".selection.api"}
+_HOMES = {"RunFolder": ".api", "run": ".pipeline", "select": ".selection.api", "Selection": ".selection.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from . import storage
+from .api import RunFolder
 from .errors import InputError, unknown_name
 from .report.page import write_report
 from .runfolder import paths
 from .runfolder.answers import harvest
 from .runfolder.damage import inspect, record_derived
+from .runfolder.labelling.history import keep_earlier_rounds
 from .runfolder.publish import refuse_replacing_inputs, replacing
 from .runfolder.record import Run
 from .runfolder.request import Location, Locations, requested
@@ -50,11 +52,12 @@ def run(
     reuse: Location | None = None,
     metadata: Location | None = None,
     boxes: Location | None = None,
-    seed_labels: Location | None = None,
+    seed_labels: Locations | None = None,
     avoid: Locations = (),
+    want: str | Sequence[str] = (),
     part: str | None = None,
-) -> dict[str, Any]:
-    """Do what `curate run` does, and return its summary. `settings` are overrides by `table.key`.
+) -> RunFolder:
+    """Do what `curate run` does, and return the run. `settings` are overrides by `table.key`.
 
     Only what is missing or out of date in `out` is done. Wrong input raises `InputError`.
     """
@@ -68,6 +71,7 @@ def run(
     flags = {
         "select.budget": budget,
         "select.strategy": None if rule else strategy,
+        "select.want": ([want] if isinstance(want, str) else list(want)) or None,
         "encoder.image_size": image_size,
         "run.random_seed": random_seed,
         "run.device": device,
@@ -92,13 +96,15 @@ def run(
         storage.absolute(out), inputs, chosen, shared=array_part is not None, picks="select" in stages
     ) as folder:
         folder.rule = rule_name(rule) or folder.rule
+        if folder.carried and not (until or inputs.seed_set):  # a round goes as far as the one before it
+            stages = stages_until(None if folder.carried.trains else "export", evaluates=bool(inputs.eval_train))
         check(folder, stages)
         with workers_for(folder, workers, scheduler) as started_workers:
             if array_part:
                 embed_part(folder, started_workers, array_part, dependents("embed"))
             else:
                 advance(folder, started_workers, stages, Command(rule, rescan=True, images_needed=until is not None))
-        return summarise(folder)
+        return RunFolder.of(summarise(folder))
 
 
 def run_stage(
@@ -138,6 +144,7 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
     """Bring `stages` up to date, and then the report."""
     inspect(run, workers)
     harvest(run)
+    keep_earlier_rounds(run)
     # Every stage and the report read the derived files, so any command makes lost ones again.
     mending = [name for name in paths.DERIVED if name in run.damaged and run.stages[name].state != "outdated"]
     if "embed" in mending:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import storage
+from .report.rounds import rounds_table
 from .runfolder.record import Run
 from .stages.embed.array_state import as_ranges, missing_parts
 from .stages.order import STAGES
@@ -22,6 +23,7 @@ def summarise(run: Run) -> dict[str, Any]:
         "missing_parts": missing_parts(run),
         "encoder_passes_per_pool_image": round(run.encoder_passes["pool"] / pool, 3) if pool else None,
         "results": {name: run.path(name) for name in _results(run)},
+        "rounds": rounds_table(run),
     }
 
 

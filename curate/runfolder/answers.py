@@ -1,62 +1,54 @@
-"""`answers.parquet`: the labels that people gave to picks, by image id, so that they outlast any export."""
+"""The labels that people gave to picks. They are kept by image id, so that they outlast any export."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .. import storage
 from ..errors import InputError
+from ..progress import log
 from . import paths
-from .labelling.spelling import NOT_MINE, likely_typos, spelt_as_known, tidy
-from .manifest import Manifest, set_aside
-from .picks_table import PicksTable, read_picks_table
+from .embeddings import embeddings_files
+from .labelling.history import all_rounds, answers_in, earlier_rounds
+from .labelling.picks_table import PicksTable
+from .labelling.spelling import NOT_MINE, checked
+from .labelling.store import Answer, known_classes, read_answers, with_typed, write_answers
+from .manifest import looks_whole, set_aside
 from .record import Run
-from .seed_labels import seed_label_names
 
-__all__ = ["NOT_MINE", "all_answers", "class_names", "harvest", "labels_of", "record_answers"]
-
-SCHEMA = pa.schema(dict.fromkeys(["id", "label", "in_table"], pa.string()))
-
-
-@dataclass(frozen=True)
-class Answer:
-    label: str
-    """Empty if the label was taken back."""
-    in_table: str
-    """What the image's cell in `picks.csv` held when it was last read. Only a cell that differs from it is news."""
-
-
-def read_answers(run: Run) -> dict[str, Answer]:
-    """By image id."""
-    if not storage.exists(run.path(paths.ANSWERS)):
-        return {}
-    rows = storage.read_table(run.path(paths.ANSWERS), SCHEMA.names).to_pylist()
-    return {row["id"]: Answer(row["label"] or "", row["in_table"] or "") for row in rows}
-
-
-def write_answers(run: Run, answers: dict[str, Answer]) -> None:
-    rows = [{"id": image, **vars(answer)} for image, answer in sorted(answers.items())]
-    storage.write_table(run.path(paths.ANSWERS), pa.Table.from_pylist(rows, SCHEMA))
+__all__ = [
+    "NOT_MINE",
+    "all_answers",
+    "class_names",
+    "harvest",
+    "labels_of",
+    "read_answers",
+    "record_answers",
+    "refuse_unread_labels",
+    "rows_of",
+    "turned_down",
+]
 
 
 def labels_of(run: Run) -> dict[str, str]:
-    """The label of each image that has one, by id."""
+    """This round's stored answers by id: a class or `NOT_MINE`."""
     return {image: answer.label for image, answer in read_answers(run).items() if answer.label}
 
 
 def all_answers(run: Run) -> dict[str, str]:
     """By image id, a class or `NOT_MINE`: this round's answers and every earlier round's. The later one wins."""
-    answers: dict[str, str] = {}
-    for root in run.inputs.after:
-        if storage.exists(storage.join(root, paths.RECORD)):
-            answers |= all_answers(Run.read(root))
-    return answers | labels_of(run)
+    return answers_in(all_rounds(run))
+
+
+def turned_down(run: Run) -> set[str]:
+    """The ids that were answered `NOT_MINE`, in any round."""
+    return {image for image, label in all_answers(run).items() if label == NOT_MINE}
 
 
 def class_names(run: Run) -> list[str]:
     """The classes that the seed labels and the answers of all rounds name, sorted."""
-    return sorted({*filter(None, seed_label_names(run) or ()), *all_answers(run).values()} - {NOT_MINE})
+    return sorted(known_classes(run, all_answers(run).values()))
 
 
 def record_answers(run: Run, answers: Mapping[str, str], new_classes: Collection[str] = ()) -> list[str]:
@@ -64,33 +56,56 @@ def record_answers(run: Run, answers: Mapping[str, str], new_classes: Collection
 
     A likely typo of a known class refuses them all, unless it is among `new_classes`.
     """
-    harvest(run)
-    known = class_names(run)
-    spelt = spelt_as_known(answers.values(), known, new_classes)
-    labels = {image: spelt[label] for image, label in answers.items()}
-    for typo, meant in likely_typos(labels.values(), {*known, *map(tidy, new_classes)}).items():
-        raise InputError(f"{typo!r} looks like a typo of {meant!r}. Correct it, or name it as a new class.")
-    before = read_answers(run)
-    given = {image: Answer(label, before[image].in_table if image in before else "") for image, label in labels.items()}
-    write_answers(run, before | given)
-    return sorted(set(labels.values()) - {*known, NOT_MINE, ""})
+    earlier = answers_in(earlier_rounds(run)).values()
+    stored, table = with_typed(run, earlier, new_classes)
+    known = known_classes(run, [*earlier, *labels_of(run).values()])
+    labels = checked(answers, known | {answer.label for answer in stored.values()} - {""}, new_classes)
+    for image, label in labels.items():
+        # A cell that could not be taken in yet is older than this answer, and must not overrule it later.
+        stored[image] = Answer(label, table.labels.get(image, stored[image].in_table if image in stored else ""))
+    if stored:
+        write_answers(run, stored)
+    return sorted({answer.label for answer in stored.values()} - {*known, NOT_MINE, ""})
 
 
 def harvest(run: Run) -> PicksTable:
     """Keep what was typed into `picks.csv` since it was last read, and return that table. The lock is held."""
-    try:
-        before = read_answers(run)
-    except (ValueError, KeyError, OSError, pa.ArrowException) as error:
-        if getattr(error, "errno", None):  # a failing disk, and no damaged file
-            raise
+    before = read_answers(run)
+    is_damaged = storage.exists(run.path(paths.ANSWERS)) and not looks_whole(run.path(paths.ANSWERS))
+    if is_damaged:
         set_aside(run, paths.ANSWERS)
-        before = {}
-    table = read_picks_table(run.path(paths.PICKS_TABLE), Manifest.of(run).pick_names)
-    typed = {
-        image: Answer(cell, cell)
-        for image, cell in table.labels.items()
-        if cell != (before[image].in_table if image in before else "")
-    }
-    if typed:
-        write_answers(run, before | typed)
+        write_answers(run, before)
+    earlier = answers_in(earlier_rounds(run)).values()
+    answers, table = with_typed(run, earlier)
+    if answers != before and (new := record_answers(run, {})):
+        log.info(f"New classes in {paths.PICKS_TABLE}: {', '.join(new)}")
     return table
+
+
+def rows_of(run: Run, ids: Collection[str], columns: Sequence[str]) -> pa.Table | None:
+    """The `id` and these columns of the embeddings files, sorted by id, for answered images of any round.
+
+    Images that the run no longer has are left out. None if that is all of them.
+    """
+    missing = set(ids)
+    names = list(dict.fromkeys(["id", *columns]))
+    tables = []
+    for file in (*embeddings_files(run, "earlier"), *embeddings_files(run, "pool")):
+        if not missing:
+            break
+        is_wanted = pc.is_in(file.read(["id"])["id"], pa.array(list(missing), pa.string()))
+        if pc.any(is_wanted).as_py():
+            tables.append(file.read(names).filter(is_wanted))
+            missing -= set(tables[-1]["id"].to_pylist())
+    if not tables:
+        return None
+    table = pa.concat_tables(tables).sort_by("id")
+    return table.take(pc.index_in(pc.unique(table["id"]), table["id"]))
+
+
+def refuse_unread_labels(run: Run) -> None:
+    """A new round must not start without labels that stand, unreadable, in an earlier round's `picks.csv`."""
+    for problem in filter(None, (each.problem for each in earlier_rounds(run))):
+        if not run.is_done("select"):
+            raise InputError(f"The labels of an earlier round cannot be read. {problem}")
+        log.warning(f"The labels of an earlier round cannot be read. {problem}")

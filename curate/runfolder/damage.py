@@ -1,11 +1,9 @@
 """Finding a run's damaged and missing files, so that the stages which made them work again."""
 
 import json
-import zipfile
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from .. import storage
 from ..errors import InputError
@@ -13,7 +11,7 @@ from ..storage.tree import Stat
 from ..workers import Workers
 from . import paths
 from .loose_picks import names_in_table
-from .manifest import KEYED_NAME, Manifest, Written, hashes_of, present, set_aside
+from .manifest import KEYED_NAME, Manifest, Written, hashes_of, looks_whole, present, set_aside
 from .publish import finish_publishing
 from .record import Run
 
@@ -157,33 +155,6 @@ def _broken(run: Run, workers: Workers, manifest: Manifest, derived: dict[str, S
     return sorted(broken)
 
 
-def looks_whole(location: str) -> bool:
-    """Whether a file ends as its format says that it must. This finds one that was cut short or overwritten."""
-    kind = location.rpartition(".")[2]
-    with storage.open_read(location, read_ahead=1 << 16) as file:
-        try:
-            if kind == "json":
-                json.load(file)
-            elif kind == "parquet":
-                reader = pq.ParquetFile(file)
-                if location.endswith((paths.SELECTION, paths.SETTLED, paths.REJECTED)):  # small, and hard to replace
-                    reader.read(use_threads=False)
-            elif kind == "pt":
-                return zipfile.is_zipfile(file)
-            elif kind == "html":
-                return b"</html>" in file.read()
-            elif kind == "safetensors":
-                length = int.from_bytes(file.read(8), "little")
-                header = json.loads(file.read(min(length, 1 << 27)))
-                ends = [about["data_offsets"][1] for name, about in header.items() if name != "__metadata__"]
-                return file.seek(0, 2) == 8 + length + max(ends, default=0)
-        except (ValueError, OSError, pa.ArrowException) as error:
-            if getattr(error, "errno", None):  # a failing disk. Arrow's OSError for bad bytes has no number.
-                raise
-            return False
-    return True
-
-
 def _restore_picks(run: Run, derived: dict[str, Stat]) -> None:
     """Put back whichever of the picks and their copy is lost, and the vetoes, which the picks record too."""
     for lost, source in ((paths.SELECTION, paths.SELECTION_COPY), (paths.SELECTION_COPY, paths.SELECTION)):
@@ -205,6 +176,9 @@ def _discard_what_depends_on(run: Run, manifest: Manifest, lost: set[str]) -> No
         # A newer curate may filter or fit differently, and scores of two fits must not be mixed.
         for name in manifest.under(paths.DERIVED["score"]):
             storage.remove(run.path(name))
+        if _stages_of(run, {paths.SETTLED}):  # the picks stay, but need their scores and concepts under the new fit
+            storage.remove(run.path(paths.SETTLED))
+            run.damaged.add("select")
     if any(paths.is_under(name, [paths.SEED_MODELS]) and name.count("/") > 2 for name in lost):
         for name in manifest.under([paths.SEED_MODELS]):
             if name.endswith(".json") and name.count("/") == 2:  # these say that a model is whole

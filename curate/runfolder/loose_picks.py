@@ -9,9 +9,9 @@ from ..data.samples import Ref
 from ..data.sources import fetch
 from ..data.writers.loose_files import csv_file, pick_files
 from . import paths
-from .answers import labels_of
+from .answers import all_answers
+from .labelling.picks_table import read_picks_table
 from .manifest import Manifest
-from .picks_table import read_picks_table
 from .record import Run
 
 
@@ -21,7 +21,9 @@ def write_folder(run: Run, picks: Sequence[tuple[Ref, dict[str, Any]]], columns:
     numbers = {image: int(name.partition("_")[0]) for image, name in manifest.pick_names.items()}
     # No number is used twice, so a user's annotation never comes to lie beside another image.
     unused = count(max(numbers.values(), default=-1) + 1)
-    labels = labels_of(run)
+    labels = all_answers(run)
+    first = [name for name in ("suggested_label", "confidence") if name in columns]
+    columns = [*first, *(name for name in columns if name not in first)]
     rows = []
     storage.remove(run.path(paths.PICKS))  # what a stopped export left under `work/`, where this path leads for now
     for sample, (ref, record) in zip(fetch([ref for ref, _ in picks]), picks, strict=True):

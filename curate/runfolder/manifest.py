@@ -1,9 +1,13 @@
 """`manifest.json`: the hash of each file that curate wrote in a run folder, which tells it from a user's."""
 
+import json
 import re
+import zipfile
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pydantic
 
 from .. import storage
@@ -15,6 +19,8 @@ from .record import Run
 
 KEYED_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})?\.parquet")
 """How curate names the files in `embeddings/` and `scores/`."""
+HARD_TO_REPLACE = (paths.SELECTION, paths.SETTLED, paths.REJECTED, paths.ANSWERS)
+"""Small tables, which are read to their end to learn whether they are whole."""
 
 
 class Written(NamedTuple):
@@ -96,3 +102,30 @@ def remove_stale(folder: str, wanted: Collection[str]) -> None:
     for name in storage.list_names(folder):
         if name not in wanted and KEYED_NAME.fullmatch(name):
             storage.remove(storage.join(folder, name))
+
+
+def looks_whole(location: str) -> bool:
+    """Whether a file ends as its format says that it must. This finds one that was cut short or overwritten."""
+    kind = location.rpartition(".")[2]
+    with storage.open_read(location, read_ahead=1 << 16) as file:
+        try:
+            if kind == "json":
+                json.load(file)
+            elif kind == "parquet":
+                reader = pq.ParquetFile(file)
+                if location.endswith(HARD_TO_REPLACE):
+                    reader.read(use_threads=False)
+            elif kind == "pt":
+                return zipfile.is_zipfile(file)
+            elif kind == "html":
+                return b"</html>" in file.read()
+            elif kind == "safetensors":
+                length = int.from_bytes(file.read(8), "little")
+                header = json.loads(file.read(min(length, 1 << 27)))
+                ends = [about["data_offsets"][1] for name, about in header.items() if name != "__metadata__"]
+                return file.seek(0, 2) == 8 + length + max(ends, default=0)
+        except (ValueError, OSError, pa.ArrowException) as error:
+            if getattr(error, "errno", None):  # a failing disk. Arrow's OSError for bad bytes has no number.
+                raise
+            return False
+    return True

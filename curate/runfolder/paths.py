@@ -39,6 +39,9 @@ RECORD_COPY = f"spare/{RECORD}"
 """`run.json` as it was when a stage last finished, from which a damaged one is put back."""
 SELECTION_COPY = f"spare/{SELECTION}"
 """Lost picks are put back from here, since picking again might give others."""
+ANSWERS_COPY = "spare/answers.json"
+EARLIER_ROUNDS = "spare/earlier-rounds.json"
+"""The answers and vetoes of the rounds that this one follows, for when their own folders are gone."""
 
 OWN_PREFIX = ".curate-"
 """How the name begins of anything that curate puts in a folder before `run.json` is there."""
@@ -101,6 +104,8 @@ REPORT_WORK = f"{WORK}/report"
 REPORT_KEYS = f"{REPORT_WORK}/written.json"
 REPORT_CONTENTS = f"{REPORT_WORK}/contents.json"
 THUMBNAILS = f"{REPORT_WORK}/thumbnails.json"
+ACCURACY_BY_ROUND = f"{WORK}/rounds.json"
+"""The accuracies in the table over the rounds, with a hash of the labels that they come from."""
 
 DERIVED = {
     "embed": (EMBEDDINGS, SKIPPED, EMBEDDINGS_LIST),
@@ -131,6 +136,8 @@ CACHES = (
     CHECKPOINTS,
     PROBE_FEATURES,
     COMPARE_TRIALS,
+    HELD_OUT,
+    ACCURACY_BY_ROUND,
 )
 """What is made again by whoever finds it missing."""
 ALL_DERIVED = (*chain.from_iterable(DERIVED.values()), *CACHES, REPORT)

@@ -34,9 +34,9 @@ class Inputs(Table):
     eval_test: str | None = None
     eval_labels: str | None = None
     """A table of labels for the two evaluation sets, where they carry none themselves."""
-    seed_labels: str | None = None
-    """A table, or the seed set's own location for its class folders or `.cls` fields."""
-    later_seed_labels: str | None = None
+    seed_labels: str | list[str] | None = None
+    """A table, or the seed set's own location for its class folders or `.cls` fields; or a list of several."""
+    later_seed_labels: str | list[str] | None = None
     """The same, given to retrain, evaluate or compare: these never reach selection."""
     metadata: str | None = None
     boxes: str | None = None
@@ -44,13 +44,28 @@ class Inputs(Table):
     reuse: str | None = None
 
     @property
-    def any_seed_labels(self) -> str | None:
+    def any_seed_labels(self) -> str | list[str] | None:
         return self.later_seed_labels or self.seed_labels
+
+    def listed(self, name: str) -> list[str]:
+        """The locations in one field, however many it holds."""
+        value = getattr(self, name)
+        return [value] if isinstance(value, str) else list(value or ())
 
     def locations(self) -> list[str]:
         """Every input but the other runs."""
-        values = self.model_dump(exclude={"after", "reuse"}, exclude_none=True).values()
-        return [location for value in values for location in ([value] if isinstance(value, str) else value)]
+        names = (name for name in Inputs.model_fields if name not in ("after", "reuse"))
+        return [location for name in names for location in self.listed(name)]
+
+
+class Carried(pydantic.BaseModel):
+    """What a round took over from the one before it, and has wherever its own command names nothing."""
+
+    inputs: Inputs
+    settings: dict[str, Any]
+    """By `table.key`."""
+    trains: bool
+    """Whether that round went on to retraining, other than by a command for a method of its own."""
 
 
 class Asked(pydantic.BaseModel):
@@ -106,6 +121,7 @@ class Run:
         """What the present picks were made for."""
         self.amended: set[str] = set()
         """The settings, by `table.key`, and the inputs that commands on single stages have changed."""
+        self.carried: Carried | None = None
         self.damaged: set[str] = set()
         """The finished stages that have lost files, as `damage.py` finds them. It is not stored."""
         self.diverted: dict[str, str] = {}
@@ -129,6 +145,7 @@ class Run:
             run.rule = record["rule"]
             run.asked = Asked.model_validate(record["asked"]) if record.get("asked") else None
             run.amended = set(record.get("amended", ()))
+            run.carried = Carried.model_validate(record["carried"]) if record.get("carried") else None
             if version == 1:  # its embeddings files have no features, and the run goes on without them
                 run.resolved[FEATURES] = ""
             run.encoder_passes = Counter(record["encoder_passes"])
@@ -151,6 +168,7 @@ class Run:
             "rule": self.rule,
             "asked": self.asked and self.asked.model_dump(),
             "amended": sorted(self.amended),
+            "carried": self.carried and self.carried.model_dump(),
             "encoder_passes": self.encoder_passes,
             "stages": {name: state.model_dump() for name, state in self.stages.items()},
         }

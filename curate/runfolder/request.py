@@ -11,6 +11,7 @@ from ..progress import log
 from ..settings import Settings
 from ..settings.load import changed, read_recipe
 from . import paths
+from .carried import CLEARABLE, carried_into, given_values, inputs_over, settings_over
 from .record import Inputs, Run
 from .settled import asked_of, asks_for_other_picks
 
@@ -23,9 +24,11 @@ def requested(recipe: str, overrides: Mapping[str, Any], **given: Locations | No
     """`overrides` are settings by `table.key`, and `given` are locations as typed, by their field in `Inputs`."""
     values: dict[str, Any] = {}
     for name, typed in given.items():
-        if typed is not None:
-            takes_many = isinstance(Inputs.model_fields[name].default, list)
-            values[name] = _locations(typed) if takes_many else _only(name, _locations(typed))
+        takes_many = isinstance(Inputs.model_fields[name].default, list)
+        if name in CLEARABLE and typed in ("", [""]) and given.get("after"):
+            values[name] = [""] if takes_many else ""
+        elif typed is not None:
+            values[name] = _locations(typed) if takes_many else located(name, typed)
     if test_set := values.get("eval_test"):  # no test image, and no copy of one, may be picked
         values["exclude"] = [*values.get("exclude", ()), test_set]
     inputs, inherited = _inherit(Inputs(**values))
@@ -37,8 +40,12 @@ def _locations(typed: Locations) -> list[str]:
     return list(dict.fromkeys(map(storage.absolute, listed)))
 
 
-def _only(name: str, locations: list[str]) -> str | None:
+def located(name: str, typed: Locations) -> str | list[str] | None:
+    """The value for a field of `Inputs` that usually holds one location. Only seed labels may come from several."""
+    locations = _locations(typed)
     if len(locations) > 1:
+        if name.endswith("seed_labels"):
+            return locations
         raise InputError(f"{name} takes one location, and was given {len(locations)}.")
     return next(iter(locations), None)
 
@@ -89,6 +96,7 @@ def described_anew(run: Run, inputs: Inputs, settings: Settings, *, picks: bool)
 
     A command that stops before it `picks` leaves all that it does not name as the picks had it, but for the embedding.
     """
+    run.carried = carried_into(run, inputs)
     given = given_values(settings)
     named = {*given, *inputs.model_dump(exclude_defaults=True)}
     run.amended -= named
@@ -99,13 +107,13 @@ def described_anew(run: Run, inputs: Inputs, settings: Settings, *, picks: bool)
         stay |= {*later, "select.strategy", "seed_labels", "metadata", "exclude", *LABELLED_SETS}
     stay -= named
     kept = {name: value for name, value in given_values(run.settings).items() if name in stay}
-    run.settings = changed(settings, kept)
-    run.inputs = inputs.model_copy(update=run.inputs.model_dump(include=stay))
+    run.settings = changed(settings, settings_over(run.carried, given), kept)
+    run.inputs = inputs_over(run.carried, inputs).model_copy(update=run.inputs.model_dump(include=stay))
     if "select.strategy" not in stay:
         run.rule = None
 
 
-def amend(run: Run, changes: Mapping[str, Any], inputs: Mapping[str, str], *, about_picks: bool) -> None:
+def amend(run: Run, changes: Mapping[str, Any], inputs: Mapping[str, Any], *, about_picks: bool) -> None:
     """Change some settings and inputs, for a command on one stage.
 
     A command that is not `about_picks` asks for other picks only by a setting under `select`.
@@ -131,11 +139,6 @@ def for_measuring(run: Run, changes: Mapping[str, Any]) -> tuple[dict[str, Any],
     lasting = ("evaluate.", "compare.", "run.device")
     remembered = {name: value for name, value in changes.items() if setting_name(name).startswith(lasting)}
     return remembered, {name: value for name, value in changes.items() if name not in remembered}
-
-
-def given_values(settings: Settings) -> dict[str, Any]:
-    tables = settings.model_dump(exclude_unset=True)
-    return {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
 
 
 def setting_name(typed: str) -> str:

@@ -54,6 +54,8 @@ class Scored(BaseModel):
     """Seed images that were left out because another image of their burst stands for them."""
     classes: list[str] = []
     """The labels that the numbers in the scores' `suggested_class` stand for."""
+    seed_sizes: dict[str, int] = {}
+    """The number of labelled seed images, by class."""
 
 
 class Selected(BaseModel):
@@ -72,6 +74,8 @@ class Selected(BaseModel):
 class Exported(BaseModel):
     images: int
     shards: int
+    not_mine: int = 0
+    """Picks that were left out for that answer."""
 
 
 class Retrained(BaseModel):

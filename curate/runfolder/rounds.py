@@ -9,6 +9,7 @@ from .. import storage
 from ..errors import InputError
 from ..hashing import key_of
 from . import paths
+from .answers import all_answers, rows_of
 from .embeddings import embeddings_files, schema
 from .record import Run
 from .settled import mark_followed
@@ -34,6 +35,7 @@ def carry_over(run: Run, reused_runs: list[Run]) -> list[tuple[str, int, str]]:
     """
     rounds = [other for other in reused_runs if other.root in run.inputs.after]
     tables = [_settled_in(other) for other in rounds]
+    tables += [more for other, table in zip(rounds, tables, strict=True) if (more := _also_answered(other, table))]
     for other in rounds:
         mark_followed(other)
     tables = [table for table in tables if len(table)]
@@ -55,6 +57,13 @@ def _settled_in(other: Run) -> pa.Table:
             f"{other.path(paths.SETTLED)} is damaged or missing. To make it again with the same picks, run: "
             f"curate select {shlex.quote(other.root)}"
         ) from None
+
+
+def _also_answered(other: Run, settled: pa.Table) -> pa.Table | None:
+    """The rows of images that have an answer but are no picks, as after a smaller budget."""
+    ids = all_answers(other).keys() - set(settled["id"].to_pylist())
+    rows = rows_of(other, ids, schema(1).names)
+    return rows and rows.append_column("owned", pa.repeat(True, len(rows)))
 
 
 def settled_before(run: Run, width: int) -> pa.Table:

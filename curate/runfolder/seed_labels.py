@@ -3,8 +3,11 @@
 import numpy as np
 
 from ..data.annotations.labels import own_labels, table_labels
+from ..data.locations import root_of
+from ..data.samples import Ref
 from ..errors import InputError
 from .embeddings import NAMED_COLUMNS, named, read_all
+from .labelling.spelling import folded
 from .record import Run
 
 
@@ -13,14 +16,34 @@ def seed_label_names(run: Run, *, for_selection: bool = False) -> list[str | Non
 
     `for_selection` ignores labels that were given only to retrain, evaluate or compare.
     """
-    location = run.inputs.seed_labels if for_selection else run.inputs.any_seed_labels
-    if location is None:
+    sources = run.inputs.listed("seed_labels" if for_selection else "any_seed_labels")
+    if not sources:
         return None
     images = named(read_all(run, "seed", NAMED_COLUMNS))
-    labels = own_labels(images) if location in run.inputs.seed_set else table_labels(location, images)
-    if not labels:
-        raise InputError(f"{location} gives no seed image a label. Use class folders, .cls fields or a table.")
+    members = {ref.id: ref.member for ref, _ in images}
+    labels: dict[str, str] = {}
+    for location in sources:
+        if location not in run.inputs.seed_set:
+            found = table_labels(location, images)
+        else:
+            found = own_labels(_lying_in(location, images) if len(sources) > 1 else images)
+        if not found:
+            raise InputError(f"{location} gives no seed image a label. Use class folders, .cls fields or a table.")
+        spelt = {folded(name): name for name in labels.values() if len(name) > 1}
+        for image, typed in found.items():
+            label = spelt.get(folded(typed), typed)
+            if labels.setdefault(image, label) != label:
+                raise InputError(
+                    f"{location} gives {members[image]} the label {label!r}, and an earlier --seed-labels gives it "
+                    f"{labels[image]!r}. Keep one."
+                )
     return [labels.get(ref.id) for ref, _ in images]
+
+
+def _lying_in(location: str, images: list[tuple[Ref, dict[str, str]]]) -> list[tuple[Ref, dict[str, str]]]:
+    """The images under one location of the seed set. Those of a list may lie anywhere, so then all."""
+    folder = f"{root_of(location)}/"
+    return [image for image in images if f"{image[0].source}/".startswith(folder)] or images
 
 
 def seed_classes(run: Run, *, for_selection: bool = False) -> np.ndarray | None:

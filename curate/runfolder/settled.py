@@ -38,10 +38,10 @@ def asks_for_other_picks(run: Run) -> bool:
 
 
 def is_settled(run: Run) -> bool:
-    """Whether anyone may have come to rely on the picks: they were exported, labelled or followed by a round."""
+    """Whether anyone may have come to rely on the picks: they were exported, answered or followed by a round."""
     if run.asked is None:
         return False
-    if storage.exists(run.path(paths.ANSWERS)) or storage.exists(run.path(paths.FOLLOWED)):
+    if any(storage.exists(run.path(name)) for name in (paths.ANSWERS, paths.REJECTED, paths.FOLLOWED)):
         return True
     return not run.asked.provisional and ("export" in run.stages or run.asked.by_older_release)
 

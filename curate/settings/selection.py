@@ -64,6 +64,8 @@ class Select(Table):
     """A condition on metadata that picks must meet, such as `width >= 256 and licence = "cc0"`."""
     max_per: dict[str, int] = Field(default_factory=dict)
     """The most picks for one value of a metadata column, such as `{site = 50}`."""
+    want: list[str] = Field(default_factory=list)
+    """Classes to pick more of. Half of the budget is set aside for them, as far as the pool has them."""
 
 
 class Export(Table):

@@ -16,17 +16,18 @@ from ..errors import InputError
 from ..hashing import id_numbers, key_of, uniform_by_id
 from ..progress import log, progress
 from ..runfolder import paths
-from ..runfolder.answers import harvest
+from ..runfolder.answers import all_answers, harvest, turned_down
 from ..runfolder.boxes import box_of
 from ..runfolder.embeddings import NAMED_COLUMNS, named_images, read_all, refs_of
+from ..runfolder.labelling.spelling import spelt_as_known
 from ..runfolder.loose_picks import write_folder
 from ..runfolder.publish import refuse_replacing_inputs
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Exported
 from ..settings.keys import hashed
 from ..workers import Workers
-from .base import Command, Stage
-from .common.held_out import key_without, leave_out
+from .base import Command, Stage, mentioned
+from .common.held_out import key_without, leave_out, left_out_by
 from .select.stage import picked_rows
 
 Exportable = tuple[Ref, dict[str, Any]]
@@ -43,6 +44,8 @@ class Export(Stage):
         super().__init__(run, workers, command)
         seed = read_all(run, "seed", ["locator"])["locator"].to_pylist() if run.settings.export.with_seed else []
         self.table = harvest(run)
+        self.picks = set(picked_rows(run, ["id"])["id"].to_pylist())
+        self.not_mine = self.picks & turned_down(run)
         if not (self.has_the_images(run) and all(seed)):
             raise InputError(
                 f"The run started from stored embeddings without images. Its picks are in {paths.SELECTION}."
@@ -57,16 +60,21 @@ class Export(Stage):
         run = self.run
         settings = run.settings
         key = key_of(run.result("select"), run.result("embed"), hashed(settings.export), settings.run.random_seed)
+        key = key_of(key, sorted(self.not_mine)) if self.not_mine else key
         return key_without(run, self.name, key, with_seed=settings.export.with_seed)
 
     def is_intact(self) -> bool:
-        """The manifest vouches for the other files. `picks.csv` is there to be edited, but must list every pick."""
+        """The manifest vouches for the other files. `picks.csv` is there to be edited, but must show every answer."""
         run = self.run
         if self.table.problem:
             log.warning(f"The labels cannot be read. {self.table.problem}")
         elif run.settings.export.format == "folder":
-            ids = picked_rows(run, ["id"])["id"].to_pylist()
-            return self.exists(paths.PICKS_TABLE) and self.table.labels.keys() >= set(ids)
+            ids = self.picks - self.not_mine - left_out_by(run, self.name)
+            answers = all_answers(run)
+            cells = self.table.labels
+            meant = spelt_as_known(cells.values(), set(answers.values()))
+            shown = (image in cells and meant[cells[image]] == answers.get(image, "") for image in ids)
+            return self.exists(paths.PICKS_TABLE) and all(shown)
         return True
 
     def work(self, state: StageState) -> None:
@@ -83,13 +91,15 @@ class Export(Stage):
         if settings.with_seed:
             seed = read_all(run, "seed", NAMED_COLUMNS)
             entries += _entries(seed, "seed", seed.select(["id", "source", "member"]).to_pylist())
-        held_out = leave_out(run, self.name, state, with_seed=settings.with_seed)
-        picks, entries = ([entry for entry in each if entry[0].id not in held_out] for each in (picks, entries))
+        left_out = leave_out(run, self.name, state, with_seed=settings.with_seed) | self.not_mine
+        picks, entries = ([entry for entry in each if entry[0].id not in left_out] for each in (picks, entries))
         receipts = run.path(paths.EXPORT_RECEIPTS, state.key)
         shards = self._write_shards(entries, receipts)
         if settings.format == "folder":
             write_folder(run, picks, selection.column_names)
         state.count(Exported(images=len(entries), shards=shards))
+        if self.not_mine:
+            state.counts["not_mine"] = len(self.not_mine)
         state.result = key_of(sorted(ref.id for ref, _ in entries))
 
     def tidy(self) -> None:
@@ -99,7 +109,8 @@ class Export(Stage):
     @staticmethod
     def describe(run: Run) -> str:
         counts = run.exported
-        return f"{counts.images:,} images in {counts.shards:,} shard{'s' * (counts.shards != 1)}"
+        left_out = mentioned({"left out as not mine": counts.not_mine})
+        return f"{counts.images:,} images in {counts.shards:,} shard{'s' * (counts.shards != 1)}{left_out}"
 
     def _write_shards(self, entries: list[Exportable], receipts: str) -> int:
         """Shuffle the entries into shards, and write their index. Returns the number of shards."""

@@ -1,13 +1,16 @@
 """The score stage: filter, fit on a bounded sample, then score every pool image."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
 from .. import storage
-from ..hashing import id_strings, key_of
+from ..hashing import id_numbers, id_strings, key_of
 from ..runfolder import paths
+from ..runfolder.answers import NOT_MINE, refuse_unread_labels, rows_of
 from ..runfolder.embeddings import (
     FEATURE_COLUMNS,
     EmbeddingsFile,
@@ -18,13 +21,15 @@ from ..runfolder.embeddings import (
     read_all,
     vectors_of,
 )
+from ..runfolder.labelling.history import answers_in, earlier_rounds, lessons_in
 from ..runfolder.manifest import remove_stale
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Scored
-from ..runfolder.seed_labels import seed_classes, seed_label_names
+from ..runfolder.seed_labels import seed_label_names
+from ..scoring import landmarks
 from ..scoring.fit import fit
 from ..scoring.fitted import Fitted, score
-from ..scoring.landmarks import landmark_graph
+from ..scoring.landmarks import Answers, landmark_graph
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import quantise
 from ..scoring.sample import Survey, merge, survey
@@ -32,7 +37,7 @@ from ..selection.pool import Columns
 from ..settings.keys import hashed
 from ..storage.arrays import shared_arrays, write_arrays
 from ..workers import Workers
-from .base import Stage
+from .base import Command, Stage
 from .common.features import block_widths
 from .common.job_cache import JobCache, ivf_in
 from .embed.stage import require_seed_set
@@ -46,27 +51,48 @@ class Score(Stage):
     name = "score"
     needs = ("embed",)
 
+    def __init__(self, run: Run, workers: Workers, command: Command) -> None:
+        super().__init__(run, workers, command)
+        self.last_state = run.stages.get(self.name)
+        self.seed_labels = seed_label_names(run, for_selection=True)
+        self.rounds = earlier_rounds(run)
+
     @staticmethod
     def check_given(run: Run) -> None:
-        for table in {run.inputs.seed_labels, run.inputs.later_seed_labels} - set(run.inputs.seed_set):
-            if table:
-                storage.file_hash(table)  # raises if the file is missing
+        inputs = run.inputs
+        for table in {*inputs.listed("seed_labels"), *inputs.listed("later_seed_labels")} - set(inputs.seed_set):
+            storage.file_hash(table)  # raises if the file is missing
 
     @staticmethod
     def check(run: Run) -> None:
         require_seed_set(run)
+        refuse_unread_labels(run)
 
     @cached_property
-    def labels(self) -> np.ndarray | None:
-        return seed_classes(self.run, for_selection=True)
+    def answered(self) -> dict[str, str]:
+        """What earlier rounds teach, by image id in rising order: a class or `NOT_MINE`."""
+        lessons = lessons_in(self.rounds)
+        found = rows_of(self.run, lessons, [])
+        return {image: lessons[image] for image in found["id"].to_pylist()} if found else {}
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({*filter(None, self.seed_labels or ()), *self.answered.values()} - {NOT_MINE})
+
+    def numbered(self, labels: Iterable[str | None]) -> np.ndarray:
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
+        numbers |= {None: landmarks.UNKNOWN, NOT_MINE: landmarks.NOT_MINE}
+        return np.array([numbers[label] for label in labels], int)
 
     def key(self) -> str:
         settings = self.run.settings
-        labels = self.labels is not None and self.labels.tolist()
-        return key_of(self.run.result("embed"), hashed(settings.filter), settings.run.random_seed, labels)
+        labels = self.seed_labels is not None and self.numbered(self.seed_labels).tolist()
+        key = key_of(self.run.result("embed"), hashed(settings.filter), settings.run.random_seed, labels)
+        # Vetoes alone add nothing here: the embed stage's result holds them already.
+        return key_of(key, self.answered) if answers_in(self.rounds) else key
 
     def is_intact(self) -> bool:
-        if not self.exists(paths.FILTERED):
+        if not self.exists(paths.FILTERED) or self._has_renamed_classes():
             return False
         return self._file_names() <= set(storage.list_names(self.run.path(paths.SCORES)))
 
@@ -79,13 +105,22 @@ class Score(Stage):
         eligible = sum(file.rows for file in pool) - sum(filtered.values())
         jobs = JobCache(self.workers, run.path(paths.FITS, state.key, "fitting"))
         if not storage.exists(fitted_file(run)):
-            write_arrays(fitted_file(run), _fit(run, jobs, eligible, self.labels).arrays())
+            labels = None if self.seed_labels is None else self.numbered(self.seed_labels).clip(landmarks.UNKNOWN)
+            answers = dict(zip(self.answered, self.numbered(self.answered.values()).tolist(), strict=True))
+            write_arrays(fitted_file(run), _fit(run, jobs, eligible, labels, answers).arrays())
         jobs.discard()
         on_target = sum(map_bundles("score", self.workers, partial(_score_files, run), pool))
         strays, repeats = _list_strays(run, state)
         state.count(Scored(filtered=filtered, eligible=eligible, on_target=on_target, strays=strays, repeats=repeats))
-        if self.labels is not None:
-            state.counts["classes"] = sorted(set(filter(None, seed_label_names(run, for_selection=True) or ())))
+        if fitted_of(run).classes[0]:
+            state.counts["classes"] = self.classes
+            state.counts["seed_sizes"] = dict(Counter(filter(None, self.seed_labels or ())))
+        if self.last_state and self.last_state.key == state.key:
+            state.result = key_of(state.key, self.classes) if self._has_renamed_classes() else self.last_state.result
+
+    def _has_renamed_classes(self) -> bool:
+        """The key holds only the classes' numbers. Their names reach the picks, as `suggested_label`."""
+        return self.last_state is not None and self.last_state.counts.get("classes", self.classes) != self.classes
 
     @staticmethod
     def describe(run: Run) -> str:
@@ -143,8 +178,11 @@ def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
     return counts
 
 
-def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None) -> Fitted:
-    """Choose the sample of the pool, gather its embeddings, and fit. A stopped stage keeps the sample's ids."""
+def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, answers: dict[str, int]) -> Fitted:
+    """Choose the sample of the pool, gather its embeddings, and fit. A stopped stage keeps the sample's ids.
+
+    `labels` are those of the seed rows, and `answers` those of other images by id, in rising order.
+    """
     pool = embeddings_files(run, "pool")
     seed_rows = read_all(run, "seed", FEATURE_COLUMNS)
     seed = features_of(seed_rows)
@@ -154,13 +192,14 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None) -> 
         ivf = build_ivf(quantised, eligible, jobs.nearest)
         index_file = jobs.hand_over({"seed": quantised, **ivf._asdict()})
         surveys = map_bundles("survey", jobs.workers, partial(_survey_files, run, index_file), pool)
-        write_arrays(ids_file, {"id": merge(surveys).ids})
+        write_arrays(ids_file, {"id": _without(merge(surveys).ids, answers)})
     ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
     for rows, table in map_bundles("sample", jobs.workers, partial(_sample_files, ids_file), pool):
         if len(rows):
             sample[rows] = features_of(table)
     avoid = features_of(read_all(run, "avoid", FEATURE_COLUMNS)) if embeddings_files(run, "avoid") else None
+    answered = rows_of(run, answers, FEATURE_COLUMNS)
     graph = landmark_graph(
         seed,
         sample,
@@ -169,9 +208,14 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None) -> 
         rng_seed=run.settings.run.random_seed,
         blocks=block_widths(run),
         seed_labels=labels,
+        answers=Answers(features_of(answered), np.array(list(answers.values()))) if answered else None,
         search=jobs.nearest,
     )
     return fit(graph, avoid=avoid, search=jobs.nearest)
+
+
+def _without(ids: np.ndarray, unwanted: Iterable[str]) -> np.ndarray:
+    return ids[~np.isin(ids, id_numbers(unwanted))]
 
 
 def _survey_files(run: Run, index_file: str, bundle: list[EmbeddingsFile]) -> Survey:

@@ -116,8 +116,8 @@ def test_options_given_twice_add_up_or_are_refused(cli, curate_run, task, tiny_f
         (tmp_path / f"{image}.txt").write_text(image)
     assert cli("select", run, *(f"--reject={tmp_path}/{image}.txt" for image in vetoed)).returncode == 0
     assert column(run, "id", "rejected.parquet") == sorted(vetoed)
-    with pytest.raises(InputError, match="seed_labels takes one"):
-        curate_run(seed_labels=["a.csv", "b.csv"])
+    with pytest.raises(InputError, match="metadata takes one"):
+        curate_run(metadata=["a.csv", "b.csv"])
 
 
 @pytest.mark.parametrize(

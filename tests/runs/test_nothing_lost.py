@@ -10,7 +10,7 @@ import pytest
 
 from curate import InputError
 from curate.runfolder import publish
-from curate.runfolder.picks_table import read_picks_table
+from curate.runfolder.labelling.picks_table import read_picks_table
 from tests.pictures import column, pictures, shard_bytes, write_folder
 
 LOOSE = {"score.ecle": False, "export.format": "folder", "export.shard_size": 3}
@@ -162,7 +162,7 @@ def test_picks_and_vetoes_outlast_their_files(again, cli, run, tmp_path, monkeyp
     (tmp_path / "no.txt").write_text(vetoed := column(run, "id")[0])
     cli("select", run, "--reject", tmp_path / "no.txt")
     picks = (run / "selection.parquet").read_bytes()
-    monkeypatch.setattr("curate.stages.select.stage.top_up", None)
+    monkeypatch.setattr("curate.stages.select.stage.with_more_of", None)
     shutil.rmtree(run / "work")
     shutil.rmtree(run / "scores")
     again()

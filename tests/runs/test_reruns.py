@@ -201,7 +201,7 @@ def test_a_second_command_is_refused_but_status_is_not(cli, curate_run, run):
 def test_a_newer_format_is_refused(curate_run, run):
     curate_run(until="embed")
     record = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps(record | {"curate_format": 2}))
+    (run / "run.json").write_text(json.dumps(record | {"curate_format": 99}))
     with pytest.raises(InputError, match="Upgrade curate"):
         curate_run()
 

@@ -208,5 +208,5 @@ def test_a_test_set_given_later_is_not_tested_on_what_was_picked(cli, curate_run
     kind, number = map(int, column(run, "member")[0].removesuffix(".png").split("_"))
     write_folder(test, {f"{kind}/leak.jpg": encoded(picture(kind, number), "JPEG", quality=95)})
     done = cli("evaluate", run, "--eval-train", train, "--eval-test", test)
-    assert "1 test images are picks or copies of picks" in done.stdout
+    assert "1 test images were left out: the model was trained on them" in done.stdout
     assert json.loads((run / "evaluation.json").read_text())["test"] == 25

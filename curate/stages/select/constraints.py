@@ -1,6 +1,6 @@
 """What the user asks of the picks: a condition on metadata, caps, and vetoes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +14,16 @@ from ...data.user_tables import column_name
 from ...errors import InputError, unknown_name
 from ...hashing import id_numbers, key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images
+from ...runfolder.embeddings import NAMED_COLUMNS, EmbeddingsFile, embeddings_files, ids_of, named, named_images
+from ...runfolder.labelling.spelling import folded
+from ...runfolder.labelling.store import rejected_ids
 from ...runfolder.record import Run, StageState
 from ...storage import file_hash
 from ...storage.arrays import write_arrays
+from ..score import scores_file
+
+SUGGESTED = frozenset({"suggested_label", "suggested_class", "confidence"})
+"""Columns that come from the scores of a run with labels. The first two both hold the class's name."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,11 @@ class Constraints:
         """`limits`, by the name of the column in which a scan of the pool gives each image's group."""
         return {f"cap:{name}": limit for name, limit in self.limits.items()}
 
-    def apply(self, state: StageState) -> str | None:
-        """Write which images meet the condition and their groups under each cap. Returns the folder, if any."""
+    def apply(self, state: StageState, settled: Collection[str] = ()) -> str | None:
+        """Write which images meet the condition and their groups under each cap. Returns the folder, if any.
+
+        A changed suggestion never rules out one of the `settled` ids.
+        """
         run = self.run
         where = run.settings.select.where
         if not (where or self.limits or run.inputs.metadata):
@@ -60,18 +69,27 @@ class Constraints:
             state.counts["metadata_rows_unmatched"] = unmatched
         condition = parse_condition(where) if where else None
         folder = run.path(paths.CONSTRAINTS, state.key)
-        seen = set[str]()
+        used = {*self.limits, *(condition.columns if condition else ())}
+        seen = set(SUGGESTED if run.scored.classes else ())
         left_out = 0
         storage.remove(folder)
         for file in embeddings_files(run, "pool"):
             rows = [{**own, **table.get(ref.id, {})} for ref, own in named(file.read(NAMED_COLUMNS))]
             seen.update(*rows)
+            stays = np.zeros(len(rows), bool)
+            if used & SUGGESTED and run.scored.classes:
+                rows = [suggested | row for suggested, row in zip(_suggestions(run, file), rows, strict=True)]
+                stays = np.isin(ids_of(file.read(["id"])), id_numbers(settled))
             allowed = np.array([condition is None or condition(row) for row in rows], bool)
+            allowed |= stays & bool(condition and condition.columns & SUGGESTED)
             groups = {cap: _groups(rows, name) for cap, name in zip(self.caps, self.limits, strict=True)}
+            for name in SUGGESTED & self.limits.keys():
+                groups[f"cap:{name}"] = np.where(stays, 0, groups[f"cap:{name}"])
             write_arrays(storage.join(folder, paths.constraints_name(file.name)), {"allowed": allowed} | groups)
             left_out += int((~allowed).sum())
-        used = {*self.limits, *(condition.columns if condition else ())}
         unknown = sorted(used - seen)
+        if SUGGESTED.intersection(unknown):
+            raise _needs_classes(run, f"The column {min(SUGGESTED.intersection(unknown))}")
         if unknown:
             raise unknown_name("metadata column", unknown[0], seen)
         if condition:
@@ -79,9 +97,32 @@ class Constraints:
         return folder
 
 
-def rejected_ids(run: Run) -> list[str]:
-    location = run.path(paths.REJECTED)
-    return storage.read_table(location, ["id"])["id"].to_pylist() if storage.exists(location) else []
+def wanted_classes(run: Run) -> list[int]:
+    """The numbers of the classes that `--want` names."""
+    names = list(filter(None, run.settings.select.want))
+    classes = run.scored.classes
+    if names and not classes:
+        raise _needs_classes(run, "--want")
+    numbers = {folded(name): number for number, name in enumerate(classes)}
+    for name in names:
+        if folded(name) not in numbers:
+            raise unknown_name("class", name, classes)
+    return [classes.index(name) if name in classes else numbers[folded(name)] for name in names]
+
+
+def _needs_classes(run: Run, what: str) -> InputError:
+    if run.inputs.seed_labels:
+        return InputError(f"{what} needs suggested classes, which an older curate did not make. Start a new round.")
+    return InputError(f"{what} needs classes. Give --seed-labels, or label some picks and start a round with --after.")
+
+
+def _suggestions(run: Run, file: EmbeddingsFile) -> list[dict[str, str]]:
+    scores = storage.read_table(scores_file(run, file), ["suggested_class", "confidence"])
+    names = [*run.scored.classes, ""]  # so that -1 is no label
+    return [
+        {"suggested_label": names[number], "suggested_class": names[number], "confidence": f"{confidence:.6f}"}
+        for number, confidence in zip(*scores.to_pydict().values(), strict=True)
+    ]
 
 
 def reject(run: Run, lists: Sequence[str]) -> None:

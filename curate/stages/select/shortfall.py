@@ -8,6 +8,7 @@ import numpy as np
 from ... import storage
 from ...hashing import id_numbers
 from ...runfolder import paths
+from ...runfolder.answers import turned_down
 from ...runfolder.embeddings import EmbeddingsFile, ids_of, map_bundles
 from ...runfolder.record import Run
 from ...runfolder.rounds import settled_before
@@ -30,6 +31,7 @@ def why_fewer(pool: StoredPool, constraints: Constraints, choice: Choice) -> str
     picks = choice.picks
     bars: list[Bar] = [
         ("vetoed", "id", id_numbers(rejected_ids(run))),
+        ("answered as not mine", "id", id_numbers(turned_down(run))),
         ("picked or vetoed in earlier rounds", "id", ids_of(settled_before(run, pool.width))),
     ]
     if settings.where:

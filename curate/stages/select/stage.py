@@ -16,7 +16,9 @@ from ...data.samples import Ref
 from ...errors import InputError
 from ...hashing import id_numbers, key_of
 from ...runfolder import paths
+from ...runfolder.answers import NOT_MINE, all_answers, rows_of
 from ...runfolder.embeddings import (
+    FEATURE_COLUMNS,
     REF_COLUMNS,
     EmbeddingsFile,
     ids_of,
@@ -26,27 +28,28 @@ from ...runfolder.embeddings import (
     schema,
     vectors_of,
 )
+from ...runfolder.labelling.history import answers_in, earlier_rounds
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import Selected
 from ...runfolder.rounds import settled_before
 from ...runfolder.settled import asked_of, asks_for_other_picks, is_settled
 from ...selection.caps import Without, top_up
 from ...selection.own_rule import by_rule
-from ...selection.pool import Columns, take
+from ...selection.pool import Columns, Pool, take
 from ...selection.strategies import STRATEGIES
 from ...selection.strategies.colt import plain_contrast
 from ...selection.strategy import Projection, Request, Strategy
+from ...selection.vetoes import HoldingBack
+from ...selection.wanted import with_more_of
 from ...settings.keys import hashed
 from ...training.catalogue import check_method
 from ...workers import Workers
 from ..base import Command, Stage, mentioned
 from ..score import fitted_of
-from .constraints import Constraints, rejected_ids
+from .constraints import Constraints, rejected_ids, wanted_classes
 from .pool import StoredPool
 from .shortfall import why_fewer
-
-PICK_SCORES = ("ecle", "diversity", "gain")
-"""Columns that only picks have, and only under some strategies."""
+from .table import PICK_SCORES, rescored, selection_table
 
 
 class Select(Stage):
@@ -59,6 +62,7 @@ class Select(Stage):
         super().__init__(run, workers, command)
         self.budget = budget_of(run)
         self.constraints = Constraints.of(run)
+        self.wanted = wanted_classes(run)
         self.rejected = rejected_ids(run)
         self.last_state = run.stages.get(self.name)
         settings = run.settings
@@ -91,26 +95,34 @@ class Select(Stage):
 
     def work(self, state: StageState) -> None:
         run = self.run
-        pool = StoredPool(run, self.workers, self.constraints.apply(state))
         location = run.path(paths.SELECTION)
         last = storage.read_table(location) if storage.exists(location) else None
         if last is not None and self._starts_over(last):
             last = None
+        settled = last["id"].to_pylist() if last is not None and self._holds(last) else []
+        pool = StoredPool(run, self.workers, self.constraints.apply(state, settled))
         if last is not None and self._new_vetoes(last) == set():
             # Only derived files were lost. Picking again could give other picks, after vetoes or an upgrade.
-            table = last
+            table = rescored(pool, last)
+            state.result = last.schema.metadata.get(b"result", key_of(last.to_pydict()).encode()).decode()
+            if table.equals(last):
+                table = last
+            else:  # new scores are no new picks, and put nothing out of date
+                table = table.replace_schema_metadata(last.schema.metadata | {b"result": state.result.encode()})
+            picked_anew = False
             state.counts = (self.last_state.counts if self.last_state else {}) | state.counts
             notes = self.last_state.notes if self.last_state else []
             for note in json.loads(last.schema.metadata.get(b"notes", json.dumps(notes))):
                 state.note(note)
         else:
             table = self._pick(pool, last, state)
-        state.result = key_of(table.to_pydict())
+            state.result = key_of(table.to_pydict())
+            picked_anew = not _is_held(table)
         _write_settled(pool, table["id"].to_pylist(), self.rejected)
         if table is not last:
             storage.write_table(run.path(paths.SELECTION_COPY), table)
             storage.write_table(location, table)
-        self._record_request(picked_anew=table is not last and not _is_held(table))
+        self._record_request(picked_anew=picked_anew)
         pool.jobs.discard()
         # Constraints lie under the stage's key. Older ones go only now, since a refused command leaves the old picks.
         storage.keep_only(run.path(paths.CONSTRAINTS), {state.key})
@@ -124,6 +136,12 @@ class Select(Stage):
         if self.command.rule:  # whose code may have changed. Picks that the user has gone through and vetoed do stay.
             return not self.rejected or self._new_vetoes(last) is None
         return self.command.picks_anew and _is_held(last)
+
+    def _holds(self, last: pa.Table) -> bool:
+        """Whether the `last` picks stay although what they were made from has changed."""
+        if self._new_vetoes(last) is not None:
+            return _is_held(last)
+        return is_settled(self.run) and not (self.command.picks_anew or asks_for_other_picks(self.run))
 
     def _new_vetoes(self, last: pa.Table) -> set[str] | None:
         """The vetoes since the `last` picks. None if anything else that they depend on has changed."""
@@ -144,7 +162,7 @@ class Select(Stage):
         if last is not None and self._new_vetoes(last):
             kept = _still_eligible(pool, last, self.rejected)
             held = _is_held(last)
-        elif last is not None and is_settled(run) and not (self.command.picks_anew or asks_for_other_picks(run)):
+        elif last is not None and self._holds(last):
             kept = _still_eligible(pool, last, self.rejected)
             held = True
             budget = min(budget, len(last))
@@ -154,8 +172,8 @@ class Select(Stage):
             )
         request = _request(pool, strategy, run.settings.run.random_seed, state if rule is None else None)
         pick = partial(by_rule, rule) if rule else strategy.pick
-        choice = top_up(pick, replace(request, budget=budget), self.constraints.caps, kept)
-        table = _selection_table(pool, choice.picks)
+        choice = with_more_of(self.wanted, pick, replace(request, budget=budget), self.constraints.caps, kept)
+        table = selection_table(pool, choice.picks)
         if kept is not None:
             state.counts["replacements"] = len(table) - len(kept["id"])
         if len(table) < budget:
@@ -164,7 +182,7 @@ class Select(Stage):
             gone = len(set(last["id"].to_pylist()) - set(table["id"].to_pylist()))
             but = f", but for {gone:,} that can no longer be picked" if gone else ""
             state.note(
-                f"Inputs or settings have changed since the picks were settled. The picks stay{but}. "
+                f"Inputs, settings or answers have changed since the picks were settled. The picks stay{but}. "
                 f"To pick anew, run: curate select {shlex.quote(run.root)}"
             )
         made = {"basis": self.basis, "rejected": json.dumps(self.rejected), "notes": json.dumps(state.notes)}
@@ -237,12 +255,20 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
         return EcleCache(pool).contrast()
 
     before = settled_before(run, pool.width)
-    ruled_out = np.concatenate([ids_of(before), id_numbers(rejected_ids(run))])
+    earlier = answers_in(earlier_rounds(run))
+    not_mine = {image for image, label in all_answers(run).items() if label == NOT_MINE}
+    closed = {"id": np.concatenate([ids_of(before), id_numbers([*rejected_ids(run), *earlier, *not_mine])])}
+    owned = before.filter(before["owned"].to_numpy() & ~np.isin(ids_of(before), id_numbers(not_mine)))
+    fitted = fitted_of(run)
+    open_pool: Pool = Without(pool, closed) if len(closed["id"]) else pool
+    # The fit has learnt from the earlier rounds, but not from what was turned down in this one.
+    if vetoed := rows_of(run, {*rejected_ids(run), *(not_mine - earlier.keys())}, FEATURE_COLUMNS):
+        open_pool = HoldingBack(pool, closed, fitted, fitted.space.project(pool.features_in(vetoed)))
     return Request(
-        Without(pool, {"id": ruled_out}) if len(ruled_out) else pool,
+        open_pool,
         seed,
-        pool.features_in(before.filter(before["owned"])),
-        fitted_of(run),
+        pool.features_in(owned),
+        fitted,
         budget_of(run),
         rng_seed,
         contrast,
@@ -265,22 +291,6 @@ def _still_eligible(pool: StoredPool, last: pa.Table, rejected: list[str]) -> Co
     last = last.filter(np.isin(ids_of(last), found["id"]))
     found = take(found, np.searchsorted(found["id"], ids_of(last)))
     return found | {name: last[name].to_numpy() for name in PICK_SCORES}
-
-
-def _selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
-    count = len(picks["id"])
-    where = REF_COLUMNS[:3]
-    rows = pool.rows(picks, where)
-    seed = read_all(pool.run, "seed", where).take(picks["nearest_seed"])
-    columns = {name: rows[name] for name in where} | {"rank": np.arange(count)}
-    columns |= {name: picks[name] for name in pool.score_names() if name != "nearest_seed"}
-    if "suggested_class" in columns:
-        names = np.array([*pool.run.scored.classes, None], object)  # so that -1 is no label
-        columns["suggested_label"] = pa.array(names[columns.pop("suggested_class")], pa.string())
-        columns["confidence"] = columns.pop("confidence")
-    for name in PICK_SCORES:
-        columns[name] = pa.array(picks.get(name, np.full(count, np.nan)).astype(np.float32), from_pandas=True)
-    return pa.table(columns | {f"nearest_seed_{name}": seed[name] for name in where})
 
 
 def _write_settled(pool: StoredPool, picks: list[str], rejected: list[str]) -> None:

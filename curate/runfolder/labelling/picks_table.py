@@ -8,11 +8,11 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .. import storage
-from ..data.fields import LABEL_COLUMNS
-from ..data.sources.table_reader import read_user_table
-from ..data.user_tables import Table
-from ..errors import InputError
+from ... import storage
+from ...data.fields import LABEL_COLUMNS
+from ...data.sources.table_reader import read_user_table
+from ...data.user_tables import Table
+from ...errors import InputError
 
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
 

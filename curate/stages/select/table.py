@@ -1,0 +1,52 @@
+"""The columns of `selection.parquet`."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ... import storage
+from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, map_bundles, read_all
+from ...runfolder.record import Run
+from ...selection.pool import Columns
+from ..score import scores_file
+from .pool import StoredPool
+
+PICK_SCORES = ("ecle", "diversity", "gain")
+"""Columns that only picks have, and only under some strategies."""
+
+
+def selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
+    count = len(picks["id"])
+    where = REF_COLUMNS[:3]
+    rows = pool.rows(picks, where)
+    seed = read_all(pool.run, "seed", where).take(picks["nearest_seed"])
+    columns = {name: rows[name] for name in where} | {"rank": np.arange(count)} | _scores(pool, picks)
+    for name in PICK_SCORES:
+        columns[name] = pa.array(picks.get(name, np.full(count, np.nan)).astype(np.float32), from_pandas=True)
+    return pa.table(columns | {f"nearest_seed_{name}": seed[name] for name in where})
+
+
+def rescored(pool: StoredPool, selection: pa.Table) -> pa.Table:
+    """The same picks with today's scores. A fit that was made again by a newer curate numbers its concepts anew."""
+    ids = selection["id"].combine_chunks()
+    found = pa.concat_tables(map_bundles("picks", pool.workers, partial(_scores_of, pool.run, ids), pool.files))
+    found = found.take(pc.index_in(ids, found["id"]))
+    scores = _scores(pool, {name: found[name].to_numpy() for name in pool.score_names()})
+    columns = dict(zip(selection.column_names, selection.columns, strict=True))
+    return pa.table(columns | scores, metadata=selection.schema.metadata)
+
+
+def _scores(pool: StoredPool, picks: Columns) -> dict[str, np.ndarray | pa.Array]:
+    columns = {name: picks[name] for name in pool.score_names() if name != "nearest_seed"}
+    if "suggested_class" in columns:
+        names = np.array([*pool.run.scored.classes, None], object)  # so that -1 is no label
+        columns["suggested_label"] = pa.array(names[columns.pop("suggested_class")], pa.string())
+        columns["confidence"] = columns.pop("confidence")
+    return columns
+
+
+def _scores_of(run: Run, ids: pa.Array, bundle: list[EmbeddingsFile]) -> pa.Table:
+    tables = (storage.read_table(scores_file(run, file)) for file in bundle)
+    return pa.concat_tables(table.filter(pc.is_in(table["id"], ids)) for table in tables)
