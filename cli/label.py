@@ -25,9 +25,10 @@ def label(
 
     Example: curate label runs/first runs/first/picks/picks.csv
     """
+    from curate import storage
     from curate.report.rounds import printable, rounds_lines
 
-    run = curate.RunFolder(folder)
+    run = curate.RunFolder.of({"run": storage.absolute(folder)})  # `label` fills in the summary
     counts = run.label(answers, new_classes=new_class or ())
     if as_json:
         print(json.dumps(run | {"answers": counts}, indent=1))

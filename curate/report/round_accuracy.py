@@ -78,17 +78,17 @@ def _measured(run: Run, labels: Labels) -> dict[str, Any]:
     testable = np.bincount(train.labels, minlength=len(classes))[train.labels] > 1
     truth = test.labels if test else train.labels[testable]
     after = {}
-    before = None
+    before: np.ndarray | None = None
     for turn in np.unique(train.turn).tolist() if len(truth) else ():
         known = train.turn <= turn
         if test:
             hits = linear_probe(Features(train.x[known], train.labels[known]), test.x) == truth
         else:
             hits = _cross_validated(train, known)[testable]
-        change = None if before is None else paired_difference(hits[None] * 1.0, before[None] * 1.0, truth)
+        change = {} if before is None else vars(paired_difference(hits[None] * 1.0, before[None] * 1.0, truth))
         after[str(turn)] = {
             "classes": {classes[c]: round(100 * float(hits[truth == c].mean()), 2) for c in np.unique(truth)},
-            "gain": change and {name: round(value, 2) for name, value in vars(change).items()},
+            "gain": {name: round(value, 2) for name, value in change.items()} or None,
         }
         before = hits
     return {"test_images": len(truth) if test else 0, "after": after}

@@ -40,7 +40,8 @@ def rounds_table(run: Run, *, keep: bool = False) -> dict[str, Any] | None:
         given = [name for image, name in answers.items() if turn[image] == number]
         usable = sum(added == number for _, added in labels.values())
         spent = len(given) if each else usable
-        row = {"round": number, "run": each and each.run, "picks": each and each.picks, "labels": spent}
+        row: dict[str, Any] = {"round": number}
+        row |= {"run": each and each.run, "picks": each and each.picks, "labels": spent}
         row |= {"vetoes": each and len(each.vetoes), "usable": round(usable / spent, 4) if each and spent else None}
         if each or spent:
             rows.append(row | _accuracies(figures["after"].get(str(number)), groups))
@@ -127,7 +128,7 @@ def rounds_lines(table: dict[str, Any] | None) -> list[str]:
         line("usable", [row["usable"] for row in rows], "{:.0%}"),
         line("accuracy, %", [row["accuracy"] for row in rows]),
     ]
-    latest = next((row["classes"] for row in reversed(rows) if row["classes"]), {})
+    latest: dict[str, float] = next((row["classes"] for row in reversed(rows) if row["classes"]), {})
     listed = sorted(latest, key=latest.__getitem__)[:LISTED_CLASSES]
     for group in GROUPS:
         if any(row[group] is not None for row in rows):

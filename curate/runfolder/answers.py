@@ -9,7 +9,7 @@ from .. import storage
 from ..errors import InputError
 from ..progress import log
 from . import paths
-from .embeddings import embeddings_files
+from .embeddings import embeddings_files, read_rows
 from .labelling.history import all_rounds, answers_in, earlier_rounds
 from .labelling.picks_table import PicksTable
 from .labelling.spelling import NOT_MINE, checked
@@ -90,12 +90,17 @@ def rows_of(run: Run, ids: Collection[str], columns: Sequence[str]) -> pa.Table 
     missing = set(ids)
     names = list(dict.fromkeys(["id", *columns]))
     tables = []
-    for file in (*embeddings_files(run, "earlier"), *embeddings_files(run, "pool")):
+    # Most answers are for picks, whose rows lie in small files, so the pool is seldom read.
+    settled = [run.path(paths.SETTLED)] if run.is_done("select") else []
+    for location in (
+        *settled,
+        *(file.location for role in ("earlier", "pool") for file in embeddings_files(run, role)),
+    ):
         if not missing:
             break
-        is_wanted = pc.is_in(file.read(["id"])["id"], pa.array(list(missing), pa.string()))
+        is_wanted = pc.is_in(read_rows(location, ["id"])["id"], pa.array(list(missing), pa.string()))
         if pc.any(is_wanted).as_py():
-            tables.append(file.read(names).filter(is_wanted))
+            tables.append(read_rows(location, names).filter(is_wanted))
             missing -= set(tables[-1]["id"].to_pylist())
     if not tables:
         return None

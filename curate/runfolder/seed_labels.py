@@ -7,7 +7,6 @@ from ..data.locations import root_of
 from ..data.samples import Ref
 from ..errors import InputError
 from .embeddings import NAMED_COLUMNS, named, read_all
-from .labelling.spelling import folded
 from .record import Run
 
 
@@ -29,9 +28,9 @@ def seed_label_names(run: Run, *, for_selection: bool = False) -> list[str | Non
             found = own_labels(_lying_in(location, images) if len(sources) > 1 else images)
         if not found:
             raise InputError(f"{location} gives no seed image a label. Use class folders, .cls fields or a table.")
-        spelt = {folded(name): name for name in labels.values() if len(name) > 1}
+        spelt = {name.casefold(): name for name in labels.values() if len(name) > 1}
         for image, typed in found.items():
-            label = spelt.get(folded(typed), typed)
+            label = spelt.get(typed.casefold(), typed)
             if labels.setdefault(image, label) != label:
                 raise InputError(
                     f"{location} gives {members[image]} the label {label!r}, and an earlier --seed-labels gives it "

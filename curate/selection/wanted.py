@@ -10,12 +10,12 @@ from .caps import Without, top_up
 from .pool import Choice, Columns, Keep, Measure, take
 from .strategy import Request
 
-CONFIDENCES = (0.5, 0.25, 0.0)
+CONFIDENCES = (0.5, 0.25, 0.1)
 """A wanted image is more likely of its class than not. Only if the pool has none such is the next figure tried."""
 
 
 def _keep_wanted(keep: Keep, least: float, columns: Columns) -> np.ndarray:
-    rows = np.flatnonzero(columns["on_target"] & (columns["confidence"] >= least))
+    rows = np.flatnonzero(columns["confidence"] >= least)
     return rows[keep(take(columns, rows))] if len(rows) else rows
 
 
@@ -48,8 +48,9 @@ def with_more_of(
     others = np.setdiff1d(np.arange(-1, request.fitted.classes[0]), classes)
     have = 0 if kept is None else len(kept["id"])
     for least in CONFIDENCES:
+        # Confidence includes the chance of being on target, so the strategy need not stop at its own line for that.
         likely = _Likely(request.pool, {"suggested_class": others}, least)
-        kept = top_up(strategy, replace(request, pool=likely), caps, kept).picks
+        kept = top_up(strategy, replace(request, pool=likely, stop_early=False), caps, kept).picks
         if len(kept["id"]) > have:
             break
     return top_up(strategy, request, caps, kept)

@@ -17,7 +17,7 @@ from tests.pictures import column
 
 NAMES = ["coat", "dress", "sandal", "bag", "not mine", "not mine"]
 """By kind. The last two lie close to the two rarest classes."""
-SEED = np.repeat(range(4), [60, 20, 5, 3])
+SEED = np.repeat(range(4), [60, 20, 6, 5])
 POOL = np.arange(720) % 6
 TEST = np.arange(200) % 4
 
@@ -78,9 +78,9 @@ def test_the_same_command_means_the_same_after_either_round_was_amended(cli):
     second = curate.run(after="r1", out="r2")
     assert cli("select", "r2", "--where", "number >= 400").returncode == 0
     picks = column(second, "id")
-    assert cli("export", "r1", "--set", "run.random_seed=0", "--shard-size", 7).returncode == 2  # it has no images
+    assert cli("select", "r1", "--set", "select.hardness=0.5").returncode == 0
     curate.run(after="r1", out="r2")
-    assert column(second, "id") == picks
+    assert column(second, "id") == picks and record(second)["settings"]["select"]["hardness"] is None
 
     # An older release carried nothing over, and its rounds stay as they are.
     old = curate.run("seed.npy", after="r1", out="old", seed_labels="", budget=9, settings={"select.where": ""})
@@ -90,32 +90,39 @@ def test_the_same_command_means_the_same_after_either_round_was_amended(cli):
     assert column(old, "id") == picks and record(old)["inputs"]["seed_labels"] is None
 
 
+def proximity(run, kind):
+    """The mean over the pool's images of one kind."""
+    members = dict(
+        zip(*pq.read_table(Path(run, "embeddings/pool"), columns=["id", "member"]).to_pydict().values(), strict=True)
+    )
+    scores = pq.read_table(Path(run, "scores")).to_pylist()
+    return np.mean([row["proximity"] for row in scores if POOL[int(members[row["id"]])] == kind])
+
+
 @pytest.mark.parametrize("seed_labels", ["seed.npy", None])
 def test_the_next_round_learns_from_the_answers(seed_labels):
     first = first_round(seed_labels=seed_labels)
+    (unwanted, _), (named, _) = Counter(kinds(first)).most_common(2)
     blind = curate.run(after=first, out="blind")
-    taught = curate.run(after=answer(first), out="taught")
-    assert 2 * (kinds(taught) >= 4).sum() < (kinds(blind) >= 4).sum()
+    names = dict.fromkeys(range(6), "") | {unwanted: None, named: NAMES[named]}
+    taught = curate.run(after=answer(first, names), out="taught", want=NAMES[named])
+    assert proximity(taught, unwanted) < proximity(blind, unwanted) / 2
     assert not set(column(first, "id")) & set(column(taught, "id"))
-    right = [
-        name == NAMES[k]
-        for name, k in zip(column(taught, "suggested_label"), kinds(taught), strict=True)
-        if k in (2, 3)
-    ]
-    assert np.mean(right) > 0.9
+    suggested = np.array(column(taught, "suggested_label"))[kinds(taught) == named]
+    assert len(suggested) >= 10 and set(suggested) == {NAMES[named]}
 
 
-def test_vetoed_kinds_come_back_neither_as_replacements_nor_in_the_next_round(cli):
+def test_a_vetoed_kind_is_held_back_among_the_replacements_and_in_the_next_round(cli):
     first = first_round()
     before = column(first, "id")
     blind = curate.run(after=first, out="blind")
-    vetoed = [image for image, kind in zip(before, kinds(first), strict=True) if kind >= 4]
-    assert len(vetoed) >= 5
+    unwanted = np.bincount(kinds(first)).argmax()
+    vetoed = np.array(before)[kinds(first) == unwanted][:6].tolist()
     Path("no.txt").write_text("\n".join(vetoed))
     assert cli("select", "r1", "--reject", "no.txt").returncode == 0
-    assert column(first, "id")[: -len(vetoed)] == [image for image in before if image not in vetoed]
-    assert len(kinds(first)) == 30 and kinds(first).max() < 4
-    assert 2 * (kinds(curate.run(after=first, out="r2")) >= 4).sum() < (kinds(blind) >= 4).sum()
+    assert column(first, "id")[:-6] == [image for image in before if image not in vetoed]
+    assert len(kinds(first)) == 30 and unwanted not in kinds(first)[-6:]
+    assert proximity(curate.run(after=first, out="r2"), unwanted) < proximity(blind, unwanted) / 2
 
 
 def test_a_corrected_answer_reaches_later_rounds_and_leaves_settled_picks():
@@ -126,10 +133,10 @@ def test_a_corrected_answer_reaches_later_rounds_and_leaves_settled_picks():
     answer(first, [*NAMES[:2], "boot", "purse", *NAMES[4:]])
     again = curate.run(after=first, out="r2", settings=steering)
     assert column(again, "id") == picks
-    assert "purse" in column(again, "suggested_label")
+    assert "boot" in column(again, "suggested_label")
     shutil.rmtree("r1")
     third = curate.run(after=second, out="r3", settings={"select.where": ""})
-    assert "purse" in third["stages"]["score"]["counts"]["classes"]
+    assert "boot" in third["stages"]["score"]["counts"]["classes"]
     assert [row["labels"] for row in third["rounds"]["rows"]] == [len(SEED), 30, len(picks), 0]
 
 

@@ -17,7 +17,7 @@ from ...data.user_tables import Table
 from ...errors import InputError
 from ...progress import log
 from .. import paths
-from ..embeddings import NAMED_COLUMNS, embeddings_files, named, named_images, read_rows
+from ..embeddings import NAMED_COLUMNS, REF_COLUMNS, embeddings_files, named, named_images, read_rows, refs_of
 from ..manifest import Manifest
 from ..record import Run
 from .picks_table import read_picks_table
@@ -129,7 +129,7 @@ def _ids_by_digest(run: Run, digests: set[str]) -> dict[str, str]:
     for location in (run.path(paths.SETTLED), *(file.location for file in embeddings_files(run, "pool"))):
         if len(found) == len(digests):
             break
-        for row in read_rows(location, ["id", "digest"]).to_pylist():
-            if row["digest"] in digests:
-                found.setdefault(row["digest"], row["id"])
+        for ref in refs_of(read_rows(location, REF_COLUMNS)):
+            if ref.locator and (digest := Locator.of(ref).digest) in digests:
+                found.setdefault(digest, ref.id)
     return found

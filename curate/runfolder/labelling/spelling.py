@@ -26,7 +26,8 @@ def checked(typed: Mapping[str, str], known: Collection[str], new: Collection[st
     """The labels by image id, each in its one spelling. A likely typo is refused, unless `new` names it."""
     spelt = spelt_as_known(typed.values(), known, new)
     labels = {image: spelt[label] for image, label in typed.items()}
-    if typos := likely_typos(labels.values(), {*known, *map(fields.tidy, new)}):
+    named = set(map(fields.tidy, new))
+    if typos := likely_typos((label for label in labels.values() if label not in named), known):
         slips = "; ".join(f"{typo!r} looks like a typo of {meant!r}" for typo, meant in list(typos.items())[:10])
         way_out = f"give `curate label` the option --new-class {shlex.quote(next(iter(typos)))}"
         raise InputError(f"{slips}. Correct it or, if it is a class of its own, {way_out}. No answer was changed.")
