@@ -50,7 +50,7 @@ def rounds_table(run: Run, *, keep: bool = False) -> dict[str, Any] | None:
     elif figures["after"]:
         measured = (
             f"Without a test set, accuracy is an estimate by {FOLDS}-fold cross-validation on all labels so far. Picks "
-            "are harder than the usual image, so it may differ from that on new images. --eval-test measures it."
+            "are harder than the usual image, so it tends to overstate the gains. --eval-test measures them."
         )
     else:
         measured = "Accuracy needs two classes, and two labelled images of one."

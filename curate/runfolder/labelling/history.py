@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import pydantic
 
 from ... import storage
+from ...errors import InputError
 from .. import paths
 from ..record import Run
 from .spelling import NOT_MINE
@@ -85,22 +86,25 @@ def _ancestors(run: Run, seen: set[str], newer: dict[str, Round]) -> Iterator[Ru
     copies = kept | newer
     for followed in run.inputs.after:
         roots = [followed]
-        if followed in kept and not _is_there(followed):
+        if followed in kept and not _opened(followed):
             roots = list(kept)[: list(kept).index(followed) + 1]
         for root in roots:
             if root in seen:
                 continue
             seen.add(root)
-            if _is_there(root):
-                other = Run.read(root)
+            if other := _opened(root):
                 yield from _ancestors(other, seen, copies)
                 yield other
             elif root in copies:
                 yield copies[root]
 
 
-def _is_there(root: str) -> bool:
-    return storage.exists(storage.join(root, paths.RECORD))
+def _opened(root: str) -> Run | None:
+    """None for a run that is gone or damaged."""
+    try:
+        return Run.read(root)
+    except (InputError, PermissionError):
+        return None
 
 
 def _kept(run: Run) -> dict[str, Round]:
