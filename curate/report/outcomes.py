@@ -96,7 +96,7 @@ class Concepts:
         """A concept is named after the label that most of its images have, or else by its number."""
         of_seed = fitted_of(run).seed_concept
         sizes = np.bincount(of_seed)
-        labelled = {}
+        labelled = {number: clipped(name, LABEL_LENGTH) for number, name in enumerate(run.scored.classes)}
         for (concept, label), count in Counter(zip(of_seed.tolist(), labels or (), strict=False)).items():
             if label and 2 * count > sizes[concept]:
                 labelled[concept] = clipped(label, LABEL_LENGTH)

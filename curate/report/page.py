@@ -20,6 +20,7 @@ from ..workers import Workers
 from . import charts
 from .contents import Contents
 from .outcomes import SCORE_MEANINGS, counted, labels_if_there
+from .rounds import rounds_table
 from .verdict import verdict_of
 
 SCRIPTS = ("dom", "offline", "view", "decisions", "thumbs", "picks", "viewer", "vetoes", "sections", "main")
@@ -37,6 +38,8 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
         for stage, name in RECORDS.items()
         if stage in states and storage.exists(run.path(name))
     }
+    if rounds := rounds_table(run, keep=True):
+        records["rounds"] = rounds
     made = [(states[name].key, states[name].result) for name in ("embed", "score", "select")]
     basis = key_of(made, states["select"].counts, labels, _own_key())
     notes = [note for state in states.values() for note in state.notes]
@@ -65,7 +68,8 @@ def _render(
     template = _templates().get_template("page.html")
     return template.render(
         contents,
-        records=records,
+        records={stage: record for stage, record in records.items() if stage in RECORDS},
+        rounds=records.get("rounds"),
         notes=notes,
         run=run,
         verdict=verdict,

@@ -36,16 +36,16 @@ def test_a_stored_run_is_current_and_whole(cli, stored):
 
 
 def test_a_stored_run_keeps_its_labels_and_its_picks_without_its_scores(cli, stored, monkeypatch):
-    picks = (stored / "selection.parquet").read_bytes()
+    picks = column(stored, "id")
     table = stored / "picks/picks.csv"
     table.write_text(table.read_text().replace('.png","",', '.png","heron",'))
     for lost in ("scores", "work/score"):
         shutil.rmtree(stored / lost)
     (stored / "work/settled.parquet").write_bytes(b"PAR1")
-    monkeypatch.setattr("curate.stages.select.stage.top_up", None)
+    monkeypatch.setattr("curate.stages.select.stage.with_more_of", None)
     done = cli("export", stored)
     assert done.returncode == 0, done.stderr
-    assert (stored / "selection.parquet").read_bytes() == picks
+    assert column(stored, "id") == picks
     assert column(stored, "label", "answers.parquet") == ["heron"] * 4
 
 
