@@ -1,5 +1,6 @@
 """What the page shows of a selection, as plain values of bounded size. Images appear as keys of `images`."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,11 @@ from ..runfolder.embeddings import NAMED_COLUMNS, vectors_of
 from ..runfolder.record import Run
 from ..selection.pool import take
 from ..stages.select.pool import StoredPool
-from ..stages.select.stage import PICK_SCORES
 from ..storage.parquet import rows_at
 from ..workers import Workers
 from . import charts, turned_down
 from .gallery import Gallery
-from .outcomes import Concepts, Fate, filtered_reason
+from .outcomes import SCORE_MEANINGS, Concepts, Fate, filtered_reason
 from .pool_stats import FOR_MAP, LEFT_OF, SCORES, histogram, pool_stats_of
 from .thumbnails import thumbnails
 
@@ -30,6 +30,7 @@ CONCEPTS = 100
 UNFILLED = 40
 SEED_EXAMPLES = 3
 PICK_EXAMPLES = 4
+STRAY_EXAMPLES = 36
 MAP_SEED = 300
 MAP_PICKS = 300
 LEAST_MAPPED = 8
@@ -55,9 +56,8 @@ class Contents:
         self.concepts = concepts = Concepts.of(run, labels)
         self.gallery = Gallery(run, concepts)
         self.pool = StoredPool(run, workers)
-        self.selection = storage.read_table(
-            run.path(paths.SELECTION), ["concept", "on_target", "nearest_seed_id", *SCORES, *PICK_SCORES]
-        )
+        columns = ["concept", "on_target", "nearest_seed_id", "suggested_label", *SCORE_MEANINGS]
+        self.selection = storage.read_table(run.path(paths.SELECTION), columns)
         self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.gallery.seed["id"]).to_numpy()
         self.first_replacement = len(self.selection) - run.selected.replacements
         on_target = self.selection["on_target"].to_numpy()
@@ -87,6 +87,7 @@ class Contents:
             | {"picks": [picks[rank] for rank in rows], "left": groups.get(LEFT_OF + concept, [])}
             for concept, rows in examples.items()
         ]
+        strays = [self.gallery.add_seed(int(row)) for row in np.flatnonzero(concepts.stray)[:STRAY_EXAMPLES]]
         self.gallery.link_seed_images()
         shown = {card.get("concept") for card in self.gallery.cards.values()}
         picked = {int(self.pick_concepts[rank]) for rank in picks}
@@ -104,6 +105,8 @@ class Contents:
             "largest_rare": int(concepts.sizes[concepts.rare].max(initial=0)),
             "concept_count": len(self.order),
             "concepts": listed,
+            "strays": strays,
+            "stray_count": int(concepts.stray.sum()),
             "concept_names": {str(c): concepts.names[c] for c in self.order if c in shown},
             "picked_concepts": [int(c) for c in self.order if c in picked],
             "unfilled_count": len(self.unfilled),
@@ -122,19 +125,16 @@ class Contents:
         text_bytes = len(htmlsafe_json_dumps([contents, list(wanted)]))
         pictures = thumbnails(self.run, self.workers, wanted, (PAGE_BYTES - text_bytes) * 3 // 4)  # Base64 adds a third
         gone = sum(bool(wanted[key].ref.locator) and key not in pictures for key in self.gallery.cards)
-        return contents | {"pictures": pictures, "pictures_gone": gone}
+        # The served page shows the originals of its examples. Their places are never put into a page.
+        refs = {key: astuple(wanted[key].ref) for key, card in self.gallery.cards.items() if "rank" not in card}
+        return contents | {"pictures": pictures, "pictures_gone": gone, "refs": refs}
 
     def _picks(self, ranks: np.ndarray) -> tuple[dict[int, str], np.ndarray]:
         """The keys, by rank, and the embeddings of the picks of these ranks."""
         if not len(ranks):
             return {}, np.empty((0, self.pool.width), np.float32)
         table = rows_at(self.run.path(paths.SETTLED), [*NAMED_COLUMNS, "embedding"], ranks)
-        cards = [
-            self.gallery.scored(Fate.PICKED, scores)
-            | {"rank": rank}
-            | ({"replacement": True} if rank >= self.first_replacement else {})
-            for rank, scores in zip(ranks.tolist(), self.selection.take(ranks).to_pylist(), strict=True)
-        ]
+        cards = self.gallery.picked(ranks, self.selection.take(ranks), self.first_replacement)
         keys = self.gallery.add_pool(table, cards, self.nearest_seed[ranks], LEADING_PICKS)
         return dict(zip(ranks.tolist(), keys, strict=True)), vectors_of(table)
 

@@ -17,6 +17,7 @@ from ..storage.parquet import pieces_of
 from .find_image import Found, find_image
 from .outcomes import (
     SCORE_MEANINGS,
+    STRAY,
     Concepts,
     Fate,
     Reasons,
@@ -59,7 +60,7 @@ def explain(run: Run, image: str) -> dict[str, Any]:
 def explanation_lines(about: dict[str, Any]) -> list[str]:
     """Each detail goes by the name of its column in `selection.parquet`, `picks.csv` or `filtered.parquet`."""
     place = f" as number {about['rank'] + 1:,}" if "rank" in about else ""
-    details = {"id": about["id"], "rank": about.get("rank")}
+    details = {"id": about["id"], "rank": about.get("rank"), "suggested_label": about.get("suggested_label")}
     if concept := about.get("concept"):
         details["concept"] = f"{concept['number']} ({concept['name']}, {counted(concept['seed_images'], 'seed image')})"
     details |= {name: _place(about[name]) for name in ("copy_of", "nearest_seed") if name in about}
@@ -89,6 +90,8 @@ def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
         return {}
     concepts = Concepts.of(run, labels_if_there(run))
     seed_row = pc.index(read_all(run, "seed", ["id"])["id"], found.ref.id).as_py()
+    if concepts.stray[seed_row]:
+        return {"reason": f"{NOT_CANDIDATES['seed']} {STRAY}", "stray": True}
     return _concept(concepts, concepts.of_seed[seed_row])
 
 
@@ -104,6 +107,7 @@ def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     pick = _row_of(run.path(paths.SELECTION), image) if fate == Fate.PICKED else None
     if pick:
         about |= {"outcome": "picked", "rank": pick["rank"]}
+        about |= {"suggested_label": pick["suggested_label"]} if pick.get("suggested_label") else {}
         scores |= {name: pick[name] for name in PICK_SCORES}
     about["scores"] = {name: round(scores[name], 4) for name in SCORE_MEANINGS if scores.get(name) is not None}
     return about | (_concept(concepts, scores["concept"]) if scores["on_target"] else {})

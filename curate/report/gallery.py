@@ -1,5 +1,6 @@
 """The images on a page: what is said of each, and which seed images stand beside it."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
@@ -13,7 +14,7 @@ from ..runfolder.embeddings import NAMED_COLUMNS, REF_COLUMNS, read_all, vectors
 from ..runfolder.record import Run
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import nearest, quantise
-from .outcomes import SCORE_MEANINGS, Concepts, Fate, Reasons, clipped
+from .outcomes import SCORE_MEANINGS, STRAY, Concepts, Fate, Reasons, clipped
 from .thumbnails import Wanted
 
 NAME_LENGTH = 100
@@ -24,7 +25,8 @@ LEADING_WEIGHT = 3
 
 Card = dict[str, Any]
 """An image's `id`, `name` and `reason`. Where they apply: its `box`, `concept` (null if it looks unrelated), `scores`,
-`rank`, whether it is a `replacement`, and the keys of its `original` and of the seed images `near` it."""
+`rank`, `suggested` label, whether it is a `replacement`, whether it is `blank` since it came as an embedding, and the
+keys of its `original` and of the seed images `near` it."""
 
 
 def short_name(source: str, member: str) -> str:
@@ -46,12 +48,22 @@ class Gallery:
         self._to_place: dict[str, tuple[np.ndarray, int, bool]] = {}
         """For each pool image its embedding, the row of its nearest seed image, and whether it leads."""
 
+    def emptied(self) -> "Gallery":
+        """Another gallery without cards, for which the seed set need not be read again."""
+        other = copy.copy(self)
+        other.cards = {}
+        other.wanted = {}
+        other._seed_keys = {}
+        other._to_place = {}
+        return other
+
     def add(self, role: str, row: Mapping[str, Any], about: Card, *, leading: bool = False) -> str:
         """Add the image of a row of `NAMED_COLUMNS`, and return its key. What was said of it first stands."""
         ref = Ref(*(row[column] for column in REF_COLUMNS))
         key = f"{role}/{ref.id}"
         box = box_of(row["metadata"])
-        card = {"id": ref.id, "name": short_name(ref.source, ref.member)} | ({"box": box} if box else {})
+        card: Card = {"id": ref.id, "name": short_name(ref.source, ref.member)} | ({"box": box} if box else {})
+        card |= {} if ref.locator else {"blank": True}
         self.cards[key] = card | about | self.cards.get(key, {})
         if leading or key not in self.wanted:
             weight = LEADING_WEIGHT if leading else 1
@@ -63,7 +75,13 @@ class Gallery:
     def add_seed(self, seed_row: int, *, leading: bool = False) -> str:
         (row,) = self.seed.select(NAMED_COLUMNS).slice(seed_row, 1).to_pylist()
         concept = int(self.concepts.of_seed[seed_row])
-        about = {"reason": f"One of your own images. It is in {self.concepts.described(concept)}.", "concept": concept}
+        if self.concepts.stray[seed_row]:
+            about: Card = {"reason": f"One of your own images. {STRAY}"}
+        else:
+            about = {
+                "reason": f"One of your own images. It is in {self.concepts.described(concept)}.",
+                "concept": concept,
+            }
         self._seed_keys[seed_row] = self.add("seed", row, about, leading=leading)
         return self._seed_keys[seed_row]
 
@@ -83,6 +101,16 @@ class Gallery:
             "concept": int(scores["concept"]) if scores["on_target"] else None,
             "scores": {name: float(f"{scores[name]:.4g}") for name in SCORE_MEANINGS if scores.get(name) is not None},
         }
+
+    def picked(self, ranks: np.ndarray, selection: pa.Table, first_replacement: int) -> list[Card]:
+        """What is said of the picks with these ranks, from their rows of `selection.parquet`."""
+        return [
+            self.scored(Fate.PICKED, row)
+            | {"rank": rank}
+            | ({"suggested": row["suggested_label"]} if row.get("suggested_label") else {})
+            | ({"replacement": True} if rank >= first_replacement else {})
+            for rank, row in zip(ranks.tolist(), selection.to_pylist(), strict=True)
+        ]
 
     def link_seed_images(self) -> None:
         """Give each card its `near`. All get their nearest seed image, and a leading image gets `NEAR` of them.

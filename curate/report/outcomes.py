@@ -33,6 +33,7 @@ SCORE_MEANINGS = {
     "ecle": "How hard the model finds it to recognise in altered views",
     "diversity": "How far it lies from the nearest image chosen before it",
     "gain": "What it was worth at the moment it was picked",
+    "confidence": "How likely its suggested label is to be right, from 0 to 1",
 }
 """By column of `selection.parquet` and `picks.csv`. The page and `explain` call the scores by these same names."""
 
@@ -40,11 +41,14 @@ FILTERED = {
     "copy": "A copy of another pool image, which was kept instead.",
     "seed copy": "A copy of a seed image, which you already have.",
     "earlier round": "Picked or vetoed in an earlier round, or a copy of such an image.",
-    "excluded copy": "A copy of an excluded image, so it is never picked.",
+    "excluded copy": "A copy of an excluded or test image, perhaps cropped or edited, so it is never picked.",
     "junk: tiny": "Junk: too small to show anything.",
     "junk: flat": "Junk: one flat colour.",
     "junk: noise": "Junk: nothing but noise.",
 }
+STRAY = (
+    "It is unlike all your other images, so nothing was picked for it. If it belongs, label it or add another like it."
+)
 
 
 class Fate(IntEnum):
@@ -85,18 +89,23 @@ def labels_if_there(run: Run) -> list[str | None] | None:
 
 @dataclass(frozen=True)
 class Concepts:
-    """The seed set's concepts, by their number in the `concept` column."""
+    """The seed set's concepts, by their number in the `concept` column.
+
+    Strays, the seed images that the fit left out, have a number too. Here it has no images, and so is no concept.
+    """
 
     of_seed: np.ndarray  # (S,)
     sizes: np.ndarray  # (K,) seed images
     names: list[str]
+    stray: np.ndarray  # (S,)
 
     @classmethod
     def of(cls, run: Run, labels: list[str | None] | None) -> "Concepts":
         """A concept is named after the label that most of its images have, or else by its number."""
-        of_seed = fitted_of(run).seed_concept
-        sizes = np.bincount(of_seed)
-        labelled = {number: clipped(name, LABEL_LENGTH) for number, name in enumerate(run.scored.classes)}
+        fitted = fitted_of(run)
+        of_seed = fitted.seed_concept
+        sizes = np.bincount(of_seed[~fitted.seed_stray], minlength=of_seed.max() + 1)
+        labelled = {}
         for (concept, label), count in Counter(zip(of_seed.tolist(), labels or (), strict=False)).items():
             if label and 2 * count > sizes[concept]:
                 labelled[concept] = clipped(label, LABEL_LENGTH)
@@ -106,7 +115,7 @@ class Concepts:
             name = labelled.get(concept, f"Concept {concept}")
             uses[name] += 1
             names[concept] = name if uses[name] == 1 else f"{name} ({uses[name]})"
-        return cls(of_seed, sizes, names)
+        return cls(of_seed, sizes, names, fitted.seed_stray)
 
     @property
     def average(self) -> float:

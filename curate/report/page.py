@@ -13,6 +13,7 @@ import jinja2
 from .. import storage
 from ..hashing import key_of
 from ..runfolder import paths
+from ..runfolder.answers import NOT_MINE
 from ..runfolder.record import Run
 from ..selection.strategies import STRATEGIES
 from ..stages.evaluate.tables import COLUMNS, TITLES, difference_text, groups_line
@@ -23,8 +24,14 @@ from .outcomes import SCORE_MEANINGS, counted, labels_if_there
 from .rounds import rounds_table
 from .verdict import verdict_of
 
-SCRIPTS = ("dom", "offline", "view", "decisions", "thumbs", "picks", "viewer", "vetoes", "sections", "main")
-"""The page's script is these files in a row. Only `offline` knows where picks, pictures and decisions are kept."""
+SCRIPTS = ("dom", "view", "decisions", "thumbs", "picks", "viewer", "sections")
+OFFLINE_SCRIPTS = ("offline", "vetoes")
+SERVED_SCRIPTS = ("served", "labelling", "progress")
+"""A page's script is `SCRIPTS`, those of its form, and `main`, in a row.
+
+A form gives `data` and `source`, which alone know where picks, pictures and decisions are kept, and `setUpDecisions`
+and `showDecisions` for the controls that decide on a pick.
+"""
 RECORDS = {"retrain": paths.TRAINING, "evaluate": paths.EVALUATION, "compare": paths.COMPARISON}
 
 
@@ -32,19 +39,9 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
     """Bring the page of a run with current picks up to date. `afresh` also looks again for images that were gone."""
     run.result("select")
     labels = labels_if_there(run)
-    states = {name: state for name, state in run.stages.items() if run.is_done(name)}
-    records = {
-        stage: storage.read_json(run.path(name))
-        for stage, name in RECORDS.items()
-        if stage in states and storage.exists(run.path(name))
-    }
-    if rounds := rounds_table(run, keep=True):
-        records["rounds"] = rounds
-    made = [(states[name].key, states[name].result) for name in ("embed", "score", "select")]
-    basis = key_of(made, states["select"].counts, labels, _own_key())
-    notes = [note for state in states.values() for note in state.notes]
-    verdict = verdict_of(run)
-    written = {"contents": basis, "page": key_of(records, verdict, notes, run.root, run.inputs.model_dump())}
+    basis = _contents_key(run, labels)
+    findings = _findings(run)
+    written = {"contents": basis, "page": key_of(findings, run.root, run.inputs.model_dump())}
     keys_file = run.path(paths.REPORT_KEYS)
     before = storage.read_json(keys_file) if storage.exists(keys_file) and not afresh else {}
     if before == written and storage.exists(run.path(paths.REPORT)):
@@ -52,27 +49,55 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
     storage.remove(keys_file)  # first, so that a page left half made is not taken for current
     if before.get("contents") != basis or not storage.exists(run.path(paths.REPORT_CONTENTS)):
         storage.write_json(run.path(paths.REPORT_CONTENTS), Contents(run, workers, labels).gather())
-    page = _render(run, storage.read_json(run.path(paths.REPORT_CONTENTS)), records, verdict, notes)
+    contents = storage.read_json(run.path(paths.REPORT_CONTENTS))
+    for_script = {name: contents[name] for name in ("picks", "pictures", "rare")}
+    page = _render(run, contents | findings, for_script, served=False)
     storage.write_bytes(run.path(paths.REPORT), page.encode(errors="backslashreplace"))
     storage.write_json(keys_file, written)
 
 
-def _render(
-    run: Run, contents: dict[str, Any], records: dict[str, Any], verdict: dict[str, Any], notes: list[str]
-) -> str:
-    log = records.get("retrain", {}).get("log", {})
-    script = "\n".join(['"use strict";', *(_asset("scripts", f"{name}.js") for name in SCRIPTS)])
-    for_script = {name: contents[name] for name in ("images", "picks", "pictures", "concept_names", "rare")}
+def has_current_contents(run: Run) -> bool:
+    """Whether `paths.REPORT_CONTENTS` is that of the run's picks."""
+    keys_file = run.path(paths.REPORT_KEYS)
+    if not (storage.exists(keys_file) and storage.exists(run.path(paths.REPORT_CONTENTS))):
+        return False
+    return storage.read_json(keys_file)["contents"] == _contents_key(run, labels_if_there(run))
+
+
+def served_page(run: Run, contents: dict[str, Any]) -> str:
+    """The form of the page that asks a server for its picks and pictures, and sends it the answers."""
+    return _render(run, contents | _findings(run), {"total": run.selected.picks, "not_mine": NOT_MINE}, served=True)
+
+
+def _contents_key(run: Run, labels: list[str | None] | None) -> str:
+    made = [(run.stages[name].key, run.stages[name].result) for name in ("embed", "score", "select")]
+    return key_of(made, run.stages["select"].counts, labels, _own_key())
+
+
+def _findings(run: Run) -> dict[str, Any]:
+    """What the page says that can change while the picks stay."""
+    states = {name: state for name, state in run.stages.items() if run.is_done(name)}
+    records = {
+        stage: storage.read_json(run.path(name))
+        for stage, name in RECORDS.items()
+        if stage in states and storage.exists(run.path(name))
+    }
+    notes = [note for state in states.values() for note in state.notes]
+    return {"records": records, "verdict": verdict_of(run), "notes": notes}
+
+
+def _render(run: Run, contents: dict[str, Any], for_script: dict[str, Any], *, served: bool) -> str:
+    log = contents["records"].get("retrain", {}).get("log", {})
+    scripts = [*SCRIPTS, *(SERVED_SCRIPTS if served else OFFLINE_SCRIPTS), "main"]
+    script = "\n".join(['"use strict";', *(_asset("scripts", f"{name}.js") for name in scripts)])
+    for_script = for_script | {name: contents[name] for name in ("images", "concept_names")}
     for_script |= {"key": run.result("select"), "root": run.root, "scores": SCORE_MEANINGS}
     strategy = STRATEGIES.get(run.selected.strategy)  # None for a user's own
     template = _templates().get_template("page.html")
     return template.render(
         contents,
-        records={stage: record for stage, record in records.items() if stage in RECORDS},
-        rounds=records.get("rounds"),
-        notes=notes,
+        served=served,
         run=run,
-        verdict=verdict,
         own_rule=["--strategy", run.rule] if run.rule else [],
         meanings=SCORE_MEANINGS,
         counts={"embed": run.embedded, "score": run.scored, "select": run.selected},

@@ -18,7 +18,7 @@ SKIPPED_EXAMPLES = 100
 TITLES = {
     "copy": "Copies within the pool",
     "seed copy": "Copies of seed images",
-    "excluded copy": "Copies of excluded images",
+    "excluded copy": "Copies of excluded and test images",
     "earlier round": "From earlier rounds",
 }
 ORIGINALS = {

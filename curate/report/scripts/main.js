@@ -4,8 +4,8 @@ decisions.start().then(() => {
   view.start();
   setUpSections();
   if (byId("cards")) {
+    setUpDecisions();
     setUpPicks();
-    setUpVetoes();
   }
   setUpViewer();
 });

@@ -4,7 +4,7 @@ function pickCard(key) {
   const card = source.card(key);
   const node = byId("card").content.firstElementChild.cloneNode(true);
   const part = (selector) => node.querySelector(selector);
-  node.dataset.id = part(".veto").dataset.veto = card.id;
+  node.dataset.id = card.id;
   part(".number").textContent = `#${commas(card.rank + 1)}`;
   part(".replacement").hidden = !card.replacement;
   part(".name bdi").textContent = card.name;
@@ -38,7 +38,7 @@ function setUpPicks() {
       const score = source.card(node.querySelector(".own").dataset.image).scores[query.sort];
       node.querySelector(".score").textContent = score === undefined ? "" : `${query.sort} ${score.toFixed(3)}`;
     }
-    showVetoes();
+    showDecisions();
     byId("more").hidden = cards.children.length >= total;
     byId("matches").textContent = total ? `${commas(cards.children.length)} of ${commas(total)}` : "No pick fits";
   }
@@ -59,6 +59,11 @@ function setUpPicks() {
     if (target.matches(":focus-visible")) target.closest(".pick").scrollIntoView({ block: "nearest" });
   });
   view.subscribe(draw);
+  // Whatever is scrolled into view stays clear of the bar, and so does the pick whose veto brought the bar up.
+  new ResizeObserver(([{ target: bar }]) => {
+    document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`);
+    document.querySelector(".pick:has(:focus-visible)")?.scrollIntoView({ block: "nearest" });
+  }).observe(document.querySelector(".docked"));
   // The list of vetoed picks follows the decisions, though under an open picture only once that moves or closes.
   decisions.subscribe(() => {
     if (view.state.query.filter !== "vetoed") return;

@@ -7,6 +7,10 @@ function showPicture(image, key, options) {
   image.src = address ?? BLANK;
   image.alt = source.card(key).name;
   image.classList.toggle("missing", !address);
+  image.onerror = () => {
+    image.src = BLANK;
+    image.classList.add("missing");
+  };
 }
 
 function fillThumb(button, key) {

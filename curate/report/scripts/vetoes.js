@@ -1,7 +1,9 @@
 // The veto buttons, and the bar that saves the list for `curate select --reject`.
 
-function showVetoes() {
-  for (const button of all("[data-veto]")) {
+function showDecisions() {
+  byId("viewer-veto").hidden = !byId("viewer").dataset.id;
+  for (const button of all("[data-id] .veto")) {
+    button.dataset.veto = button.closest("[data-id]").dataset.id;
     const vetoed = decisions.get(button.dataset.veto) === VETO;
     button.setAttribute("aria-pressed", vetoed);
     button.textContent = vetoed ? "Vetoed" : "Veto";
@@ -15,7 +17,7 @@ function vetoFileName(ids) {
   return `vetoes-${mixed.toString(16).padStart(6, "0")}.txt`;
 }
 
-function setUpVetoes() {
+function setUpDecisions() {
   const bar = byId("veto");
   let saved = null;
 
@@ -29,7 +31,7 @@ function setUpVetoes() {
     byId("to-save").hidden = !ids.length || saved === vetoFileName(ids);
     byId("to-run").hidden = saved !== vetoFileName(ids);
     byId("veto-file").textContent = saved;
-    showVetoes();
+    showDecisions();
   }
 
   onClick("[data-veto]", ({ dataset: { veto: id } }) => decisions.set([[id, decisions.get(id) === VETO ? null : VETO]]));
@@ -45,10 +47,6 @@ function setUpVetoes() {
     element("a", { href: URL.createObjectURL(list), download: saved }).click();
     draw();
   });
-  // Whatever is scrolled into view stays clear of the bar, and so does the pick whose veto brought the bar up.
-  new ResizeObserver(() => {
-    document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`);
-    document.querySelector(".pick:has(:focus-visible)")?.scrollIntoView({ block: "nearest" });
-  }).observe(bar);
+  viewer.shortcuts.v = () => byId("viewer-veto").hidden || byId("viewer-veto").click();
   decisions.subscribe(draw);
 }

@@ -4,6 +4,29 @@
 
 const KINDS = { seed: "Seed image", pool: "Not picked", exclude: "Excluded image", earlier: "From an earlier round" };
 
+const viewer = {
+  total: 0, // in the list that it moves through
+  queue: Promise.resolve(),
+  shortcuts: {
+    ArrowLeft: () => viewer.inTurn(() => viewer.move(-1)),
+    ArrowRight: () => viewer.inTurn(() => viewer.move(1)),
+  },
+
+  // The next pick may have to be fetched. Keys wait for that, so that each acts on the pick that it was meant for.
+  inTurn(act) {
+    this.queue = this.queue.then(act).catch(reportError);
+  },
+
+  // Resolves to whether there was an image to move to.
+  async move(by) {
+    const place = view.state.viewer;
+    const index = place?.index + by;
+    if (!(index >= 0 && index < this.total)) return false;
+    await view.change({ viewer: { ...place, index } });
+    return true;
+  },
+};
+
 function pictureFrame(key) {
   const image = element("img");
   const { box } = source.card(key);
@@ -33,6 +56,7 @@ function columnRows(card) {
   if ("rank" in card) rows.push(["rank", card.rank, "How many picks came before it"]);
   if (card.concept === null) rows.push(["on_target", "false", "It looks unrelated to your images"]);
   else if ("concept" in card) rows.push(["concept", card.concept, data.concept_names[card.concept]]);
+  if (card.suggested) rows.push(["suggested_label", card.suggested, "A guess at its class"]);
   for (const [name, value] of Object.entries(card.scores ?? {})) rows.push([name, value.toFixed(3), data.scores[name]]);
   return rows.map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, String(cell)))));
 }
@@ -41,7 +65,7 @@ function drawViewer(key, { index, depth }, total) {
   const card = source.card(key);
   const isPick = "rank" in card;
   const kind = isPick ? `Pick #${commas(card.rank + 1)}` : (KINDS[key.split("/")[0]] ?? "Image");
-  byId("viewer").dataset.key = key;
+  Object.assign(byId("viewer").dataset, { key, id: isPick ? card.id : "" });
   byId("viewer-title").textContent = card.replacement ? `${kind}, a replacement` : kind;
   byId("viewer-place").textContent = `${commas(index + 1)} of ${commas(total)}`;
   byId("viewer-name").textContent = card.name;
@@ -56,30 +80,28 @@ function drawViewer(key, { index, depth }, total) {
   byId("previous").setAttribute("aria-disabled", index === 0);
   byId("next").setAttribute("aria-disabled", index >= total - 1);
   byId("return").hidden = depth === 1;
-  byId("viewer-veto").hidden = !isPick;
-  byId("viewer-veto").dataset.veto = card.id;
-  showVetoes();
+  showDecisions();
 }
 
 function setUpViewer() {
   const dialog = byId("viewer");
-  let total = 0;
   let last = null; // the list and place at which the user was, for the focus to return to
 
-  async function draw({ viewer, query }) {
-    if (!viewer) {
+  async function draw({ viewer: place, query }) {
+    if (!place) {
       if (dialog.open) dialog.close();
       if (last) setTimeout(focusOn, 0, last); // after the browser has put back the scroll position
       last = null;
       return;
     }
-    const { keys, index } = viewer;
+    const { keys, index } = place;
     const found = keys ? { keys: [keys[index]], total: keys.length } : await source.picks(query, index, index + 1);
-    if (viewer !== view.state.viewer) return;
-    total = found.total;
-    if (!found.keys.length) return index && total ? move(total - 1 - index) : dialog.close();
-    if (viewer.depth === 1) last = { ...viewer, key: found.keys[0] };
-    drawViewer(found.keys[0], viewer, total);
+    if (place !== view.state.viewer) return;
+    const { total } = found;
+    viewer.total = total;
+    if (!found.keys.length) return index && total ? viewer.move(total - 1 - index) : dialog.close();
+    if (place.depth === 1) last = { ...place, key: found.keys[0] };
+    drawViewer(found.keys[0], place, total);
     if (!dialog.open) dialog.showModal();
     if (!dialog.contains(document.activeElement)) byId("close").focus();
   }
@@ -91,11 +113,6 @@ function setUpViewer() {
     thumb?.focus();
   }
 
-  function move(by) {
-    const index = view.state.viewer.index + by;
-    if (index >= 0 && index < total) view.change({ viewer: { ...view.state.viewer, index } });
-  }
-
   onClick("[data-image]", (thumb) => {
     const list = thumb.closest("[data-list]");
     const thumbs = all("[data-image]", list);
@@ -105,22 +122,18 @@ function setUpViewer() {
     const depth = (view.state.viewer?.depth ?? 0) + 1;
     view.change({ viewer: { keys, index: thumbs.indexOf(thumb), depth, list: list.closest("[id]").id } }, { step: true });
   });
-  byId("previous").addEventListener("click", () => move(-1));
-  byId("next").addEventListener("click", () => move(1));
+  byId("previous").addEventListener("click", viewer.shortcuts.ArrowLeft);
+  byId("next").addEventListener("click", viewer.shortcuts.ArrowRight);
   byId("return").addEventListener("click", () => history.back());
   byId("close").addEventListener("click", () => dialog.close());
   dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   dialog.addEventListener("close", () => view.state.viewer && !dialog.open && history.go(-view.state.viewer.depth));
-  const shortcuts = {
-    ArrowLeft: () => move(-1),
-    ArrowRight: () => move(1),
-    v: () => byId("viewer-veto").hidden || byId("viewer-veto").click(),
-  };
   document.addEventListener("keydown", (event) => {
-    const act = shortcuts[event.key] ?? shortcuts[event.key?.toLowerCase()];
-    if (!dialog.open || !act || event.altKey || event.ctrlKey || event.metaKey) return;
+    const act = viewer.shortcuts[event.key] ?? viewer.shortcuts[event.key?.toLowerCase()];
+    if (!dialog.open || !act || event.altKey || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
     event.preventDefault();
-    act();
+    // Only arrows repeat: any other key that is held down would decide on picks unseen.
+    if (!event.repeat || event.key.startsWith("Arrow")) act();
   });
   view.subscribe(draw);
 }
