@@ -103,11 +103,12 @@ def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     fate = Fate(all_fates[row])
     (scores,) = table.slice(row, 1).to_pylist()
     (nearest,) = read_all(run, "seed", ["source", "member"]).slice(scores["nearest_seed"], 1).to_pylist()
-    about = {"outcome": "not picked", "reason": Reasons(run, concepts).of(fate, scores), "nearest_seed": nearest}
+    about: dict[str, Any] = {"outcome": "not picked", "nearest_seed": nearest}
     pick = _row_of(run.path(paths.SELECTION), image) if fate == Fate.PICKED else None
     if pick:
         about |= {"outcome": "picked", "rank": pick["rank"]}
         about |= {"suggested_label": pick["suggested_label"]} if pick.get("suggested_label") else {}
-        scores |= {name: pick[name] for name in PICK_SCORES}
+        scores |= {name: pick.get(name) for name in (*PICK_SCORES, "suggested_label")}
+    about["reason"] = Reasons(run, concepts).of(fate, scores)
     about["scores"] = {name: round(scores[name], 4) for name in SCORE_MEANINGS if scores.get(name) is not None}
     return about | (_concept(concepts, scores["concept"]) if scores["on_target"] else {})

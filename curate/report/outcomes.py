@@ -143,7 +143,7 @@ class Reasons:
         self.why_unchosen = self.why_passed_over or "The budget went to images that scored higher."
 
     def of(self, fate: Fate, scores: Mapping[str, Any]) -> str:
-        """For any fate but `FILTERED`. `scores` holds the image's `concept` and `on_target`."""
+        """For any fate but `FILTERED`. `scores` holds the image's `concept`, `on_target` and any `suggested_label`."""
         settings = self.run.settings.select
         if fate == Fate.VETOED:
             return "You vetoed it."
@@ -160,6 +160,9 @@ class Reasons:
             return f"{why} {guess}".lstrip()
         concept = int(scores["concept"])
         guess = f"Looks most like {self.concepts.described(concept)}."
+        suggested = scores.get("suggested_label")
+        if suggested and clipped(suggested, LABEL_LENGTH) != self.concepts.names[concept]:
+            guess += f" Its neighbours suggest {clipped(suggested, LABEL_LENGTH)}."
         if strategy_reason:
             return f"{strategy_reason} {guess}"
         if fate != Fate.PICKED:

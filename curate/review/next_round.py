@@ -15,7 +15,7 @@ from ..secrets import for_message
 
 def next_folder(root: str) -> str:
     """`birds` is followed by `birds-round-2`, and that by `birds-round-3`. A name that is taken is passed over."""
-    numbered = re.fullmatch(r"(.*round[-_ ]?)([0-9]+)", root, re.IGNORECASE)
+    numbered = re.fullmatch(r"(.*(?<![a-z])round[-_ ]?)([0-9]+)", root, re.IGNORECASE)
     stem, number = numbered.groups() if numbered else (f"{root}-round-", "1")
     usual = f"{stem}{int(number) + 1:0{len(number)}d}"
     names = (f"{usual}-{attempt}" if attempt > 1 else usual for attempt in count(1))

@@ -29,13 +29,13 @@ def picture_of(image: Wanted, stored: str | None, *, whole: bool) -> Picture | N
     try:
         (sample,) = fetch([image.ref], fields=False)
         if whole:
-            return _at_full_size(sample.image)
+            return at_full_size(sample.image)
         return Picture(thumbnail(sample.image, image.box, THUMBNAIL_BYTES), "image/webp")
     except (CurateError, BadImage):
         return kept
 
 
-def _at_full_size(data: bytes) -> Picture:
+def at_full_size(data: bytes) -> Picture:
     """The file itself if browsers show it as the encoder saw it, and otherwise all its pixels as a PNG."""
     kind = extension(data)
     if kind == "jpg":

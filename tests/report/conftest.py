@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import curate
+from curate.runfolder.record import Run
 from tests.pictures import encoded, picture, pictures, write_folder, write_tar
 from tests.report.helpers import LABEL, MARKUP
 
@@ -31,13 +32,25 @@ def mixed(tmp_path_factory, tiny_settings):
     return root / "it's a run"
 
 
+@pytest.fixture(scope="session")
+def many(mixed, tmp_path_factory):
+    """That run with all the picks that it can have, which is more than one page of them."""
+    root = shutil.copytree(mixed, tmp_path_factory.mktemp("many") / "run")
+    run = Run.read(str(root))
+    settings = {"score.ecle": False} | {f"encoder.{name}": value for name, value in run.settings.encoder if value}
+    inputs = run.inputs
+    arguments = {"seed_labels": inputs.seed_labels, "exclude": inputs.exclude, "strategy": "random", "until": "select"}
+    curate.run(inputs.seed_set, inputs.pools, 100, root, settings=settings, **arguments)
+    return root
+
+
 @pytest.fixture
 def copied(mixed, tmp_path):
     """That run, to change."""
     return shutil.copytree(mixed, tmp_path / mixed.name)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser(tmp_path_factory):
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (chromium and driver):

@@ -1,28 +1,14 @@
 """Looking at the page: the list of picks, the viewer, the keyboard and a phone."""
 
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import curate
-from curate.runfolder.record import Run
 from tests.pictures import column, encoded, picture, write_folder
 from tests.report.browsing import click, close_viewer, each, find, listed, opened, press, screen, until, veto, vetoed
 from tests.report.helpers import LABEL, MARKUP, cards, clustered_run, contents
-
-
-@pytest.fixture(scope="module")
-def many(mixed, tmp_path_factory):
-    """That run with all the picks that it can have, which is more than one page of them."""
-    root = shutil.copytree(mixed, tmp_path_factory.mktemp("many") / "run")
-    run = Run.read(str(root))
-    settings = {"score.ecle": False} | {f"encoder.{name}": value for name, value in run.settings.encoder if value}
-    inputs = run.inputs
-    arguments = {"seed_labels": inputs.seed_labels, "exclude": inputs.exclude, "strategy": "random", "until": "select"}
-    curate.run(inputs.seed_set, inputs.pools, 100, root, settings=settings, **arguments)
-    return root
 
 
 def viewed(browser):
@@ -76,6 +62,7 @@ def test_a_click_opens_a_pick_beside_its_seed_images_and_arrows_move_on(browser,
         click(browser, "#viewer summary")
         rows = dict(each(browser, "#columns tr", "[node.cells[0].textContent, node.cells[1].textContent]"))
         assert rows.pop("id") == picks[24]["id"] and {"rank", "seed_similarity"} <= rows.keys()
+        assert rows.pop("suggested_label") == column(many, "suggested_label")[24]
         for name, value in rows.items():
             assert float(value.replace("false", "0")) == pytest.approx(column(many, name)[24], abs=1e-3)
         click(browser, "#beside button")

@@ -38,6 +38,7 @@ def test_its_details_go_by_the_names_and_values_of_the_columns(mixed):
     details = dict(line.split()[:2] for line in lines)
     assert outcome.startswith("Picked as number 1. Looks most like ")
     assert details.pop("nearest_seed").endswith(row["nearest_seed_member"]) and details.pop("id") == row["id"]
+    assert details.pop("suggested_label") == row["suggested_label"].split()[0]
     assert {"rank", "concept", "seed_similarity", "gain"} <= details.keys()
     for name, value in details.items():
         assert float(value) == pytest.approx(row[name], abs=1e-3)

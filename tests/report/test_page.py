@@ -10,12 +10,16 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+import curate
 from curate.report import charts, pool_stats, thumbnails
 from curate.report import contents as contents_module
+from curate.report.explain import explain
+from curate.report.outcomes import FILTERED, STRAY
 from curate.report.page import write_report
 from curate.runfolder.embeddings import read_all, vectors_of
 from curate.runfolder.record import Run
 from curate.selection.strategies import STRATEGIES
+from curate.stages.filter.output import REASONS
 from curate.workers import Workers
 from tests.pictures import column, encoded, picture, write_folder
 from tests.report.helpers import LABEL, cards, clustered_run, contents, data, labelled_sets, page, shown, words
@@ -59,6 +63,25 @@ def test_rare_concepts_come_first_and_say_why_they_got_no_more(mixed):
         assert [worth[card["id"]] for card in cards(mixed, concept["left"])] == left[:2]
         assert concept["why_not_more"].startswith(f"{len(left)} " if left else "Nothing ")
     assert "Look elsewhere. The pool has nothing usable that looks like these. wren" in words(mixed)
+
+
+def test_strays_are_shown_as_such_and_are_no_rare_concept(tmp_path):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(4, 64))
+    for name, sizes in (("seed", [30, 30, 6, 1]), ("pool", 40)):
+        np.save(tmp_path / f"{name}.npy", rng.normal(centres.repeat(sizes, axis=0), 0.3))
+    root = tmp_path / "run"
+    curate.run(tmp_path / "seed.npy", tmp_path / "pool.npy", 10, root)
+    (stray,) = cards(root, contents(root)["strays"])
+    assert [stray["id"]] == column(root, "id", "strays.parquet") and stray["name"] == "seed.npy/66"
+    assert sum(each["size"] for each in contents(root)["concepts"]) == 66 and contents(root)["unfilled_count"] == 0
+    assert "but for 1 stray that is unlike" in words(root) and "Strays among your images 1" in words(root)
+    about = explain(Run.read(str(root)), stray["id"])
+    assert about["stray"] and all("concept" not in each and STRAY in each["reason"] for each in (about, stray))
+
+
+def test_every_filter_reason_has_its_wording():
+    assert FILTERED.keys() == set(REASONS)
 
 
 def test_every_rare_concept_without_a_pick_is_named(tmp_path):
@@ -244,7 +267,7 @@ def test_a_large_run_is_sampled_and_says_so(curate_run, monkeypatch, tmp_path):
     assert ranks[:5] == [0, 1, 2, 3, 4] and ranks[-1] == 79 and len(ranks) <= 10 + 2 * 4
     assert [pick["id"] for pick in cards(root)] == [ids[rank] for rank in ranks]
     assert f"Shown are {len(ranks)} of the 80" in words(root) and "Rest of the pool: 7 of 40" in words(root)
-    assert 35_000 < len(json.dumps(contents(root))) <= 50_000
+    assert 35_000 < len(json.dumps(contents(root) | {"refs": None})) <= 50_000
 
 
 def test_report_refuses_a_run_without_picks(curate_run, cli, tmp_path):

@@ -41,8 +41,10 @@ function showDecisions() {
   byId("full-size").href = address ?? "";
   const card = viewedPick();
   byId("labelling").hidden = !card;
+  const given = decisions.get(card?.id);
+  byId("given").textContent = given ? `Your answer: ${given}` : "";
+  byId("given").classList.toggle("turned-down", given === NOT_MINE);
   if (!card) return;
-  const given = decisions.get(card.id);
   byId("accept").hidden = !card.suggested;
   byId("accept").lastChild.textContent = `Accept ${card.suggested}`;
   byId("not-mine").setAttribute("aria-pressed", given === NOT_MINE);

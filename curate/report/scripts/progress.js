@@ -9,6 +9,7 @@ function drawProgress() {
   byId("undo").disabled = !decisions.undoing.length;
   if (!standing) return;
   byId("answered").textContent = `${commas(standing.answered)} of ${commas(data.total)} answered`;
+  byId("start").textContent = standing.answered ? "Label the rest" : "Start labelling";
   byId("start").disabled = standing.answered === data.total;
   byId("group").hidden = !standing.waiting;
   byId("group-size").textContent = `${commas(standing.waiting)} in this list without an answer:`;
@@ -34,7 +35,10 @@ function setUpGroup() {
     const { picks } = await ask("group", asked);
     const changes = picks.map(([id, suggested]) => [id, labelOf(suggested)]);
     const news = changes.filter(([id, label]) => label && !decisions.get(id));
-    if (news.length) answer(news);
+    const shown = new Set(all("#cards .pick").map((node) => node.dataset.id));
+    const unseen = news.filter(([id]) => !shown.has(id)).length;
+    const question = `Answer for all ${commas(news.length)}? The page has not shown you ${commas(unseen)} of them yet.`;
+    if (news.length && (!unseen || confirm(question))) answer(news);
     note.textContent = "";
   }
 
