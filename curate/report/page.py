@@ -40,7 +40,7 @@ def write_report(run: Run, workers: Workers, *, afresh: bool = False) -> None:
     run.result("select")
     labels = labels_if_there(run)
     basis = _contents_key(run, labels)
-    findings = _findings(run)
+    findings = _findings(run, is_locked=True)
     written = {"contents": basis, "page": key_of(findings, run.root, run.inputs.model_dump())}
     keys_file = run.path(paths.REPORT_KEYS)
     before = storage.read_json(keys_file) if storage.exists(keys_file) and not afresh else {}
@@ -66,7 +66,8 @@ def has_current_contents(run: Run) -> bool:
 
 def served_page(run: Run, contents: dict[str, Any]) -> str:
     """The form of the page that asks a server for its picks and pictures, and sends it the answers."""
-    return _render(run, contents | _findings(run), {"total": run.selected.picks, "not_mine": NOT_MINE}, served=True)
+    for_script = {"total": run.selected.picks, "not_mine": NOT_MINE}
+    return _render(run, contents | _findings(run, is_locked=False), for_script, served=True)
 
 
 def _contents_key(run: Run, labels: list[str | None] | None) -> str:
@@ -74,7 +75,7 @@ def _contents_key(run: Run, labels: list[str | None] | None) -> str:
     return key_of(made, run.stages["select"].counts, labels, _own_key())
 
 
-def _findings(run: Run) -> dict[str, Any]:
+def _findings(run: Run, *, is_locked: bool) -> dict[str, Any]:
     """What the page says that can change while the picks stay."""
     states = {name: state for name, state in run.stages.items() if run.is_done(name)}
     records = {
@@ -83,7 +84,7 @@ def _findings(run: Run) -> dict[str, Any]:
         if stage in states and storage.exists(run.path(name))
     }
     notes = [note for state in states.values() for note in state.notes]
-    return {"records": records, "verdict": verdict_of(run), "notes": notes}
+    return {"records": records, "verdict": verdict_of(run), "notes": notes, "rounds": rounds_table(run, keep=is_locked)}
 
 
 def _render(run: Run, contents: dict[str, Any], for_script: dict[str, Any], *, served: bool) -> str:

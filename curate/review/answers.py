@@ -32,6 +32,7 @@ class Answers:
     def __init__(self, run: Run, ids: list[str]) -> None:
         self.run = run
         self.ids = ids
+        self._classes: list[str] = []
         self._read: tuple[dict[str, Stat], Given] | None = None
 
     def now(self) -> Given:
@@ -40,19 +41,21 @@ class Answers:
         read = self._read
         if read is None or read[0] != stamp:
             labels = labels_of(self.run)
-            given = Given(np.array([labels.get(image, "") for image in self.ids], object), class_names(self.run))
+            classes = sorted({*self._classes, *labels.values()} - {NOT_MINE})
+            given = Given(np.array([labels.get(image, "") for image in self.ids], object), classes)
             read = self._read = stamp, given
         return read[1]
 
     def record(self, answers: Mapping[str, str]) -> None:
         """The page has asked the user about any class that is new, so none is refused as a typo here."""
         with WRITING, locked(self.run.root):
-            new_classes = set(answers.values()) - {*self.now().classes, NOT_MINE, ""}
-            record_answers(Run.read(self.run.root), answers, new_classes)
+            record_answers(Run.read(self.run.root), answers, new_classes=set(answers.values()) - {NOT_MINE, ""})
             self._read = None
 
-    def take_typed(self) -> None:
-        """Keep the labels that were typed into `picks.csv`. A command that holds the lock has just done so."""
+    def catch_up(self) -> None:
+        """Take in labels that were typed into `picks.csv`, and changes to the classes of other rounds."""
         if storage.exists(self.run.path(paths.PICKS_TABLE)):
-            with suppress(InputError), WRITING, locked(self.run.root):
+            with suppress(InputError), WRITING, locked(self.run.root):  # a command that holds the lock has done it
                 harvest(self.run)
+        self._classes = class_names(self.run)
+        self._read = None

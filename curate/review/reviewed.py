@@ -40,7 +40,6 @@ class Reviewed:
         self.contents = storage.read_json(run.path(paths.REPORT_CONTENTS))
         self.picks = Picks(run, Concepts.of(run, labels_if_there(run)))
         self.answers = Answers(run, self.picks.ids)
-        self.answers.now()  # refuses now what would refuse every answer, such as seed labels that have gone
         self.listed = lru_cache(KEPT_LISTS)(self._listed)
 
     def _listed(self, query: Query, name: str) -> np.ndarray:
@@ -54,7 +53,7 @@ class Reviewed:
         return self.key
 
     def page(self) -> str:
-        self.answers.take_typed()
+        self.answers.catch_up()
         run = Run.read(self.run.root)
         if not (run.is_done("select") and run.result("select") == self.key):
             run = self.run

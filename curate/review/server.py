@@ -165,8 +165,10 @@ def _refusal(error: Exception) -> flask.Response:
 
 
 def _body(model: type[Body]) -> Body:
+    if not flask.request.is_json:  # which no other site's form can send
+        flask.abort(415)
     try:
-        return model.model_validate(flask.request.get_json())
+        return model.model_validate_json(flask.request.get_data())
     except pydantic.ValidationError as error:
         flask.abort(400, "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()))
 

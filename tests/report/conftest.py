@@ -15,7 +15,8 @@ def mixed(tmp_path_factory, tiny_settings):
     """A finished run in which every fate occurs, with its inputs beside it. The pool has none of the rarest kind."""
     root = tmp_path_factory.mktemp("mixed")
     seed, test = pictures([30, 10, 5]), pictures([2], start=900)
-    pool = {f"{'ab'[name[-5] in '13579']}/{name}": data for name, data in pictures([20, 20, 0, 10], start=100).items()}
+    pool = pictures([20, 20, *[0] * 6, 10], start=100)  # to the tiny encoder, kind 8 is the least like the seed set
+    pool = {f"{'ab'[name[-5] in '13579']}/{name}": data for name, data in pool.items()}
     pool |= {"copy.jpg": encoded(picture(0, 100), "JPEG", quality=95), "own.png": seed["0_1.png"]}
     pool |= {"leak.png": test["0_900.png"], "flat.png": encoded(Image.new("RGB", (48, 48), "grey"))}
     pool |= {"broken.png": b"not an image", "narrow.png": encoded(picture(1, 500, size=40))}

@@ -1,6 +1,5 @@
 """Looking at the page: the list of picks, the viewer, the keyboard and a phone."""
 
-
 import numpy as np
 import pytest
 from PIL import Image

@@ -48,7 +48,7 @@ def test_its_details_go_by_the_names_and_values_of_the_columns(mixed):
     ("image", "outcome", "words"),
     [
         ("own.png", "filtered", "copy of a seed image"),
-        ("leak.png", "filtered", "copy of an excluded image"),
+        ("leak.png", "filtered", "copy of an excluded or test image, perhaps cropped"),
         ("flat.png", "filtered", "Junk"),
         ("broken.png", "skipped", "could not be read"),
         ("narrow.png", "not picked", "width >= 48"),

@@ -1,9 +1,9 @@
 """To Label Studio and back.
 
 `label_studio/` holds what Label Studio 1.23.2 exported for the run below. `tasks*` come from a project made of
-`config.xml` and the exported tasks. In its editor, tasks 1, 2 and 7 were submitted as suggested, 3 turned down, 4 changed,
-5 given a typed class, 6 skipped and 8 left alone. `uploaded*` come from a project with its own config, into which four
-files of `picks/` were uploaded.
+`config.xml` and the exported tasks. In its editor, tasks 1, 2 and 7 were submitted as suggested, 3 turned down,
+4 changed, 5 given a typed class, 6 skipped and 8 left alone. `uploaded*` come from a project with its own config, into
+which four files of `picks/` were uploaded.
 """
 
 import json

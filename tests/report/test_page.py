@@ -35,6 +35,7 @@ def test_every_pool_image_is_counted_once(mixed):
     found, scores = contents(mixed), pq.read_table(mixed / "scores").to_pylist()
     assert sum(found["fates"].values()) == len(scores) == 58
     assert [found["fates"][name] for name in ("picked", "filtered", "fails_condition")] == [12, 4, 1]
+    assert all(found["fates"][name] for name in ("off_target", "common", "outranked"))
     related = Counter(row["concept"] for row in scores if row["on_target"] and not row["filtered"])
     narrow = cards(mixed, found["passed_over"]["fails_condition"])[0]["concept"]
     for each in found["concepts"]:

@@ -92,12 +92,10 @@ def test_twenty_answers_by_keyboard_outlast_a_killed_server(browser, run):
         until(lambda: "has stopped" in find(browser, "#labelling .trouble").text)
         press(browser, "n")
         assert text(browser, "#viewer-title") == "Pick #21" and text(browser, "#given") == ""
-    with command(run) as (_, link):
-        visit(browser, link)
+    with reviewing(browser, run):
         assert shown_answers(browser) == expected == stored(run)
         start_labelling(browser)
         assert text(browser, "#viewer-title") == "Pick #21"
-        browser.get("about:blank")
 
 
 def test_classes_are_found_and_added_and_answers_undone(browser, run):
@@ -125,12 +123,9 @@ def test_quick_keys_meet_their_own_picks_where_the_next_must_be_fetched(browser,
     ids = column(run, "id")
     with reviewing(browser, run):
         start_labelling(browser)
-        keys = ["ArrowRight"] * 46 + list("1231")
-        browser.execute_script(
-            "for (const key of arguments[0]) document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));"
-            "document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'n', bubbles: true, repeat: true}))",
-            keys,
-        )
+        keys = [{"key": key} for key in ["ArrowRight"] * 46 + list("1231")] + [{"key": "n", "repeat": True}]
+        send = "document.body.dispatchEvent(new KeyboardEvent('keydown', {...key, bubbles: true}))"
+        browser.execute_script(f"for (const key of arguments[0]) {send}", keys)
         saved(browser, 4)
         assert stored(run) == dict(zip(ids[46:50], [*CLASSES, LABEL], strict=True))
 

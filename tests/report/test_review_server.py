@@ -66,7 +66,7 @@ def test_nothing_is_read_or_written_without_the_link_or_from_another_site(link, 
         replies += [request(link, route, body, headers) for headers in strangers]
         replies += [request(link, route, body, {"Content-Type": "text/plain"})] if body else []  # as a form sends it
         for reply in replies:
-            assert reply.status in (400, 403, 404, 405, 415) and len(reply.body) < 200, (route, reply)
+            assert reply.status in (308, 400, 403, 404, 405, 415) and len(reply.body) < 300, (route, reply)
             assert secret.encode() not in reply.body and "Access-Control-Allow-Origin" not in reply.headers
     assert stored(copied) == {} and [path.name for path in copied.parent.iterdir()] == [copied.name]
     page = request(

@@ -117,7 +117,7 @@ def _values(cell: object) -> list[str]:
 
 def _own_name(address: str) -> str:
     """An image's name without what Label Studio puts before it."""
-    if uploaded := re.search(r"(?:^|/)upload/\d+/(?:[0-9a-f]{8}-)?([^/?]+)", address):
+    if uploaded := re.search(r"(?:^|/data/|filepath=)upload/\d+/(?:[0-9a-f]{8}-)?([^/?]+)", address):
         return unquote(uploaded[1])
     if "/data/local-files/" in address:
         # A `+` is a plus here, since Label Studio writes a space as %20.
