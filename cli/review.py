@@ -1,7 +1,6 @@
 """The command that serves a run's page, for labelling."""
 
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Option
@@ -29,5 +28,4 @@ def review(
     server, link = start(root, port or 0)
     print("Open this link in a browser on this machine, and keep it to yourself. Ctrl+C stops.", file=sys.stderr)
     print(link, flush=True)
-    with server, suppress(KeyboardInterrupt):
-        server.serve_forever()
+    server.serve_forever()  # until Ctrl+C

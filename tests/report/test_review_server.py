@@ -13,6 +13,7 @@ import psutil
 import pytest
 from PIL import Image
 
+import curate
 from curate.data.decode import decode
 from curate.report import contents as contents_module
 from curate.review.next_round import next_folder
@@ -190,6 +191,17 @@ def test_a_lost_report_is_made_again_and_damages_nothing(copied, cli):
     with served(copied) as link:
         assert page_data(link)["total"] == 12
     assert json.loads(cli("status", copied, "--json").stdout)["damaged"] == []
+
+
+def test_a_run_without_picks_or_pictures_is_served(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, count in (("seed", 30), ("pool", 60)):
+        np.save(tmp_path / f"{name}.npy", rng.normal(size=(count, 16)))
+    curate.run(tmp_path / "seed.npy", tmp_path / "pool.npy", 5, tmp_path / "run", strategy=lambda *_: [])
+    with served(tmp_path / "run") as link:
+        found = page_data(link)
+        assert asked(link, "answers", key=found["key"])["answered"] == found["total"] == 0
+        assert {request(link, f"image/{key}").status for key in found["images"]} == {404}
 
 
 def test_the_command_refuses_a_port_in_use_and_a_run_without_picks(copied, cli, curate_run, tmp_path):
