@@ -132,6 +132,10 @@ def test_two_labels_for_one_image_are_refused_unless_one_is_the_ground_truth(tmp
 def test_a_label_that_came_with_the_task_is_no_answer(tmp_path):
     given = task("a.jpg", ["wren"], data={"image": "a.jpg", "label": "heron"})
     assert rows_of(tmp_path, [given]) == [["a.jpg", "wren"]]
+    flat = "Annotation ID,Annotator,Image,Label,Choice\n1,1,a.jpg,{},wren\n"
+    assert rows_of(tmp_path, flat.format(""), "export.csv") == [["a.jpg", "wren"]]
+    with pytest.raises(InputError, match="any of label, choice could hold the class"):
+        rows_of(tmp_path, flat.format("heron"), "export.csv")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Label Studio's exports (JSON, JSON-MIN, CSV and TSV), as a table of each labelled image and its label."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from ..writers.label_studio import ID, TYPED
 FLAT_COLUMNS = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "id", "agreement")
 """What Label Studio adds to the rows of all but its full JSON."""
 CONTROLS = (*LABEL_COLUMNS, "choice", "choices", "taxonomy")
-"""Names of the control that holds the class, the likeliest first."""
+"""Names of the control that holds the class, by which it is told from other columns."""
 _BYTES_FOR_HEADER = 4096
 
 Row = dict[str, Any]
@@ -32,16 +33,18 @@ def read_export(location: str) -> Table | None:
     if suffix(location) == "parquet":
         return None
     data = storage.read_bytes(location)
-    if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]", data):
+    header = re.sub(rb"[\s_-]", b"", data[:_BYTES_FOR_HEADER].lower()).removeprefix(codecs.BOM_UTF8)
+    is_json_lines = header.startswith(b"{")
+    if header.startswith((b"[{", b"[]")) or (suffix(location) == "json" and not is_json_lines):
         rows = list(_json_rows(location, data))
-    elif b"annotation_id" in data[:_BYTES_FOR_HEADER] and b"annotator" in data[:_BYTES_FOR_HEADER]:
+    elif b"annotationid" in header and b"annotator" in header:
         table = parse_table(location, data, (*FLAT_COLUMNS, *PATH_COLUMNS))
         rows = [dict(zip(table.columns, cells, strict=True)) for cells in table.rows]
     else:
         return None
     labels = _labels(location, [row for row in rows if row.get("annotation_id")])
     if not labels:
-        raise InputError(f"{location} holds no submitted label. In Label Studio, submit some and press Export.")
+        raise InputError(f"{location} holds no submitted label of Label Studio's. Submit some there, and press Export.")
     return Table(location, ["file", "label"], [list(pair) for pair in labels.items()], list(range(1, len(labels) + 1)))
 
 
@@ -82,9 +85,9 @@ def _labels(location: str, rows: list[Row]) -> dict[str, str]:
     naming = [name for name in columns if all(_names_image(name, row[name]) for row in rows if row.get(name))]
     naming = sorted(naming, key=lambda name: (name != ID, name != "image"))
     others = [name for name in columns if name not in naming]
-    controls = [name for name in CONTROLS if name in others][:1] or others
+    controls = [name for name in CONTROLS if name in others] or others
     if len(controls) > 1:
-        raise InputError(f"{location} has {', '.join(controls)}. Name the one that holds the class `label`.")
+        raise InputError(f"{location}: any of {', '.join(controls)} could hold the class. Keep one, as `label`.")
     labels: dict[str, str] = {}
     for row in rows:
         task = f"{location}, task {as_text(row.get('id'))}"
