@@ -105,7 +105,7 @@ class Concepts:
         fitted = fitted_of(run)
         of_seed = fitted.seed_concept
         sizes = np.bincount(of_seed[~fitted.seed_stray], minlength=of_seed.max() + 1)
-        labelled = {}
+        labelled = {number: clipped(name, LABEL_LENGTH) for number, name in enumerate(run.scored.classes)}
         for (concept, label), count in Counter(zip(of_seed.tolist(), labels or (), strict=False)).items():
             if label and 2 * count > sizes[concept]:
                 labelled[concept] = clipped(label, LABEL_LENGTH)

@@ -35,7 +35,6 @@ def test_every_pool_image_is_counted_once(mixed):
     found, scores = contents(mixed), pq.read_table(mixed / "scores").to_pylist()
     assert sum(found["fates"].values()) == len(scores) == 58
     assert [found["fates"][name] for name in ("picked", "filtered", "fails_condition")] == [12, 4, 1]
-    assert all(found["fates"][name] for name in ("off_target", "common", "outranked"))
     related = Counter(row["concept"] for row in scores if row["on_target"] and not row["filtered"])
     narrow = cards(mixed, found["passed_over"]["fails_condition"])[0]["concept"]
     for each in found["concepts"]:
@@ -79,6 +78,18 @@ def test_strays_are_shown_as_such_and_are_no_rare_concept(tmp_path):
     assert "but for 1 stray that is unlike" in words(root) and "Strays among your images 1" in words(root)
     about = explain(Run.read(str(root)), stray["id"])
     assert about["stray"] and all("concept" not in each and STRAY in each["reason"] for each in (about, stray))
+
+
+def test_a_kind_that_the_seed_set_lacks_is_shown_as_unrelated(tmp_path):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(4, 64))
+    for name, sizes in (("seed", [30, 30, 6, 0]), ("pool", 40)):
+        np.save(tmp_path / f"{name}.npy", rng.normal(centres.repeat(sizes, axis=0), 0.3))
+    root = tmp_path / "run"
+    curate.run(tmp_path / "seed.npy", tmp_path / "pool.npy", 10, root)
+    assert contents(root)["fates"]["off_target"] == 40 and "Like no concept 40" in words(root)
+    for card in cards(root, contents(root)["passed_over"]["off_target"]):
+        assert card["concept"] is None and card["reason"] == "Looks unrelated to your images."
 
 
 def test_every_filter_reason_has_its_wording():

@@ -6,7 +6,7 @@ import json
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import numpy as np
 import psutil
@@ -202,6 +202,21 @@ def test_a_run_without_picks_or_pictures_is_served(tmp_path):
         found = page_data(link)
         assert asked(link, "answers", key=found["key"])["answered"] == found["total"] == 0
         assert {request(link, f"image/{key}").status for key in found["images"]} == {404}
+
+
+def test_answers_alone_start_the_classes_that_the_next_round_suggests(curate_run, tmp_path):
+    root = tmp_path / "run"
+    curate_run({"score.ecle": False}, strategy="random")
+    kinds = {image: f"kind {name[0]}" for image, name in zip(column(root, "id"), column(root, "member"), strict=True)}
+    with served(root) as link:
+        assert asked(link, "answers", key=page_data(link)["key"], answers=kinds)["classes"] == sorted({*kinds.values()})
+        asked(link, "next", budget=20)
+        while not (address := json.loads(request(link, "next").body)["address"]):
+            pass
+        following = urljoin(link, address)
+        group = asked(following, "group", key=page_data(following)["key"])["picks"]
+        suggested = {label for _, label in group if label}
+        assert len(group) == 20 and suggested and suggested <= set(kinds.values())
 
 
 def test_the_command_refuses_a_port_in_use_and_a_run_without_picks(copied, cli, curate_run, tmp_path):

@@ -113,7 +113,7 @@ async function answerViewed(label) {
   const card = viewedPick();
   if (!card || label === undefined || !answer([[card.id, label]])) return;
   byId("last-answer").textContent = `#${commas(card.rank + 1)}: ${label ?? "no answer"}.`;
-  if (label && !(await viewer.move(1))) byId("last-answer").append(" That was the last in this list.");
+  if (label && !(await viewer.move(1))) byId("last-answer").textContent = "That was the last in this list.";
 }
 
 // With a picture open, it goes back to the pick whose answer it undid.
