@@ -83,7 +83,7 @@ def _findings(run: Run, *, is_locked: bool) -> dict[str, Any]:
         for stage, name in RECORDS.items()
         if stage in states and storage.exists(run.path(name))
     }
-    notes = [note for state in states.values() for note in state.notes]
+    notes = list(dict.fromkeys(note for state in states.values() for note in state.notes))
     return {"records": records, "verdict": verdict_of(run), "notes": notes, "rounds": rounds_table(run, keep=is_locked)}
 
 

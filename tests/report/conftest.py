@@ -12,7 +12,7 @@ from tests.report.helpers import LABEL, MARKUP
 
 @pytest.fixture(scope="session")
 def mixed(tmp_path_factory, tiny_settings):
-    """A finished run with copies, junk and a condition, with its inputs beside it. The pool has none of the rarest kind."""
+    """A finished run with copies, junk and a condition, beside its inputs. The pool has none of the rarest kind."""
     root = tmp_path_factory.mktemp("mixed")
     seed, test = pictures([30, 10, 5]), pictures([2], start=900)
     pool = pictures([20, 20, *[0] * 6, 10], start=100)  # to the tiny encoder, kind 8 is the least like the seed set

@@ -188,8 +188,9 @@ def test_only_what_changed_is_made_again(copied, cli, monkeypatch):
         write_report(run, Workers())
         assert (copied / "report.html").stat().st_mtime_ns == written
         run.stages["select"].notes.append("A later note.")
+        run.stages["score"].notes.append("A later note.")
         write_report(run, Workers())
-        assert "A later note." in words(copied) and data(copied) == before
+        assert words(copied).count("A later note.") == 1 and data(copied) == before
     assert cli("report", copied).stdout.strip() == str(copied / "report.html")
     assert data(copied) == before
 
