@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 from curate.errors import CurateError, InputError
 from curate.secrets import for_message, refuse_secret
 
-from . import demo, inspect, label, stages
+from . import demo, inspect, label, review, stages
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -39,7 +39,7 @@ class StrictCommand(TyperCommand):
 PANELS = {
     "Start": (demo.demo, inspect.estimate, stages.run),
     "One stage at a time": (stages.embed, stages.score, stages.select, stages.export, stages.retrain),
-    "Labels": (label.label,),
+    "Labels": (review.review, label.label),
     "Did it help?": (stages.evaluate, stages.compare),
     "Look at a run": (inspect.report, inspect.explain, inspect.status, inspect.methods),
 }

@@ -184,7 +184,8 @@ def select(
 def export(
     folder: o.RunFolder,
     form: Annotated[
-        str | None, Option("--format", metavar="NAME", help="webdataset, or folder for loose files and a CSV as well.")
+        str | None,
+        Option("--format", metavar="NAME", help="webdataset; folder adds loose files, label-studio tasks too."),
     ] = None,
     shard_size: Annotated[int | None, Option(metavar="N", help="Images in a shard; 1,000 by default.")] = None,
     with_seed: Annotated[bool | None, Option(help="Shuffle the seed set in among the picks.")] = None,

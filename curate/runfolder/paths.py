@@ -25,6 +25,7 @@ SHARD_INDEX = f"{SHARDS}/index.json"
 PICKS = "picks"
 PICKS_TABLE_NAME = "picks.csv"
 PICKS_TABLE = f"{PICKS}/{PICKS_TABLE_NAME}"
+LABEL_STUDIO = "label-studio"
 MODEL = "model"
 MODEL_WEIGHTS = f"{MODEL}/model.safetensors"
 TRAINING = "training.json"
@@ -115,7 +116,7 @@ DERIVED = {
 """By stage: what it writes in place, and later stages read. If any of it is lost, the stage works again."""
 SCORES_COME_FROM = (FILTER_DONE, FILTERED_IDS, FITS)
 RESULTS = {
-    "export": (SHARDS, PICKS),
+    "export": (SHARDS, PICKS, LABEL_STUDIO),
     "retrain": (MODEL, TRAINING, CLUSTERS),
     "evaluate": (EVALUATION,),
     "compare": (COMPARISON,),

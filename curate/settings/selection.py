@@ -71,8 +71,8 @@ class Select(Table):
 class Export(Table):
     """The picks as files."""
 
-    format: Literal["webdataset", "folder"] = "webdataset"
-    """`folder` writes loose files and a CSV to `picks/`, besides the shards."""
+    format: Literal["webdataset", "folder", "label-studio"] = "webdataset"
+    """`folder` writes loose files and a CSV to `picks/`, besides the shards. `label-studio` adds tasks for them."""
     shard_size: int = Field(1000, ge=1)
     """Images in a shard."""
     with_seed: bool = False

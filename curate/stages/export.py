@@ -28,6 +28,7 @@ from ..settings.keys import hashed
 from ..workers import Workers
 from .base import Command, Stage, mentioned
 from .common.held_out import key_without, leave_out, left_out_by
+from .common.label_studio import with_project, write_project
 from .select.stage import picked_rows
 
 Exportable = tuple[Ref, dict[str, Any]]
@@ -37,7 +38,7 @@ Exportable = tuple[Ref, dict[str, Any]]
 class Export(Stage):
     name = "export"
     needs = ("select",)
-    outputs = (paths.SHARDS, paths.PICKS)
+    outputs = (paths.SHARDS, paths.PICKS, paths.LABEL_STUDIO)
     refuses_late = True
 
     def __init__(self, run: Run, workers: Workers, command: Command) -> None:
@@ -61,14 +62,14 @@ class Export(Stage):
         settings = run.settings
         key = key_of(run.result("select"), run.result("embed"), hashed(settings.export), settings.run.random_seed)
         key = key_of(key, sorted(self.not_mine)) if self.not_mine else key
-        return key_without(run, self.name, key, with_seed=settings.export.with_seed)
+        return key_without(run, self.name, with_project(run, key), with_seed=settings.export.with_seed)
 
     def is_intact(self) -> bool:
         """The manifest vouches for the other files. `picks.csv` is there to be edited, but must show every answer."""
         run = self.run
         if self.table.problem:
             log.warning(f"The labels cannot be read. {self.table.problem}")
-        elif run.settings.export.format == "folder":
+        elif run.settings.export.format != "webdataset":
             ids = self.picks - self.not_mine - left_out_by(run, self.name)
             answers = all_answers(run)
             cells = self.table.labels
@@ -95,8 +96,10 @@ class Export(Stage):
         picks, entries = ([entry for entry in each if entry[0].id not in left_out] for each in (picks, entries))
         receipts = run.path(paths.EXPORT_RECEIPTS, state.key)
         shards = self._write_shards(entries, receipts)
-        if settings.format == "folder":
+        if settings.format != "webdataset":
             write_folder(run, picks, selection.column_names)
+        if settings.format == "label-studio":
+            write_project(run, (record for _, record in picks))
         state.count(Exported(images=len(entries), shards=shards))
         if self.not_mine:
             state.counts["not_mine"] = len(self.not_mine)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ... import storage
+from ...data.annotations.label_studio import read_export
 from ...data.annotations.labels import own_labels, read_labelled
 from ...data.annotations.matching import NAME_COLUMNS, Index, Matches, Named
 from ...data.fields import LABEL_COLUMNS
@@ -40,7 +41,7 @@ def read_given(run: Run, location: str) -> dict[str, str]:
         if table.problem:
             raise InputError(table.problem)
         return {image: label for image, label in table.labels.items() if label}
-    return from_table(run, read_user_table(location, (*NAME_COLUMNS, *ANSWER_COLUMNS)))
+    return from_table(run, read_export(location) or read_user_table(location, (*NAME_COLUMNS, *ANSWER_COLUMNS)))
 
 
 def from_table(run: Run, table: Table, *, keep_empty: bool = False) -> dict[str, str]:
