@@ -7,7 +7,7 @@ without each of them. The last table judges every data set with the constants th
 
 import argparse
 import warnings
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,9 @@ from curate.scoring.landmarks import landmark_graph
 from curate.scoring.neighbours.search import unit
 from curate.selection.fill import fill
 
-NAMES = "half_claim sharpness sparseness distinctness coherence head_start saturation picks_per_seed diversity".split()  # noqa: SIM905
-OCTAVES = np.array([0.4, *[1.0] * 8])
+NAMES = [field.name for field in fields(Constants)][:10]
+"""Those that need no labels."""
+OCTAVES = np.array([0.4, *[1.0] * 9])
 """How far each constant is varied either way. The first is a threshold, and moves the picks much more."""
 OFF_TARGET_COST = 0.15
 """Points of gain share for each per cent of picks that are off target, and so waste a person's time."""

@@ -42,7 +42,7 @@ def class_cover(graph: Graph, seed_class: np.ndarray, constants: Constants, sear
 
 def surprise(graph: Graph, chances: sp.csr_array) -> np.ndarray:
     """How far (N,) a linear classifier on the main embeddings, fitted to today's labels, misses each node's class."""
-    known = np.flatnonzero(graph.labels >= 0)
+    known = np.flatnonzero(graph.is_mine)  # a seed image without a label stands for its concept
     if chances.shape[1] > MOST_CLASSES:
         return np.ones(len(graph.z))
     x = graph.embeddings - graph.embeddings[known].mean(axis=0)

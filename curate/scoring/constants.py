@@ -10,23 +10,25 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Constants:
-    half_claim: float = 0.6
-    """The claim, as a share of a typical seed image's, at which an image is as likely off target as on."""
-    sharpness: float = 4.5
+    half_claim: float = 0.55
+    """The claim, as a share of a typical seed image's, at which an image is as likely off target as on, at least."""
+    sharpness: float = 5.0
     """The odds of being on target grow with this power of the claim."""
-    sparseness: float = 0.6
-    """Rarity falls with this power of the seed set's share of the wider neighbourhood."""
-    distinctness: float = 1.5
+    sparseness: float = 1.0
+    """Rarity falls with this power of the seed set's share of the neighbourhood of the seed image that it is like."""
+    isolation: float = 1.5
+    """Rarity grows with this power of that seed image's distance from the third-nearest other."""
+    distinctness: float = 0.9
     """Rarity grows with this power of how far the nearest seed image stands out from the tenth."""
     coherence: float = 2.0
     """Rarity grows with this power of how well an image's neighbours agree with each other."""
-    head_start: float = 0.4
+    head_start: float = 0.5
     """The cover that every landmark starts with, as a share of a typical seed image's."""
-    saturation: float = 2.4
+    saturation: float = 2.5
     """What covering a landmark is worth falls with this power of the cover that it has."""
     picks_per_seed: float = 20.0
     """So many picks that are most like one seed image double its cover."""
-    diversity: float = 1.2
+    diversity: float = 1.0
     """A gain grows with this power of the distance to the nearest seed image or pick."""
 
     # With labels or answers

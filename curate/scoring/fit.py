@@ -21,8 +21,10 @@ NEAR_STEPS = 2
 TIGHT_STEPS = 4
 WIDE_STEPS = 5
 """The lengths of the walks that smooth a value, and of the two that carry a claim."""
-DOUBTED = 0.3
+DOUBTED = 0.25
 """At least this share of the graph's pool images count as more likely off target than on."""
+GENEROUS = 1.8
+"""In a pool that is rich in related images, up to this many times their number count as more likely on target."""
 TINY = 1e-3
 """Added to a share that may be zero, before it is raised to a power."""
 
@@ -38,13 +40,15 @@ def fit(
     claim = _claim(graph)
     related = related_count(graph.tight, density, graph.to_seeds, graph.radius, count)
     line = least_claim(claim[count:], related, count)
-    proximity = corrected(_proximity(claim, graph, constants), graph, constants)
+    guessed = _proximity(claim, related, graph, constants)
+    proximity = corrected(guessed, graph, constants)
+    claim *= np.sqrt(proximity / guessed.clip(1e-30)).clip(max=1)  # so that what answers rule out falls below the line
 
     seeds = graph.smooth[:count]
     labels = completed_labels(graph.smooth, graph.labels, count)
     concept = concepts_of(seeds, labels, graph.classes, np.random.default_rng(graph.rng_seed))
     owner = search(graph.smooth, seeds, 1, build_ivf(seeds, len(graph.z), search))[1][:, 0]
-    rarity = _rarity(graph, np.bincount(concept)[concept[owner]], constants)
+    rarity = _rarity(graph, owner, np.bincount(concept)[concept], constants)
     covers = [_landmark_cover(graph, proximity, constants)]
     if graph.classes:
         kept = constants.unlabelled_signs
@@ -101,28 +105,29 @@ def _claim(graph: Graph) -> np.ndarray:
     Each seed image sends out the inverse of the seed density around it, so a few in a rare concept weigh as much as
     many in a common one. A pool image that the user has labelled counts as a seed image.
     """
-    is_mine = (np.arange(len(graph.z)) < graph.seeds) | (graph.labels >= 0)
-    sources = is_mine / spread(graph.tight, is_mine, TIGHT_STEPS).clip(1e-12)
+    sources = graph.is_mine / spread(graph.tight, graph.is_mine, TIGHT_STEPS).clip(1e-12)
     tight = spread(graph.tight, sources, TIGHT_STEPS)
     wide = spread(graph.wide, sources, WIDE_STEPS)
     return np.sqrt((tight + TINY) * (wide + TINY))
 
 
-def _proximity(claim: np.ndarray, graph: Graph, constants: Constants) -> np.ndarray:
-    """The chance (N,) that each node is on target."""
+def _proximity(claim: np.ndarray, related: float, graph: Graph, constants: Constants) -> np.ndarray:
+    """The chance (N,) that each node is on target. `related` is the estimated number of such pool nodes."""
     claim = claim / _geometric_mean(claim[: graph.seeds])
     if (graph.labels[: graph.seeds] >= 0).mean() > 0.5:
         odds = (claim / constants.labelled_half_claim) ** constants.labelled_sharpness
     else:
-        # Where the features mix the concepts up, every image gets a fair claim, and what looks rare is mostly off
-        # target. The line then rises, so that the picks cover the better-claimed part of the pool.
-        blurred = np.quantile(claim[graph.seeds :], DOUBTED) if len(claim) > graph.seeds else 0
-        odds = (claim / max(constants.half_claim, blurred)) ** constants.sharpness
+        # The line rises in a pool with few related images, and where the features mix the concepts up so that every
+        # image gets a fair claim. In both, what looks rare is mostly off target.
+        believed = related * np.clip(related / graph.seeds, 1, GENEROUS)
+        pool = claim[graph.seeds :]
+        line = np.quantile(pool, np.clip(1 - believed / len(pool), DOUBTED, 0.99)) if len(pool) else 0
+        odds = (claim / max(constants.half_claim, line)) ** constants.sharpness
     return (odds / (1 + odds)).astype(np.float32)
 
 
 def _landmark_cover(graph: Graph, proximity: np.ndarray, constants: Constants) -> Cover:
-    """Every image covers itself and its neighbours. A node is worth covering as far as it is on target."""
+    """Every image covers itself and its neighbours. A node is worth covering if it is surely on target."""
     count, k = graph.near.shape
     listed = sp.csr_array(
         (np.full(count * k, 0.5, np.float32), graph.near.flatten(), np.arange(count + 1) * k), (count, count)
@@ -131,7 +136,7 @@ def _landmark_cover(graph: Graph, proximity: np.ndarray, constants: Constants) -
     is_seed = np.arange(count) < graph.seeds
     amount = shares @ is_seed.astype(float)
     amount += constants.head_start * amount[is_seed].mean()
-    return Cover(shares, np.where(is_seed, 1, proximity), amount, constants.saturation)
+    return Cover(shares, np.where(is_seed, 1, proximity**2), amount, constants.saturation)
 
 
 def _owner_cover(owner: np.ndarray, graph: Graph, constants: Constants) -> Cover:
@@ -141,17 +146,22 @@ def _owner_cover(owner: np.ndarray, graph: Graph, constants: Constants) -> Cover
     return Cover(shares, np.ones(graph.seeds), np.full(graph.seeds, constants.picks_per_seed), constants.saturation)
 
 
-def _rarity(graph: Graph, concept_size: np.ndarray, constants: Constants) -> np.ndarray:
-    """The signs (N,) of a rare concept that picks do not change. `concept_size` (N,) counts seed images."""
-    sparseness = 1 / (spread(graph.wide, np.ones(graph.seeds), WIDE_STEPS) + TINY * graph.seeds / len(graph.z))
+def _rarity(graph: Graph, owner: np.ndarray, concept_size: np.ndarray, constants: Constants) -> np.ndarray:
+    """The signs (N,) of a rare concept that picks do not change. `concept_size` (seeds,) counts seed images.
+
+    Being far from seed images is judged at each node's `owner`. At the node itself it would favour what is off target.
+    """
+    share = spread(graph.wide, np.ones(graph.seeds), WIDE_STEPS)[: graph.seeds] + TINY * graph.seeds / len(graph.z)
+    of_seed = (graph.to_seeds[: graph.seeds, 2] + 0.02) ** constants.isolation / share**constants.sparseness
+    # Images that were drawn for being near a seed image lie as thickly around one as around another, which hides the
+    # densities. The sizes of the concepts then take their place.
+    of_seed /= (concept_size + 2.0) ** (1 - graph.evenness)
     # In a rare concept the nearest seed image stands out from the tenth; in a common one, or between two, it does not.
     gap = np.log(graph.to_seeds[:, -1] - graph.to_seeds[:, 0] + 0.05)
     # An odd member of a common concept is far from the seed set too, but its neighbours have little in common.
     agreement = np.log(graph.coherence)
     logs = spread(graph.tight, constants.distinctness * gap + constants.coherence * agreement, NEAR_STEPS)
-    # Images that were drawn for being near a seed image lie as thickly around one as around another, which hides the
-    # densities. The sizes of the concepts then take their place.
-    return np.exp(logs) * sparseness**constants.sparseness / (concept_size + 2.0) ** (1 - graph.evenness)
+    return of_seed[owner] * np.exp(logs.astype(float))
 
 
 def _geometric_mean(values: np.ndarray) -> float:

@@ -15,7 +15,7 @@ from .neighbours.graph import neighbours, spread, tight_walk, wide_walk
 from .neighbours.kmeans import build_ivf
 from .neighbours.search import Search, nearest, quantise, unit
 from .sample import sample_keys, uniform_count
-from .seed_set import POOL_NEIGHBOURS, burst_leaders, strays_among, within_reach
+from .seed_set import POOL_NEIGHBOURS, burst_leaders, burst_means, strays_among, within_reach
 from .space import Space, learn_space, main_block
 
 NEIGHBOURS = 20
@@ -67,6 +67,11 @@ class Graph:
     unrelated: np.ndarray  # (U, W) the sample's images that are out of the seed set's reach
 
     @property
+    def is_mine(self) -> np.ndarray:
+        """(N,) whether a node is a seed image, or a pool image that the user has labelled."""
+        return (np.arange(len(self.z)) < self.seeds) | (self.labels >= 0)
+
+    @property
     def classes(self) -> int:
         """The number of classes that the labels name."""
         return max(0, int(self.labels.max()) + 1)
@@ -112,7 +117,7 @@ def landmark_graph(
 
     pool = np.concatenate([answers.rows, sample[nodes]])
     labels = np.concatenate([seed_labels[kept], answers.labels, np.full(len(nodes), UNKNOWN)])
-    bursts = _burst_means(seed, leader)[kept]
+    bursts = burst_means(seed, leader)[kept]
     space = learn_space(bursts, pool, blocks, labels)
     z = np.concatenate([space.project(bursts), space.project(pool)])
     similarity, near = neighbours(z, COVERED, search=search)
@@ -161,12 +166,6 @@ def _bursts_and_strays(
     stray = np.zeros(len(seed), bool)
     stray[leaders] = strays_among(seed[leaders], to_pool[leaders], around[leaders], search) & (labels[leaders] < 0)
     return leader, stray[leader]
-
-
-def _burst_means(seed: np.ndarray, leader: np.ndarray) -> np.ndarray:
-    """In each leader's row of (S, D), the mean of its burst as a unit row."""
-    count = len(seed)
-    return unit(sp.csc_array((np.ones(count, np.float32), leader, np.arange(count + 1)), (count, count)) @ seed)
 
 
 def _seed_distances(z: np.ndarray, seed_count: int, search: Search) -> np.ndarray:

@@ -6,10 +6,11 @@ All rows are quantised unit embeddings of the main encoder, and distances are co
 import math
 
 import numpy as np
+import scipy.sparse as sp
 
 from .neighbours.graph import neighbours
 from .neighbours.kmeans import build_ivf
-from .neighbours.search import Search
+from .neighbours.search import Search, quantise, unit
 
 POOL_NEIGHBOURS = 40
 """This many pool images around every seed image are always fitted on, however unlike the other seed images it is."""
@@ -21,6 +22,8 @@ KIN = 5
 """The distance to this nearest seed image says how far an image is from the rest, even if it has a few kin."""
 PARTNER = 0.85
 """Two seed images are partners, of one kind, if they are closer than this share of that distance for both."""
+USUAL_LONELINESS = 0.75
+"""Loneliness is the distance to the nearest other seed image over that to the twentieth pool image."""
 LONELY = 1.7
 """A pair are no partners if they are this many times lonelier than usual: the pool then holds far closer kin."""
 OUTLYING = 1.5
@@ -36,15 +39,15 @@ MOST_STRAYS = 0.1
 def burst_leaders(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.ndarray:
     """For each seed image (S,), the row of the first image of its burst, which may be its own.
 
-    `to_pool` (S, K) holds the distances to the nearest pool images. An image joins only a leader, so that a slow pan
-    does not chain into one burst.
+    `to_pool` (S, K) holds the distances to the nearest pool images. Bursts are joined by their means, which evens
+    out the frames' noise, and keeps a slow pan from chaining into one burst.
     """
     some = seed[:: math.ceil(len(seed) / 500)]
     between_strangers = np.median(1 - some @ some.T)
     reach = (BURST * np.minimum(_nth(to_pool, KIN), between_strangers)).clip(2e-3)
     leader = np.arange(len(seed))
     while len(rows := np.unique(leader)) > 1:
-        similarity, near = neighbours(seed[rows], 16, search=search)
+        similarity, near = neighbours(quantise(burst_means(seed, leader)[rows]), 16, search=search)
         joins = (1 - similarity <= reach[rows, None]) & (near < np.arange(len(rows))[:, None])
         if not joins.any():
             break
@@ -54,6 +57,12 @@ def burst_leaders(seed: np.ndarray, to_pool: np.ndarray, search: Search) -> np.n
             new[rows[index]] = earlier[new[earlier] == earlier].min(initial=rows[index])
         leader = new[leader]
     return leader
+
+
+def burst_means(seed: np.ndarray, leader: np.ndarray) -> np.ndarray:
+    """In each leader's row of (S, D), the mean of its burst as a unit row."""
+    count = len(seed)
+    return unit(sp.csc_array((np.ones(count, np.float32), leader, np.arange(count + 1)), (count, count)) @ seed)
 
 
 def strays_among(seed: np.ndarray, to_pool: np.ndarray, around: np.ndarray, search: Search) -> np.ndarray:
@@ -71,7 +80,7 @@ def strays_among(seed: np.ndarray, to_pool: np.ndarray, around: np.ndarray, sear
     deviations = (to_rest - median) / max(quartile - median, 0.05 * median, 1e-3)
     # An odd member of a kind is far from the pool too. A stray has kin in the pool, and none in the seed set.
     loneliness = to_seeds[:, 0] / to_pool_kin
-    loneliness /= max(np.median(loneliness), 1e-3)
+    loneliness /= max(np.median(loneliness), USUAL_LONELINESS)
     strays = deviations.clip(0) * (loneliness - 1).clip(LEAST_EXCESS) > OUTLYING
 
     is_mutual = (near[near] == np.arange(len(seed))[:, None, None]).any(axis=2)

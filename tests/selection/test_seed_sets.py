@@ -103,6 +103,12 @@ def test_answers_alone_start_the_classes_and_fill_them():
     picks = curate.select(SEED, POOL, 30, answers=answers)
     assert picks.classes == ["wren"]
     assert (POOL_KIND[picks.indices] == 6).sum() < (kinds_picked(budget=30) == 6).sum() / 2
+    assert np.isin(POOL_KIND[picks.indices], [5, 7]).mean() > 0.5
+
+
+def test_a_kind_that_was_turned_down_is_off_target():
+    answers = dict.fromkeys(np.flatnonzero(POOL_KIND == 5)[:20])
+    assert (kinds_picked(budget=900, answers=answers) == 5).sum() < 10 < (kinds_picked(budget=900) == 5).sum()
 
 
 def test_an_answer_may_start_a_class_that_the_seed_set_lacks():
