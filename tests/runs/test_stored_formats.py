@@ -1,7 +1,7 @@
 """Run folders that a release wrote still open. Never make those in `stored/` again: add one for each new format.
 
 `format-1` is version 0.1.0's run until export, in both export formats, on 12 seed and 32 pool files of
-`tests.pictures`. Its images and its encoder are not kept.
+`tests.pictures`. `format-2` is the same from version 0.3.0. Their images and their encoder are not kept.
 """
 
 import json
