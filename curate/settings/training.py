@@ -48,7 +48,7 @@ def _usual_method(given: dict[str, Any]) -> str:
 
 
 def _usual_blend(given: dict[str, Any]) -> float:
-    return 1.0 if given.get("method", "").strip().lower() == "distil" else 0.5
+    return {"distil": 1.0, "classifier": 0.8}.get(given.get("method", "").strip().lower(), 0.5)
 
 
 class Retrain(Training):
@@ -59,11 +59,11 @@ class Retrain(Training):
     method: str = Field(default_factory=_usual_method)
     """The training method; `curate methods` lists them. With a student, the default is `distil`."""
     blend: float = Field(default_factory=_usual_blend, gt=0, le=1)
-    """The weight of the trained network in its average with the pretrained one. Under `distil`, the default is 1."""
+    """The trained network's weight in its average with the pretrained one. Default: `distil` 1, `classifier` 0.8."""
     guard: float = Field(0.6, ge=0, lt=1)
     """The share of the pretrained encoder's nearest neighbours that must survive, or `blend` is lowered. 0 is off.
 
-    `distil` has a test of its own, which any other value leaves on.
+    `distil` has a test of its own, which any other value leaves on. `classifier` has none.
     """
 
 

@@ -3,7 +3,8 @@
 import copy
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,9 @@ from ..storage import file_hash
 from ..training.catalogue import check_method, check_student, entry_of, network_of
 from ..workers import Workers
 from .base import Stage
+from .classifier.examples import Curriculum, Examples, answers_key, may_have_labels, noted_curriculum
+from .classifier.onnx_export import discard_onnx
+from .classifier.saved import label_names, save_trained
 from .common.encoder import Encoding, embedded_with, load_embedder
 from .common.held_out import (
     held_out_picks,
@@ -54,6 +58,7 @@ if TYPE_CHECKING:
     import torch
 
     from ..models.encoder import Encoder
+    from ..training.batches import TrainingSet
     from ..training.regimes import Trained
     from ..training.teacher import Teacher
 
@@ -71,6 +76,7 @@ class _Job:
     key: str
     teacher: Encoding | None
     candidates: list[Crop] | None
+    curriculum: Curriculum | None = None
 
 
 class Retrain(Stage):
@@ -79,6 +85,10 @@ class Retrain(Stage):
     name = "retrain"
     needs = ("export",)
     outputs = (paths.MODEL,)
+
+    @classmethod
+    def needs_in(cls, run: Run) -> tuple[str, ...]:
+        return ("select",) if classifies(run) else cls.needs  # a classifier reads its images from their sources
 
     @staticmethod
     def check_given(run: Run) -> None:
@@ -94,7 +104,8 @@ class Retrain(Stage):
                     f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out."
                 )
         check_student(settings.retrain)
-        check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.any_seed_labels is not None)
+        has_labels = may_have_labels(run) if classifies(run) else run.inputs.any_seed_labels is not None
+        check_method(settings.retrain, settings.encoder, has_labels=has_labels)
 
     @staticmethod
     def has_the_images(run: Run) -> bool:
@@ -104,8 +115,15 @@ class Retrain(Stage):
     def labels(self) -> np.ndarray | None:
         return training_labels(self.run)
 
+    @cached_property
+    def examples(self) -> Examples:
+        return Examples(self.run, self.workers)
+
     def key(self) -> str:
         run = self.run
+        if classifies(run):
+            given = self.examples.key, answers_key(run)
+            return key_of(run.result("embed"), given, training_key(run, None), run.settings.run.random_seed)
         boxes = run.inputs.boxes and run.result("embed")
         images = run.result("export")
         if entry_of(run.settings.retrain).draws_from_pool:
@@ -120,15 +138,21 @@ class Retrain(Stage):
     def work(self, state: StageState) -> None:
         from ..training import distributed
 
+        job = self._job(state)
+        with distributed.joined():
+            distributed.agreed(job)  # sends it to the other processes, which wait in `follow`
+            _write(self.run, _train(job), state, job.curriculum)
+
+    def _job(self, state: StageState) -> _Job:
         run = self.run
+        if classifies(run):
+            record_left_out(run, self.name, self.examples.held_out)
+            return _Job(run, None, state.key, None, None, noted_curriculum(self.examples, state))
         record_left_out(run, self.name, leave_out(run, self.name, state) | held_out_candidates(run))
         entry = entry_of(run.settings.retrain)
         teacher = embedded_with(run, self.workers) if entry.has_teacher else None
         rows = candidate_rows(run, self.workers, run.settings.run.random_seed) if entry.draws_from_pool else None
-        job = _Job(run, self.labels, state.key, teacher, None if rows is None else crops_of(rows))
-        with distributed.joined():
-            distributed.agreed(job)  # sends it to the other processes, which wait in `follow`
-            _write(run, _train(job), state)
+        return _Job(run, self.labels, state.key, teacher, None if rows is None else crops_of(rows))
 
     def skip(self) -> None:
         """Tell the other processes of `torchrun`, which wait in `follow`, that there is nothing to train."""
@@ -140,12 +164,18 @@ class Retrain(Stage):
 
     def tidy(self) -> None:
         storage.remove(self.run.path(paths.CHECKPOINTS))
+        discard_onnx(self.run)
 
     @staticmethod
     def describe(run: Run) -> str:
         counts = run.retrained
         student = f" of {counts.student}" if counts.student else ""
-        return f"{counts.method}{student} on {counts.images:,} images, {counts.steps:,} steps"
+        labels = f" ({counts.labelled:,} labelled, {counts.classes:,} classes)" if counts.classes else ""
+        return f"{counts.method}{student} on {counts.images:,} images{labels}, {counts.steps:,} steps"
+
+
+def classifies(run: Run) -> bool:
+    return entry_of(run.settings.retrain).classifies
 
 
 def is_follower() -> bool:
@@ -155,6 +185,11 @@ def is_follower() -> bool:
 
 def training_labels(run: Run) -> np.ndarray | None:
     """The seed rows' classes if the method uses them. It refuses a method that cannot run."""
+    if classifies(run):  # only `compare` asks this of one
+        raise InputError(
+            "A classifier learns from answers, and other picks have none. Give --set retrain.method=simclr, "
+            "or --set compare.train=false with --pool-labels."
+        )
     check_method(run.settings.retrain, run.settings.encoder, has_labels=run.inputs.any_seed_labels is not None)
     return seed_classes(run) if entry_of(run.settings.retrain).uses_labels else None
 
@@ -190,11 +225,13 @@ def untrained_student(settings: Settings) -> "Encoder | None":
 
 def start_and_retrained(run: Run) -> tuple["Encoder | None", "Encoder"]:
     """The untrained student, if `model/` holds a student, and what `model/` holds."""
+    from ..models.classifier import without_head
     from ..models.encoder import load_encoder
 
     settings = changed(run.settings, {"retrain.student": run.retrained.student})  # they may have changed since
     network = network_of(settings.retrain, settings.encoder)
-    return untrained_student(settings), load_encoder(run.path(paths.MODEL), network)
+    saved = load_encoder(run.path(paths.MODEL), network)
+    return untrained_student(settings), without_head(saved) if label_names(run) else saved
 
 
 def candidate_rows(run: Run, workers: Workers, rng_seed: int) -> pa.Table:
@@ -228,13 +265,15 @@ def follow() -> None:
             _train(job)
 
 
-def _train(job: _Job) -> "Trained":
-    from ..training.distributed import own_device
-    from ..training.regimes import train
-
+@contextmanager
+def _training_set(job: _Job) -> Iterator["TrainingSet"]:
     run = job.run
     settings = run.settings
-    device = own_device(training_device(run, "retrain"))
+    if job.curriculum:
+        is_the_encoder = settings.encoder.pretrained and not settings.retrain.student
+        with job.curriculum.training_set(settings.encoder.image_size, with_embeddings=is_the_encoder) as data:
+            yield data
+        return
     if job.candidates is None:
         picks: Iterable[CropBytes] = (image for _, image in exported_picks(run))
         count = run.selected.picks
@@ -243,10 +282,21 @@ def _train(job: _Job) -> "Trained":
         count = len(job.candidates)
     seed, labels = training_seed(run, job.labels)
     with training_set(settings.encoder.image_size, seed, picks, count, labels) as data:
+        yield data if job.candidates is None else replace(data, budget=budget_of(run))
+
+
+def _train(job: _Job) -> "Trained":
+    from ..training.distributed import own_device
+    from ..training.regimes import train
+
+    run = job.run
+    settings = run.settings
+    device = own_device(training_device(run, "retrain"))
+    with _training_set(job) as data:
         return train(
             settings.retrain,
             settings.encoder,
-            data if job.candidates is None else replace(data, budget=budget_of(run)),
+            data,
             device,
             rng_seed=settings.run.random_seed,
             checkpoint=run.path(paths.CHECKPOINTS, f"{job.key}.pt"),
@@ -254,14 +304,17 @@ def _train(job: _Job) -> "Trained":
         )
 
 
-def _write(run: Run, trained: "Trained", state: StageState) -> None:
+def _write(run: Run, trained: "Trained", state: StageState, curriculum: Curriculum | None) -> None:
     """Write the model, its clusters if it has any, and the training log."""
     from ..models.encoder import save_encoder
 
     settings = run.settings.retrain
     blend = trained.blend
     loss = trained.history["loss"]
-    save_encoder(trained.method.encoder, run.path(paths.MODEL), run.settings.encoder.crop)
+    if curriculum:
+        save_trained(run, trained.method, curriculum)
+    else:
+        save_encoder(trained.method.encoder, run.path(paths.MODEL), run.settings.encoder.crop)
     storage.remove(run.path(paths.CLUSTERS))
     if trained.clusters is not None:
         storage.write_table(run.path(paths.CLUSTERS), _cluster_table(run, trained.clusters))
@@ -282,9 +335,12 @@ def _write(run: Run, trained: "Trained", state: StageState) -> None:
     if settings.student:
         counts.student = settings.student
     state.count(counts)
+    if curriculum:
+        state.counts |= curriculum.counts | {"answers": answers_key(run)}
     record = {"plan": asdict(trained.plan), "guard": blend and asdict(blend), "seconds": round(trained.seconds, 1)}
     storage.write_json(run.path(paths.TRAINING), state.counts | record | {"log": _thinned(trained.history)})
-    state.result = file_hash(run.path(paths.MODEL_WEIGHTS))
+    weights = file_hash(run.path(paths.MODEL_WEIGHTS))
+    state.result = key_of(weights, curriculum.classes) if curriculum else weights  # a class may only be renamed
     if blend and blend.weight < settings.blend:
         network = "student" if settings.student else "encoder"
         outcome = (

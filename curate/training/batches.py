@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from PIL import Image
 from torch import Tensor
@@ -83,6 +84,16 @@ class TrainingSet:
     labels: np.ndarray  # (N,) class numbers from 0, or -1
     budget: int | None = None
     """Set where the pool images are only candidates: the method draws so many of them at a time."""
+    targets: sp.csr_array | None = None
+    """(N, C + 1) for a classifier: each image's shares in the classes and, last, in "not mine"."""
+    places: np.ndarray | None = None
+    """For a classifier: where the first images lie in the fit's space, as unit rows."""
+    embeddings: np.ndarray | None = None
+    """Unit rows for the first images, under the network that is to be trained, if the run has stored them."""
+
+    @property
+    def classes(self) -> int:
+        return int(self.labels.max()) + 1 if self.targets is None else self.targets.shape[1] - 1
 
     @classmethod
     def unlabelled(cls, images: Images) -> "TrainingSet":

@@ -29,6 +29,8 @@ class MethodEntry:
     """Whether it learns from the run's encoder."""
     draws_from_pool: bool = False
     """Whether it chooses its own pool images while it trains, in place of the run's picks."""
+    classifies: bool = False
+    """Whether it learns from the answers to the picks too, and saves a head."""
 
     @property
     def scores(self) -> bool:
@@ -70,6 +72,9 @@ METHODS = {
     ),
     "distil": MethodEntry("distil:Distillation", "The encoder teaches the model of --student", has_teacher=True),
     "colt": MethodEntry("colt:Colt", "SimCLR that draws its own picks anew as it trains", draws_from_pool=True),
+    "classifier": MethodEntry(
+        "classifier:Classifier", "Learns your classes from every label and the pool", ("labels",), classifies=True
+    ),
 }
 
 
@@ -117,7 +122,8 @@ def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_la
     if entry_of(settings).has_teacher and encoder.pretrained and network_of(settings, encoder) is encoder:
         raise InputError(f"{name} needs a student. Give --student MODEL, or choose another --method.")
     if "labels" in needs and not has_labels:
-        raise InputError(f"{name} needs labels. Give --seed-labels, or choose another method.")
+        answer = ", answer some picks with `curate label`," if entry_of(settings).classifies else ","
+        raise InputError(f"{name} needs labels. Give --seed-labels{answer} or choose another method.")
     if settings.options:
         load_method(settings)
     network = network_of(settings, encoder)

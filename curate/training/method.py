@@ -127,6 +127,8 @@ class Method(nn.Module):
     """Whether it trains on the labelled images alone."""
     thorough: ClassVar[bool] = False
     """Whether it trains nearly all of a pretrained network, and for longer, rather than its last blocks gently."""
+    fine_tunes: ClassVar[bool] = False
+    """Whether it learns classes, which bear a higher rate. A network with batch norm is then trained thoroughly."""
 
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
         super().__init__()

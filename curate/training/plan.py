@@ -17,9 +17,13 @@ CONTINUING = Schedule("adamw", learning_rate=5e-5, weight_decay=0.05, batch_size
 """The schedule of every method on a pretrained encoder. `epochs` is the most that a small set gets."""
 CONTINUING_STEPS = 96
 """A pretrained encoder gets the fewest whole epochs that make this many steps."""
+FINE_TUNING = Schedule("adamw", learning_rate=1e-4, weight_decay=0.05, batch_size=32, epochs=10, clip=3.0)
+"""In place of `CONTINUING`, for a method that `fine_tunes`."""
 THOROUGH = Schedule("adamw", learning_rate=1.5e-3, weight_decay=0.05, batch_size=32, epochs=40, clip=3.0)
 """The same for a method that is `thorough`."""
 THOROUGH_STEPS = 400
+THOROUGH_FINE_TUNING = replace(THOROUGH, learning_rate=6e-4)
+THOROUGH_FINE_TUNING_STEPS = 256
 THOROUGH_EPOCHS = 4
 """The least that a large set gets."""
 HEAD_RATE = 2e-3
@@ -69,8 +73,13 @@ def make_plan(
 
     With `sized_for`, steps, batch and rates are those of a set of that size, so that unequal sets get equal training.
     """
-    thorough = continuing and kind.thorough
-    schedule = thorough_schedule(encoder) if thorough else CONTINUING if continuing else kind.schedule
+    thorough = continuing and is_thorough(kind, encoder)
+    gentle = FINE_TUNING if kind.fine_tunes else CONTINUING
+    schedule = thorough_schedule(encoder) if thorough else gentle if continuing else kind.schedule
+    thorough_steps = THOROUGH_STEPS
+    if thorough and kind.fine_tunes:
+        schedule = THOROUGH_FINE_TUNING
+        thorough_steps = THOROUGH_FINE_TUNING_STEPS
     precision = resolve_precision(settings.precision, device)
     least = 2 * world_size()
     if images < least:
@@ -85,7 +94,7 @@ def make_plan(
     per_epoch = min(math.ceil(sized_for / batch_size), sized_for // least)
     own_per_epoch = min(math.ceil(images / batch_size), images // least)
     if thorough:
-        epochs = min(max(math.ceil(THOROUGH_STEPS / per_epoch), THOROUGH_EPOCHS), schedule.epochs)
+        epochs = min(max(math.ceil(thorough_steps / per_epoch), THOROUGH_EPOCHS), schedule.epochs)
     elif continuing:
         epochs = min(math.ceil(CONTINUING_STEPS / per_epoch), schedule.epochs)
     else:
@@ -121,10 +130,18 @@ def make_plan(
     )
 
 
+def is_thorough(kind: type[Method], encoder: Encoder) -> bool:
+    """A transformer's steps are dear and its features good, so a classifier trains only its last blocks."""
+    return kind.thorough or (kind.fine_tunes and _has_batch_norm(encoder))
+
+
 def thorough_schedule(encoder: Encoder) -> Schedule:
     """Batch norm makes up for much of what a large step does. A network without it gets a tenth of the rate."""
-    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
-    return THOROUGH if has_batch_norm else replace(THOROUGH, learning_rate=THOROUGH.learning_rate / 10)
+    return THOROUGH if _has_batch_norm(encoder) else replace(THOROUGH, learning_rate=THOROUGH.learning_rate / 10)
+
+
+def _has_batch_norm(encoder: Encoder) -> bool:
+    return any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
 
 
 def _fitting_batch(encoder: Encoder, passes: float, device: torch.device, precision: str) -> int:

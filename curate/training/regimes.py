@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from ..models.classifier import check_takes_a_head
 from ..models.device import resolve_precision
 from ..models.encoder import build_encoder
 from ..models.inference import Embedder
@@ -15,10 +16,12 @@ from . import distributed
 from .batches import TrainingSet
 from .blend import Blend, Guard
 from .catalogue import load_method, network_of
+from .head_fitting import HeadFitting
 from .loop import Trainer
 from .method import Method, Setup
+from .methods.classifier import Classifier
 from .methods.distil import Distillation
-from .plan import Plan, make_plan
+from .plan import Plan, is_thorough, make_plan
 from .student import build_student, keep_depthwise_in_float32, train_thoroughly
 from .student_guard import StudentGuard, held_out_rows
 from .teacher import Teacher
@@ -51,19 +54,25 @@ def prepare(
     with torch.random.fork_rng([]):
         torch.manual_seed(rng_seed)
         encoder = (build_encoder if network is encoder_settings else build_student)(network).to(device)
+        if kind.fine_tunes:
+            check_takes_a_head(encoder)
         if device.type == "cpu" and encoder.image_size <= 256:
             encoder.unfuse_attention()
-        if device.type == "cpu" and (kind.thorough or network is not encoder_settings):
+        thorough = is_thorough(kind, encoder)
+        if device.type == "cpu" and (thorough or network is not encoder_settings):
             keep_depthwise_in_float32(encoder)
-        if continuing and kind.thorough:
+        if continuing and thorough:
             train_thoroughly(encoder)
         elif continuing:
             encoder.train_only_last(settings.trained_share)
         plan = distributed.agreed(
             make_plan(settings, kind, encoder, data.size_in_use, device, continuing=continuing, sized_for=sized_for)
         )
-        setup = Setup(len(data), plan.batch_size, plan.epochs, continuing, int(data.labels.max()) + 1)
-        return kind(encoder, setup, options), plan
+        setup = Setup(len(data), plan.batch_size, plan.epochs, continuing, data.classes)
+        method = kind(encoder, setup, options)
+    if isinstance(method, Classifier):
+        method.learn(data)
+    return method, plan
 
 
 def teach(
@@ -111,16 +120,18 @@ def _run(
     sized_for: int | None,
     checkpoint: str | None,
     teacher: Teacher | None = None,
-) -> tuple[Trainer, Guard | StudentGuard | None]:
+) -> tuple[Trainer, Guard | StudentGuard | HeadFitting | None]:
     """Take all of a method's steps, after those of any that it follows."""
     kind = load_method(settings)[0]
     own = data.labelled() if kind.labelled_only else data
     own_size = None if kind.labelled_only else sized_for
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
-    guard: Guard | StudentGuard | None = None
+    guard: Guard | StudentGuard | HeadFitting | None = None
     if isinstance(settings, Retrain) and isinstance(method, Distillation):
         teacher = teacher or plain_teacher(settings, encoder_settings, device)
         guard = teach(method, teacher, own, rng_seed, guarded=settings.guard > 0)
+    elif isinstance(method, Classifier) and method.setup.continuing:
+        guard = HeadFitting(method)
     elif isinstance(settings, Retrain) and method.setup.continuing:
         guard = Guard(method.encoder)
     if kind.follows:
@@ -134,5 +145,7 @@ def _run(
         f"{plan.steps:,} steps of up to {plan.batch_size}, on {device.type} at {plan.precision}."
     )
     trainer = Trainer(method, own, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)
+    if isinstance(guard, HeadFitting) and trainer.at.step == 0:
+        guard.begin(trainer)
     trainer.run()
     return trainer, guard

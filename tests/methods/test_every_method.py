@@ -105,7 +105,9 @@ def pretrained(tmp_path_factory):
         (name, family)
         for name, entry in METHODS.items()
         for family in ("a ResNet", "a vision transformer")
-        if all(family in need for need in entry.needs if need != "labels") and not entry.has_teacher
+        if all(family in need for need in entry.needs if need != "labels")
+        and not entry.has_teacher
+        and not (entry.classifies and family == "a ResNet")
     ],
 )
 def test_continuing_moves_the_last_blocks_and_no_statistics(name, family, pretrained):

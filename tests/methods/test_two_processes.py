@@ -17,7 +17,7 @@ def outcome(name):
 
 
 def test_both_processes_keep_the_same_state(tmp_path):
-    names = ["looc", "spcl", "ibot", "clae", "loco", "triplet", "distil", "colt"]
+    names = ["looc", "spcl", "ibot", "clae", "loco", "triplet", "distil", "colt", "classifier"]
     in_two_processes("-m", "tests.methods.test_two_processes", str(tmp_path), *names)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     same(first, second)

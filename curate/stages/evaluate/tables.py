@@ -4,6 +4,7 @@ from typing import Any
 
 PROBES = ("linear", "few_shot", "knn")
 TITLES = {"linear": "Linear probe", "few_shot": "{shots}-shot probe", "knn": "k-NN", "labelled": "With picks' labels"}
+TITLES["classifier"] = "Classifier"
 COLUMNS = ("all", "many", "medium", "few", "std")
 
 
