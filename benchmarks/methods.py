@@ -41,7 +41,11 @@ SIZE = 32
 BATCH = 128
 VIEWS = 4
 UNTRAINED = {"small_resnet": "ResNet, untrained", "small_vit": "ViT, untrained"}
-METHODS = {name: entry for name, entry in CATALOGUE.items() if not (entry.has_teacher or entry.draws_from_pool)}
+METHODS = {
+    name: entry
+    for name, entry in CATALOGUE.items()
+    if not (entry.has_teacher or entry.draws_from_pool or entry.classifies)
+}
 """Those that can learn from a seed set alone."""
 EPOCHS = dict.fromkeys(METHODS, 30)
 """What fits in about a minute. They are fixed, so that a faster machine gives the same accuracies."""

@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 from curate.errors import CurateError, InputError
 from curate.secrets import for_message, refuse_secret
 
-from . import demo, inspect, label, review, stages
+from . import demo, inspect, label, predict, review, stages
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -41,6 +41,7 @@ PANELS = {
     "One stage at a time": (stages.embed, stages.score, stages.select, stages.export, stages.retrain),
     "Labels": (review.review, label.label),
     "Did it help?": (stages.evaluate, stages.compare),
+    "Use the model": (predict.predict,),
     "Look at a run": (inspect.report, inspect.explain, inspect.status, inspect.methods),
 }
 for panel, commands in PANELS.items():

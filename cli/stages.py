@@ -9,6 +9,7 @@ import curate
 
 from . import options as o
 from .common import changed_run, finish, measured, measured_run, overrides, strategy_of
+from .predict import export_model
 
 if TYPE_CHECKING:
     from curate.runfolder.record import Run
@@ -185,7 +186,11 @@ def export(
     folder: o.RunFolder,
     form: Annotated[
         str | None,
-        Option("--format", metavar="NAME", help="webdataset; folder adds loose files, label-studio tasks too."),
+        Option(
+            "--format",
+            metavar="NAME",
+            help="webdataset; folder adds loose files, label-studio tasks too. onnx writes the model instead.",
+        ),
     ] = None,
     shard_size: Annotated[int | None, Option(metavar="N", help="Images in a shard; 1,000 by default.")] = None,
     with_seed: Annotated[bool | None, Option(help="Shuffle the seed set in among the picks.")] = None,
@@ -198,6 +203,8 @@ def export(
 
     Example: curate export runs/first --format folder
     """
+    if form and form.strip().lower() == "onnx":
+        return export_model(folder, as_json, others=[shard_size, with_seed, settings, workers, scheduler])
     changes = overrides(settings, export__format=form, export__shard_size=shard_size, export__with_seed=with_seed)
     with changed_run(folder, changes) as run:
         finish(_run_stage(run, "export", workers, scheduler), as_json)
@@ -214,7 +221,7 @@ def retrain(
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Train the encoder on the seed set and the picks, into model/.
+    """Train the encoder on the seed set and the picks, or a classifier on every label so far, into model/.
 
     Example: curate retrain runs/first --method simclr --set retrain.epochs=10
     """

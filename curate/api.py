@@ -27,8 +27,9 @@ from .runfolder.labelling.given import from_table, read_given
 from .runfolder.labelling.history import keep_earlier_rounds
 from .runfolder.labelling.spelling import folded
 from .runfolder.record import Run
-from .runfolder.request import Location
+from .runfolder.request import Location, Locations
 from .runfolder.session import opened
+from .stages.classifier.predict import predicted_table
 from .stages.select.stage import picked_rows
 from .status import summarise, summary_lines
 from .workers import Workers
@@ -102,6 +103,10 @@ class RunFolder(dict[str, Any]):
     def explain(self, image: Location) -> dict[str, Any]:
         """What `curate explain --json` prints for an image's path, name or id."""
         return explain(self._read(), os.fspath(image))
+
+    def predict(self, images: Locations, *, boxes: Location | None = None) -> pa.Table:
+        """The `path`, `label` and `confidence` that `curate predict` writes. The last two are null if unreadable."""
+        return predicted_table(Run.read(self["run"]), images, boxes)
 
     def _read(self) -> Run:
         run = Run.read(self["run"])

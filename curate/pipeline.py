@@ -112,7 +112,8 @@ def run_stage(
 ) -> dict[str, Any]:
     """Do what the stage's own command does in an open run, and return the run's summary."""
     catches_up = STAGES[name].catches_up
-    stages = up_to(name) if catches_up is None else [*catches_up, name]
+    needed = [earlier for earlier in up_to(name) if name in dependents(earlier, run)]
+    stages = [*(needed if catches_up is None else catches_up), name]
     # A stage that runs alone refuses wrong input itself, and must not be stopped by what only other stages need.
     if catches_up != ():
         with run.trying(changed(run.settings, command.trial)):
@@ -178,7 +179,7 @@ def bring_up_to_date(stage: Stage) -> None:
         return
     refuse_replacing_inputs(run, stage.name)
     undo = run.undone_if_refused() if stage.refuses_late else nullcontext()
-    with undo, run.stage(stage.name, key, dependents(stage.name)) as state:
+    with undo, run.stage(stage.name, key, dependents(stage.name, run)) as state:
         with replacing(run, stage.workers, stage.name, key):
             stage.work(state)
         # Before the stage counts as finished, or its new files would be taken for damaged ones after a kill.

@@ -14,7 +14,7 @@ LINE_SECONDS = 15
 
 
 @contextmanager
-def progress(what: str, total: float, unit: str = "img") -> Iterator[Callable[[float], object]]:
+def progress(what: str, total: float | None, unit: str = "img") -> Iterator[Callable[[float], object]]:
     """Show the rate and time left of a job. Yields a function to call with each amount done."""
     if not log.isEnabledFor(logging.INFO):
         yield lambda amount: None

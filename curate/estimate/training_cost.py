@@ -21,13 +21,14 @@ from ..stages.common.images import Crop, crops_of, training_set
 from ..stages.retrain import CANDIDATES_PER_PICK, teacher_of
 from ..stages.select.ecle_cache import QUICK_WIDTH, SEED_VIEWS, ecle_encoding, uses_head
 from ..stages.select.ecle_model import EcleModel
-from ..training import blend, student_guard
+from ..training import blend, head_fitting, student_guard
 from ..training.batches import TrainingSet
 from ..training.catalogue import entry_of, load_method
 from ..training.frozen_head import train_head
 from ..training.loop import Trainer
 from ..training.methods.colt import Colt
 from ..training.methods.distil import Distillation
+from ..training.pseudo_labels import MOST_GUESSED, STRANGERS_SHARE
 from ..training.regimes import prepare, teach
 from .trial import Trial, timed
 
@@ -80,7 +81,11 @@ def training_cost(
     trial: Trial, settings: Settings, table: Retrain | Scorer, seed: int, picks: int, pool: int = 0
 ) -> Cost:
     """The cost of training with a method on so many images, with that of any method that must run before it."""
-    kind = load_method(table)[0]
+    kind, options = load_method(table)
+    if entry_of(table).classifies and options.pseudo_labels:  # type: ignore[attr-defined]
+        relevant = pool * trial.run.scored.on_target / trial.count("pool")
+        mine = min(relevant, picks + MOST_GUESSED)
+        picks = round(mine + min(pool - relevant, STRANGERS_SHARE * (seed + mine)))
     candidates = min(pool, CANDIDATES_PER_PICK * picks) if entry_of(table).draws_from_pool else picks
     own = _own_cost(trial, settings, table, seed if kind.labelled_only else seed + picks, candidates - picks)
     if not kind.follows:
@@ -116,7 +121,10 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
         steps = int(np.clip(STEP_SECONDS // first, 1, MOST_STEPS))
         seconds += first + (plan.steps - 1) * timed(partial(run_to, 1 + steps)) / steps
         embedded = 0
-        if isinstance(table, Retrain) and method.setup.continuing:  # by the guard
+        if method.fine_tunes:  # to fit its head. At first, stored embeddings serve for all but a student.
+            embedded = min(images, head_fitting.LAST_IMAGES) + min(images // 3, head_fitting.TURN_TRIALS)
+            embedded += min(images, head_fitting.FIRST_IMAGES) if isinstance(table, Retrain) and table.student else 0
+        elif isinstance(table, Retrain) and method.setup.continuing:  # by the guard
             embedded = min(images, student_guard.GALLERY) if method.thorough else 2 * min(images, blend.IMAGES)
         if isinstance(whole, Colt) and spare:
             embedded += sum(map(whole.draws_at, range(plan.epochs))) * (images + spare)

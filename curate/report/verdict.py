@@ -54,7 +54,8 @@ def _compare_options(run: Run, last: dict[str, Any]) -> list[str]:
 
 
 def _evaluated(record: dict[str, Any]) -> list[Finding]:
-    linear = record.get("measures", {}).get("linear", {})
+    measures = record.get("measures", {})
+    linear = measures.get("classifier") or measures.get("linear", {})
     if "retrained" not in linear:
         return []
     change = linear["retrained"]["against"]["start"]

@@ -88,6 +88,13 @@ class Retrained(BaseModel):
     blend: float | None
     """The trained weights' share in the saved model. None when training began from random weights."""
     student: str | None = None
+    classes: int = 0
+    """Of a classifier, as are the rest."""
+    labelled: int = 0
+    not_mine: int = 0
+    """Images that it was taught to turn down, by an answer or a guess."""
+    answers: str | None = None
+    """A hash of the answers that it learnt from."""
 
 
 class Evaluated(BaseModel):

@@ -53,6 +53,11 @@ class Stage(ABC):
         self.workers = workers
         self.command = command
 
+    @classmethod
+    def needs_in(cls, run: Run) -> tuple[str, ...]:
+        """`needs`, where a run's settings change them."""
+        return cls.needs
+
     @staticmethod  # noqa: B027 - optional
     def check_given(run: Run) -> None:
         """Refuse wrong settings or tables of this stage before any work, even if the command stops short of it."""

@@ -2,6 +2,7 @@
 
 from pkgutil import resolve_name
 
+from ..runfolder.record import Run
 from .base import Stage
 
 _CLASSES = (
@@ -25,10 +26,10 @@ def up_to(last: str) -> list[str]:
     return names[: names.index(last) + 1]
 
 
-def dependents(name: str) -> list[str]:
+def dependents(name: str, run: Run | None = None) -> list[str]:
     """The stages that read this one's result, directly or through others."""
     found: list[str] = []
     for later, stage in STAGES.items():
-        if {name, *found}.intersection(stage.needs):
+        if {name, *found}.intersection(stage.needs_in(run) if run else stage.needs):
             found.append(later)
     return found
