@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import signal
 import sys
 from collections import Counter
@@ -72,7 +71,6 @@ def _terminated(number: int, frame: FrameType | None) -> NoReturn:
 
 def main() -> None:
     """Exit status: 0 done, 2 wrong input or usage, 1 anything else."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may lie outside the terminal's character set
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("curate")

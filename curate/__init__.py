@@ -1,5 +1,6 @@
 """Find the pool images that help a small, lopsided image set most."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,9 @@ if TYPE_CHECKING:
     from .api import RunFolder
     from .pipeline import run
     from .selection.api import Selection, select
+
+# huggingface_hub reads this once, when timm or an hf:// input first imports it.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __all__ = ["CurateError", "InputError", "RunFolder", "Selection", "run", "select"]
 

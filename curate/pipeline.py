@@ -145,7 +145,9 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
     """Bring `stages` up to date, and then the report."""
     inspect(run, workers)
     harvest(run)
-    keep_earlier_rounds(run)
+    is_new = not run.stages  # a new run that is refused must leave no file behind
+    if not is_new:
+        keep_earlier_rounds(run)
     # Every stage and the report read the derived files, so any command makes lost ones again.
     mending = [name for name in paths.DERIVED if name in run.damaged and run.stages[name].state != "outdated"]
     if "embed" in mending:
@@ -160,6 +162,8 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
         is_tried = command.trial and name == stages[-1]
         with run.trying(changed(run.settings, command.trial)) if is_tried else nullcontext():
             bring_up_to_date(STAGES[name](run, workers, command))
+        if name == "embed" and is_new:
+            keep_earlier_rounds(run)
         # Vetoes are read as soon as the images are known, so that a wrong list is refused before later stages start.
         if name == "embed" and command.vetoes:
             reject(run, command.vetoes)

@@ -82,7 +82,6 @@ def _admit(worker: str, pickled: bytes) -> None:
         else:
             cause = str(getattr(error, "strerror", None) or error)
         raise InputError(f"The worker {worker} cannot {what}: {cause.rstrip('.')}. {needs}") from None
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     _keep_freed_memory()
     if admission.wants_gpu:
         take_one_gpu()

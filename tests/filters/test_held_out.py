@@ -141,6 +141,7 @@ def test_a_run_of_a_release_that_held_nothing_out_stays_current(curate_run, cli,
         for stage in (export, retrain):
             patch.setattr(stage, "key_without", lambda run, name, key, **_: key)
             patch.setattr(stage, "leave_out", lambda *_, **__: set())
+        patch.setattr(retrain, "record_left_out", lambda *_: None)
         curate_run(QUICK | {"export.with_seed": True}, until="retrain", **sets)
     run = tmp_path / "run"
     before = Run.read(str(run)).stages

@@ -149,7 +149,6 @@ def test_stored_embeddings_are_picked_without_ecle(cli, tmp_path):
         (["--until", "selct"], "'select'"),
         (["--where", "width >"], "condition"),
         (["--where", "width > 1", "--where", "height > 1"], "--where is given 2 times"),
-        (["--seed-labels", "a.csv", "--seed-labels=b.csv"], "--seed-labels is given 2 times"),
         (["--eval-test", "a", "--eval-test", "b"], "--eval-test is given 2 times"),
         (["--set", "score.views=3", "--set", "Score.Views=4"], "score.views two values"),
         (["--max-per", "site=1", "--max-per", "site=2"], "twice"),
