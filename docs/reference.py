@@ -13,21 +13,23 @@ COMMANDS = """# Commands
 
 Exit status: 0 when done, 2 for wrong input or usage, 1 for anything else, including a run that finished without being
 able to read all its inputs. Progress goes to standard error, as bars on a terminal and as plain lines elsewhere.
-`curate --install-completion` sets up shell completion.
+`curate --install-completion` sets up shell completion. An option that is called repeatable adds up when it is given
+twice. Any other is refused, as are two values for one setting or one cap.
 
 `run` and `embed` describe a whole run: what they leave out has its default. The other commands change only what they
 are given, and the run [remembers it](run-folder.md#running-again); `evaluate` and `compare` never change the picks.
-`IMAGES` and `TABLE` are described under [Inputs](inputs.md).
+`IMAGES` and `TABLE` are described under [Inputs](inputs.md), and [Pick images](pick.md) explains the words.
 """
 SETTINGS = """# Settings
 
-A setting comes from, in rising order: its default, the recipe, `--set table.key=value`, and a flag such as `--budget`.
+A setting comes from, in rising order: its default, the recipe (a named file of settings, chosen with `--recipe`),
+`--set table.key=value`, and a flag such as `--budget`.
 `--set table.key=` unsets one. An unknown key or name is refused before any work, with the nearest valid one.
 
 | Recipe | What differs from the defaults |
 |---|---|
 | `default` | Nothing |
-| `quick` | 112 px and no ECLE |
+| `quick` | 112 px and no [ECLE](#score) |
 | `paper` | MAK as published: a ResNet-50 trained from scratch, once to score and once on the picks |
 | a method's name | An example for that [training method](methods.md) |
 

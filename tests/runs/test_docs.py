@@ -15,6 +15,7 @@ from tests.pictures import column, encoded, picture, pictures, write_folder
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUNNABLE = ["pick", "tutorial", "pretrain", "scale-out", "rounds", "python"]
 CLASSES = ["coat", "dress", "sandal", "not mine"]
 
 
@@ -49,7 +50,7 @@ def folders(tmp_path, monkeypatch):
     Path("frames.csv").write_text("file,site,burst\n" + "".join(f"{m}/{n:04d}.jpg,ridge,{n // 2}\n" for m, n in frames))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/rounds.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE)])
 def test_the_examples_run(page, folders, cli, tiny_flags, tiny_settings, monkeypatch):
     run = curate.run
 
