@@ -1,4 +1,4 @@
-"""The classifier's balanced test accuracy, against what its labels give without it. docs/classifier.md has the table.
+"""The classifier's balanced test accuracy, against what its labels give without it. docs/results.md has the table.
 
     python benchmarks/classifier.py TASKS OUT [--names leaves aerial] [--embedded FOLDER]
 

@@ -68,6 +68,8 @@ def flat_map(embeddings: np.ndarray) -> np.ndarray:
     from sklearn.manifold import TSNE
 
     centred = embeddings - embeddings.mean(axis=0)
+    if centred.shape[1] == 1:  # t-SNE starts from two principal components
+        centred = np.hstack([centred, np.zeros_like(centred)])
     if not centred.any():
         return np.full((len(centred), 2), 50.0)
     perplexity = min(PERPLEXITY, (len(centred) - 1) / 3)

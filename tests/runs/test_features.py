@@ -72,3 +72,11 @@ def test_patch_means_are_those_of_a_late_layer(model):
         )
     patches = Embedder(encoder, torch.device("cpu"), "float32").with_patches(images)[1]
     np.testing.assert_allclose(patches, layer.mean(dim=(2, 3)), atol=1e-4)
+
+
+def test_embeddings_one_wide_run_to_the_report(tmp_path):
+    for name in ("seed", "pool"):
+        np.save(tmp_path / f"{name}.npy", np.random.default_rng(len(name)).normal(size=(40, 1)))
+    settings = {"filter.duplicates": False, "select.stop_early": False}
+    summary = curate.run(tmp_path / "seed.npy", tmp_path / "pool.npy", 5, tmp_path / "run", settings=settings)
+    assert "report.html" in summary["results"]
