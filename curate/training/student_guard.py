@@ -1,8 +1,8 @@
 """Making sure, without labels, that a student is no worse than its start.
 
 A few images are kept out of training. The neighbours that the student finds for them must look more alike to the
-encoder than those that it found before. The training targets would be an unfair judge: half of each is the untrained
-student.
+teacher than those that it found before. The training targets would be an unfair judge where half of each is the
+untrained student.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
-"""What a student learns: the encoder's features of each training image, joined with those that the student began with.
+"""What a student learns: each training image's *place* in the space that the run's fit learnt from its features.
 
-The two networks err in different ways, so that joined they tell images apart better than either does. The student
-thus gains even from an encoder that is no better than it, and is reminded of what it knew.
+That space tells kinds apart better than any one network's features. Where the untrained student's are not among those
+that it was learnt from, they are joined to it: networks err in different ways, and a student should keep what it knew.
 """
 
 import hashlib
@@ -27,16 +27,14 @@ from .student import build_student
 
 @dataclass(frozen=True)
 class Lesson:
-    """Features of each training image's clean view, as centred unit rows on the CPU."""
+    """For each training image, centred unit rows on the CPU."""
 
     taught: Tensor
-    """(N, T) the encoder's."""
+    """(N, W) its place."""
     start: Tensor | None
-    """(N, F) the untrained student's. None if its weights are random."""
-
-    @property
-    def targets(self) -> Tensor:
-        return self.taught if self.start is None else F.normalize(torch.cat([self.taught, self.start], dim=1), dim=1)
+    """(N, F) the untrained student's features of its clean view. None if its weights are random."""
+    targets: Tensor
+    """(N, T) what the student is drawn to."""
 
 
 def centred(features: Tensor) -> Tensor:
@@ -79,18 +77,20 @@ class Frozen:
 class Teacher:
     """Keep one for several trainings, and an image that they share is embedded once."""
 
-    encoder: Frozen
     start: Frozen
     """The untrained student."""
+    knows_start: bool
+    """Whether the space was learnt from its features too."""
 
     @classmethod
-    def of(
-        cls, load_encoder: Callable[[], Embedder], student: EncoderSettings, device: torch.device, precision: str
-    ) -> "Teacher":
+    def of(cls, student: EncoderSettings, device: torch.device, precision: str, *, knows_start: bool) -> "Teacher":
         precision = resolve_precision(precision, device)
-        return cls(Frozen(load_encoder), Frozen(lambda: Embedder(build_student(student), device, precision)))
+        return cls(Frozen(lambda: Embedder(build_student(student), device, precision)), knows_start)
 
-    def lesson(self, images: Images, *, pretrained: bool) -> Lesson:
-        """A student that is not `pretrained` has nothing to add to the encoder."""
+    def lesson(self, images: Images, places: np.ndarray, *, pretrained: bool) -> Lesson:
+        """A student that is not `pretrained` has nothing to add to the places (N, W)."""
+        taught = centred(torch.tensor(places))
         start = centred(self.start.features(images)) if pretrained else None
-        return Lesson(centred(self.encoder.features(images)), start)
+        if start is None or self.knows_start:
+            return Lesson(taught, start, taught)
+        return Lesson(taught, start, F.normalize(torch.cat([taught, start], dim=1), dim=1))

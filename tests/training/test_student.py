@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,23 +12,28 @@ import timm
 import torch
 import torch.nn.functional as F
 
+from curate.data.decode import square
 from curate.errors import InputError
 from curate.models.encoder import build_encoder, save_encoder
-from curate.models.inference import Embedder
+from curate.models.inference import Embedder, pixels
 from curate.runfolder.record import Run
+from curate.scoring.neighbours.search import unit
 from curate.settings import EncoderSettings, Retrain, Settings
 from curate.settings.keys import hashed
 from curate.settings.load import changed
+from curate.stages.common.encoder import embedded_with, load_embedder
 from curate.stages.evaluate.probe_sets import Probing
+from curate.stages.score import fitted_of
 from curate.training import regimes
 from curate.training.batches import shuffled_passes
 from curate.training.loop import Trainer
 from curate.training.methods.distil import Distillation, aligned
 from curate.training.student import keep_depthwise_in_float32
 from curate.training.student_guard import StudentGuard, held_out_rows
-from curate.training.teacher import centred
+from curate.training.teacher import Teacher, centred
+from curate.workers import Workers
 from tests.pictures import pictures
-from tests.training.helpers import CPU, RESNET, saved_vit, training_set
+from tests.training.helpers import CPU, RESNET, saved_vit, training_set, with_places
 from tests.training.test_distributed import in_two_processes
 from tests.training.test_measuring import compared, evaluated, label_table, result
 
@@ -82,17 +88,34 @@ def test_depthwise_layers_in_float32_compute_the_same(student):
 
 
 def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_company(tmp_path, monkeypatch):
-    images, embedded, embed = training_set(12).images, [], Embedder.__call__
-    fresh, shared = (regimes.plain_teacher(Retrain(), saved_vit(tmp_path), CPU) for _ in range(2))
-    expected = fresh.lesson(images, pretrained=True).targets
+    data, embedded, embed = with_places(training_set(12)), [], Embedder.__call__
+    fresh, shared = (Teacher.of(saved_vit(tmp_path), CPU, "float32", knows_start=False) for _ in range(2))
+    expected = fresh.lesson(data.images, data.places, pretrained=True).targets
     monkeypatch.setattr(Embedder, "__call__", lambda self, x: embedded.append(len(x)) or embed(self, x))
-    shared.lesson(images[:3:-1], pretrained=True)
-    torch.testing.assert_close(shared.lesson(images, pretrained=True).targets, expected)
-    assert embedded == [8, 8, 4, 4] and expected.shape == (12, 2 * 64)
+    shared.lesson(data.images[4:], data.places[4:], pretrained=True)
+    torch.testing.assert_close(shared.lesson(data.images, data.places, pretrained=True).targets, expected)
+    assert embedded == [8, 4] and expected.shape == (12, 27 + 64)
+    knowing = replace(shared, knows_start=True).lesson(data.images, data.places, pretrained=True)
+    torch.testing.assert_close(knowing.targets, centred(torch.tensor(data.places)))
+
+
+def test_each_training_image_is_given_its_own_place(curate_run, student, tmp_path, monkeypatch):
+    given, lesson = [], Teacher.lesson
+
+    def noted(self, images, places, **keywords):
+        given.append(([square(images[row], 32) for row in range(len(images))], places))
+        return lesson(self, images, places, **keywords)
+
+    monkeypatch.setattr(Teacher, "lesson", noted)
+    curate_run({"retrain.student": student, "embed.features": ["none"], "encoder.crop": 1}, until="retrain")
+    run = Run.read(str(tmp_path / "run"))
+    ((views, places),) = given
+    anew = fitted_of(run).space.project(unit(load_embedder(embedded_with(run, Workers()))(pixels(views))))
+    assert len(places) == 40 and (anew * places).sum(axis=1).min() > 0.95
 
 
 def test_a_student_learns_without_seeing_the_images_that_judge_it(student, tmp_path, monkeypatch):
-    seen, data = set(), training_set(120)
+    seen, data = set(), with_places(training_set(120))
     monkeypatch.setattr(Distillation, "after_step", lambda self, context, batch: seen.update(batch.index.tolist()))
     settings = Retrain(student=student, epochs=4, precision="float32")
     trained = regimes.train(settings, saved_vit(tmp_path), data, CPU)
@@ -184,7 +207,7 @@ def test_a_student_is_measured_against_its_own_start_and_beside_colt(
     assert measured == [256] * 11  # the student's width, and never the encoder's
     assert [method for method, *_ in trainings] == ["distil", "distil", "distil", "colt"] * 2
     assert len({(steps, batch, id(teacher)) for _, steps, batch, teacher in trainings}) == 1
-    assert len(trainings[0][3].encoder.known) <= 28 + 4 * 12
+    assert len(trainings[0][3].start.known) <= 28 + 4 * 12
     record = result(run, "comparison.json")
     assert record["measures"]["knn"]["start"] == result(run, "evaluation.json")["measures"]["knn"]["start"]
     assert record["picks"]["colt training"] == [12, 12] and "colt training" in record["measures"]["labelled"]

@@ -31,8 +31,9 @@ from ..common.images import Crop, crops_of, read_crops, training_seed, training_
 from ..common.model_use import training_device
 from ..evaluate.probe_sets import Probing
 from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
-from ..retrain import candidate_rows, teacher_of, training_key, training_labels, untrained_student
+from ..retrain import candidate_rows, training_key, training_labels, untrained_student
 from ..select.stage import budget_of
+from ..teaching import places_of, teacher_of
 from .pick_sets import RANDOM, SEED_ONLY, START, Rehearsal, arms_of
 
 if TYPE_CHECKING:
@@ -188,8 +189,8 @@ class _Trials:
 
     @cached_property
     def teacher(self) -> "Teacher":
-        """One for all trainings, so that an image's targets are computed once. It loads nothing until it is used."""
-        return teacher_of(self.run.settings, self.probing.encoding, self.device)
+        """One for all trainings, so that the untrained student sees an image once. It loads nothing until used."""
+        return teacher_of(self.run, self.run.settings, self.device)
 
     def hits(self, picks: list[Crop], rng_seed: int, *, as_colt: bool) -> Hits:
         picks = sorted(picks, key=lambda crop: crop[0].id)
@@ -209,10 +210,13 @@ class _Trials:
         settings = self.run.settings
         with training_set(settings.encoder.image_size, self.seed, read_crops(picks), len(picks), self.labels) as data:
             retrain = self._colt_settings(data) if as_colt else settings.retrain
+            places = None
+            if entry_of(retrain).has_teacher:
+                places = places_of(self.run, self.seed, [ref.id for ref, _ in picks])
             trained = train(
                 retrain,
                 settings.encoder,
-                replace(data, budget=budget_of(self.run)) if as_colt else data,
+                replace(data, budget=budget_of(self.run)) if as_colt else replace(data, places=places),
                 self.device,
                 rng_seed=rng_seed,
                 sized_for=self.sized_for,

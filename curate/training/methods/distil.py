@@ -1,4 +1,4 @@
-"""Distillation without labels: the student's features of a random view are drawn to the teacher's of the image."""
+"""Distillation without labels: the student's features of a random view are drawn to the image's target."""
 
 from typing import Any
 
