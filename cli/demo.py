@@ -15,23 +15,25 @@ def demo(
     settings: o.Set = None,
     device: o.Device = None,
 ) -> None:
-    """Run every stage on a lopsided set of clothes, and set the picks beside a random draw. About three minutes.
+    """Run every stage on a lopsided set of clothes, and measure the picks against random ones. About three minutes.
 
     Example: curate demo --out runs/demo
     """
     from curate import storage
-    from curate.demo.task import BUDGET, class_table, unpack
+    from curate.demo.task import SETTINGS, class_table, unpack, write_labels
+    from curate.pipeline import run_stage
     from curate.runfolder import paths
     from curate.runfolder.record import Inputs
-    from curate.runfolder.session import created
+    from curate.runfolder.session import created, opened
     from curate.settings import Settings
     from curate.settings.load import changed
+    from curate.stages.base import Command
+    from curate.stages.compare.stage import summary_lines
 
     root = storage.absolute(out)
     if storage.is_remote(root):
         raise curate.InputError("The demo needs a local folder for --out.")
-    defaults = {"select.budget": BUDGET, "encoder.image_size": 112, "retrain.epochs": 4}
-    chosen = defaults | overrides(settings, run__device=device)
+    chosen = SETTINGS | overrides(settings, run__device=device)
     images = storage.join(root, paths.DEMO_IMAGES)
     if storage.exists(storage.join(root, paths.RECORD)) and not storage.exists(images):
         raise curate.InputError(f"--out {root} holds another run, which the demo would replace. Give a new folder.")
@@ -42,9 +44,10 @@ def demo(
             )
             run.save()
         sets = unpack(images)
-    summary = curate.run(
-        sets["seed"], sets["pool"], out=root, eval_train=sets["probe"], eval_test=sets["test"], settings=chosen
-    )
+    curate.run(sets["seed"], sets["pool"], out=root, eval_train=sets["probe"], eval_test=sets["test"], settings=chosen)
+    with opened(root) as run:
+        summary = run_stage(run, "compare", Command(pool_labels=write_labels(images)))
+        compared = summary_lines(run)
     members = storage.read_table(summary["results"][paths.SELECTION], ["member"])["member"].to_pylist()
     by_class = ["The picks by class, which curate never saw:", *class_table(members)]
-    finish(summary, as_json=False, more=[*measured(summary), "", *by_class])
+    finish(summary, as_json=False, more=[*measured(summary), "", *compared, "", *by_class])

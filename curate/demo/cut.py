@@ -11,9 +11,11 @@ import numpy as np
 
 from .task import CLASSES, DATA
 
-SEED = {"t-shirt": 160, "trouser": 90, "sneaker": 45, "coat": 20, "bag": 8, "sandal": 5}
-POOL = {"t-shirt": 600, "trouser": 400, "sneaker": 250, "coat": 100, "bag": 70, "sandal": 60, "dress": 350, "boot": 350}
-LABELLED = dict.fromkeys(SEED, 50)
+SEED = {"t-shirt": 150, "trouser": 80, "sneaker": 60, "coat": 6, "dress": 5, "boot": 4, "sandal": 3}
+POOL = {"t-shirt": 500, "trouser": 400, "sneaker": 400, **dict.fromkeys(("coat", "dress", "boot", "sandal"), 120)}
+POOL |= {"bag": 1100}  # off target
+PROBE = dict.fromkeys(SEED, 30)
+TEST = dict.fromkeys(SEED, 100)
 COPIES = 30
 
 
@@ -27,7 +29,7 @@ def cut(folder: Path) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     unused = {name: iter(rng.permutation(np.flatnonzero(labels == number))) for number, name in enumerate(CLASSES)}
     arrays: dict[str, np.ndarray] = {}
-    for split, counts in {"seed": SEED, "pool": POOL, "probe": LABELLED, "test": LABELLED}.items():
+    for split, counts in {"seed": SEED, "pool": POOL, "probe": PROBE, "test": TEST}.items():
         rows = np.array([next(unused[name]) for name, count in counts.items() for _ in range(count)])
         if split == "pool":
             rows = np.concatenate([rows, rng.choice(rows, COPIES, replace=False)])

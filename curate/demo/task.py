@@ -8,10 +8,19 @@ import numpy as np
 from PIL import Image
 
 from .. import storage
+from ..stages.common.features import SECOND_ENCODER
 
 DATA = Path(__file__).with_name("fashion.npz")
 CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
-BUDGET = 100
+SETTINGS = {
+    "select.budget": 100,
+    "encoder.image_size": 56,
+    "retrain.student": SECOND_ENCODER,
+    "compare.strategies": ["fill"],
+    "compare.repeats": 5,
+    "compare.train": False,
+}
+"""The student is a model that a run downloads in any case. Picks are compared once labelled, which takes seconds."""
 
 
 def unpack(folder: str) -> dict[str, str]:
@@ -27,6 +36,17 @@ def unpack(folder: str) -> dict[str, str]:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(file.getvalue())
     return locations
+
+
+def write_labels(folder: str) -> str:
+    """Write the classes of the seed set and the pool, as a person would give them afterwards. Returns the table."""
+    lines = ["path,label\n"]
+    with np.load(DATA) as data:
+        for split in ("seed", "pool"):
+            lines += [f"{split}/{row:04d}.png,{CLASSES[label]}\n" for row, label in enumerate(data[f"{split}_labels"])]
+    table = storage.join(folder, "labels.csv")
+    storage.write_bytes(table, "".join(lines).encode())
+    return table
 
 
 def class_table(members: list[str]) -> list[str]:
