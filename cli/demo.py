@@ -15,7 +15,7 @@ def demo(
     settings: o.Set = None,
     device: o.Device = None,
 ) -> None:
-    """Run every stage on a lopsided set of clothes, and measure the picks against random ones. About three minutes.
+    """Run every stage on a lopsided set of clothes, and measure the picks against random ones. About two minutes.
 
     Example: curate demo --out runs/demo
     """
