@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..runfolder.answers import rows_of
 from ..runfolder.embeddings import FEATURE_COLUMNS, features_of
 from ..runfolder.record import Run
 from ..settings import Settings
@@ -24,11 +25,14 @@ if TYPE_CHECKING:
 def places_of(run: Run, seed: Sequence[Crop], picks: Sequence[str]) -> np.ndarray:
     """(N, W) in the fitted space, of seed images and then of picks, which are given by id. No image is read."""
     space = fitted_of(run).space
+    seed_ids = [ref.id for ref, _ in seed]
+    tables = [rows_with_ids(run, "seed", seed_ids, ["id", *FEATURE_COLUMNS]), rows_of(run, picks, FEATURE_COLUMNS)]
     places = []
-    for role, ids in (("seed", [ref.id for ref, _ in seed]), ("pool", picks)):
-        rows = rows_with_ids(run, role, ids, ["id", *FEATURE_COLUMNS])
-        rows = rows.take(pc.index_in(pa.array(ids, pa.string()), rows["id"].combine_chunks()))
-        places += [space.project(features_of(rows.slice(at, SCORED_ROWS))) for at in range(0, len(rows), SCORED_ROWS)]
+    for ids, found in zip((seed_ids, picks), tables, strict=True):
+        if found:
+            rows = found.take(pc.index_in(pa.array(ids, pa.string()), found["id"].combine_chunks()))
+            slices = (rows.slice(start, SCORED_ROWS) for start in range(0, len(rows), SCORED_ROWS))
+            places += [space.project(features_of(some)) for some in slices]
     return np.concatenate(places)
 
 
