@@ -14,13 +14,15 @@ from PIL import Image
 from ..models.device import resolve_device
 from ..models.inference import on_every_core
 from ..runfolder.embeddings import NAMED_COLUMNS, embeddings_files
+from ..scoring.space import WIDTH
 from ..selection.strategies import STRATEGIES
 from ..settings import Retrain, Scorer, Settings
 from ..stages.common.encoder import Encoding, load_embedder
 from ..stages.common.images import Crop, crops_of, training_set
-from ..stages.retrain import CANDIDATES_PER_PICK, teacher_of
+from ..stages.retrain import CANDIDATES_PER_PICK
 from ..stages.select.ecle_cache import QUICK_WIDTH, SEED_VIEWS, ecle_encoding, uses_head
 from ..stages.select.ecle_model import EcleModel
+from ..stages.teaching import teacher_of
 from ..training import blend, head_fitting, student_guard
 from ..training.batches import TrainingSet
 from ..training.catalogue import entry_of, load_method
@@ -137,13 +139,14 @@ def _teaching_seconds(
     trial: Trial, settings: Settings, method: Distillation, sample: TrainingSet, batch: TrainingSet, images: int
 ) -> float:
     """The time to make the targets of so many images. It also gives `method` those of `batch`."""
-    assert trial.encoding
-    teacher = teacher_of(settings, trial.encoding, resolve_device(settings.run.device))
+    teacher = teacher_of(trial.run, settings, resolve_device(settings.run.device))
+    batch = replace(batch, places=np.random.default_rng(0).standard_normal((len(batch), WIDTH), np.float32))
     once = timed(partial(teach, method, teacher, batch, 0, guarded=False))  # it loads, and solves for the rotation
-    for network in (teacher.encoder, teacher.start):
-        network.known.clear()
-    seconds = timed(partial(teacher.lesson, sample.images, pretrained=method.setup.continuing))
-    return once + seconds * images / len(teacher.encoder.known)  # an image that the sample repeats cost nothing
+    if not method.setup.continuing:
+        return once
+    teacher.start.known.clear()
+    seconds = timed(partial(teacher.start.features, sample.images))
+    return once + seconds * images / len(teacher.start.known)  # an image that the sample repeats cost nothing
 
 
 def _pool_images(trial: Trial, count: int) -> list[Crop]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,7 +31,6 @@ from .base import Stage
 from .classifier.examples import Curriculum, Examples, answers_key, may_have_labels, noted_curriculum
 from .classifier.onnx_export import discard_onnx
 from .classifier.saved import label_names, save_trained
-from .common.encoder import Encoding, embedded_with, load_embedder
 from .common.held_out import (
     held_out_picks,
     held_out_seed,
@@ -53,14 +52,12 @@ from .common.images import (
 )
 from .common.model_use import training_device
 from .select.stage import budget_of, picks_for
+from .teaching import places_of, teacher_of
 
 if TYPE_CHECKING:
-    import torch
-
     from ..models.encoder import Encoder
     from ..training.batches import TrainingSet
     from ..training.regimes import Trained
-    from ..training.teacher import Teacher
 
 LOGGED_POINTS = 1000
 CANDIDATES_PER_PICK = 30
@@ -74,7 +71,7 @@ class _Job:
     run: Run
     labels: np.ndarray | None
     key: str
-    teacher: Encoding | None
+    places: np.ndarray | None
     candidates: list[Crop] | None
     curriculum: Curriculum | None = None
 
@@ -150,9 +147,9 @@ class Retrain(Stage):
             return _Job(run, None, state.key, None, None, noted_curriculum(self.examples, state))
         record_left_out(run, self.name, leave_out(run, self.name, state) | held_out_candidates(run))
         entry = entry_of(run.settings.retrain)
-        teacher = embedded_with(run, self.workers) if entry.has_teacher else None
+        places = _places(run) if entry.has_teacher else None
         rows = candidate_rows(run, self.workers, run.settings.run.random_seed) if entry.draws_from_pool else None
-        return _Job(run, self.labels, state.key, teacher, None if rows is None else crops_of(rows))
+        return _Job(run, self.labels, state.key, places, None if rows is None else crops_of(rows))
 
     def skip(self) -> None:
         """Tell the other processes of `torchrun`, which wait in `follow`, that there is nothing to train."""
@@ -203,15 +200,13 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
     retrain = hashed(settings.retrain, without={"loaders"})
     if settings.retrain.student or entry_of(settings.retrain).has_teacher:
         retrain["networks"] = run.embedded.encoder, weights_hash(network_of(settings.retrain, settings.encoder))
+    if entry_of(settings.retrain).has_teacher:
+        retrain["teacher"] = run.stages["score"].key
     return key_of(seed, start, retrain, labels is None or labels.tolist())
 
 
-def teacher_of(settings: Settings, encoding: Encoding, device: "torch.device") -> "Teacher":
-    """The encoder that the run embeds with, as the teacher of the run's student."""
-    from ..training.teacher import Teacher
-
-    student = network_of(settings.retrain, settings.encoder)
-    return Teacher.of(partial(load_embedder, encoding), student, device, settings.retrain.precision)
+def _places(run: Run) -> np.ndarray:
+    return places_of(run, training_seed(run, None)[0], [record["id"] for record, _ in exported_picks(run)])
 
 
 def untrained_student(settings: Settings) -> "Encoder | None":
@@ -282,7 +277,7 @@ def _training_set(job: _Job) -> Iterator["TrainingSet"]:
         count = len(job.candidates)
     seed, labels = training_seed(run, job.labels)
     with training_set(settings.encoder.image_size, seed, picks, count, labels) as data:
-        yield data if job.candidates is None else replace(data, budget=budget_of(run))
+        yield replace(data, places=job.places) if job.candidates is None else replace(data, budget=budget_of(run))
 
 
 def _train(job: _Job) -> "Trained":
@@ -300,7 +295,7 @@ def _train(job: _Job) -> "Trained":
             device,
             rng_seed=settings.run.random_seed,
             checkpoint=run.path(paths.CHECKPOINTS, f"{job.key}.pt"),
-            teacher=teacher_of(settings, job.teacher, device) if job.teacher else None,
+            teacher=None if job.places is None else teacher_of(run, settings, device),
         )
 
 

@@ -87,7 +87,7 @@ class TrainingSet:
     targets: sp.csr_array | None = None
     """(N, C + 1) for a classifier: each image's shares in the classes and, last, in "not mine"."""
     places: np.ndarray | None = None
-    """For a classifier: where the first images lie in the fit's space, as unit rows."""
+    """For a classifier or a student: where the first images lie in the fit's space, as unit rows."""
     embeddings: np.ndarray | None = None
     """Unit rows for the first images, under the network that is to be trained, if the run has stored them."""
 

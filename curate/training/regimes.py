@@ -6,9 +6,7 @@ import numpy as np
 import torch
 
 from ..models.classifier import check_takes_a_head
-from ..models.device import resolve_precision
 from ..models.encoder import build_encoder
-from ..models.inference import Embedder
 from ..progress import log
 from ..settings.encoder import EncoderSettings
 from ..settings.training import Retrain, Scorer
@@ -79,17 +77,11 @@ def teach(
     method: Distillation, teacher: Teacher, data: TrainingSet, rng_seed: int, *, guarded: bool
 ) -> StudentGuard | None:
     """Give a student its targets. A pretrained one gets a guard, for which some images are held out if `guarded`."""
-    lesson = teacher.lesson(data.images, pretrained=method.setup.continuing)
+    assert data.places is not None
+    lesson = teacher.lesson(data.images, data.places, pretrained=method.setup.continuing)
     held_out = held_out_rows(data.from_pool, rng_seed) if guarded and lesson.start is not None else np.empty(0, int)
     method.learn(lesson, held_out)
     return None if lesson.start is None else StudentGuard(method.encoder, lesson.taught, lesson.start, held_out)
-
-
-def plain_teacher(settings: Retrain | Scorer, encoder_settings: EncoderSettings, device: torch.device) -> Teacher:
-    """The encoder as its settings build it."""
-    precision = resolve_precision(settings.precision, device)
-    student = network_of(settings, encoder_settings)
-    return Teacher.of(lambda: Embedder(build_encoder(encoder_settings), device, precision), student, device, precision)
 
 
 def train(
@@ -128,7 +120,9 @@ def _run(
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
     guard: Guard | StudentGuard | HeadFitting | None = None
     if isinstance(settings, Retrain) and isinstance(method, Distillation):
-        teacher = teacher or plain_teacher(settings, encoder_settings, device)
+        teacher = teacher or Teacher.of(
+            network_of(settings, encoder_settings), device, settings.precision, knows_start=False
+        )
         guard = teach(method, teacher, own, rng_seed, guarded=settings.guard > 0)
     elif isinstance(method, Classifier) and method.setup.continuing:
         guard = HeadFitting(method)

@@ -9,8 +9,9 @@ from curate.settings.training import Retrain
 from curate.training.batches import Batches, TrainingSet
 from curate.training.catalogue import METHODS
 from curate.training.loop import Trainer
-from curate.training.regimes import plain_teacher, prepare, teach
-from tests.training.helpers import CPU, RESNET, pictures
+from curate.training.regimes import prepare, teach
+from curate.training.teacher import Teacher
+from tests.training.helpers import CPU, RESNET, pictures, with_places
 
 QUEUE = F.normalize(torch.tensor([[1.0, 0, 0], [0, 1, 1], [-1, 1, 0], [1, -1, 2]], dtype=torch.float64))
 LABELS = torch.tensor([0, 0, 1, 1])
@@ -26,7 +27,8 @@ def data_for(name, count):
     """Three kinds. If the method uses labels, all but the last third of the images have one."""
     kinds, picked = np.arange(count) % 3, np.arange(count) >= count - count // 3
     labels = np.where(picked | (not METHODS[name].uses_labels), -1, kinds)
-    return TrainingSet(pictures(kinds.tolist()), picked, labels)
+    data = TrainingSet(pictures(kinds.tolist()), picked, labels)
+    return with_places(data) if METHODS[name].has_teacher else data
 
 
 def trainer(name, count=16, *, network=None, checkpoint=None, **settings):
@@ -37,8 +39,7 @@ def trainer(name, count=16, *, network=None, checkpoint=None, **settings):
     if name == "simclr-v2-distil":  # its teacher has not been fine-tuned, and would have nothing to say
         method.teacher[1][1].weight.copy_(torch.eye(3, method.encoder.width))
     if name == "distil":
-        torch.manual_seed(0)  # of the teacher's weights
-        teach(method, plain_teacher(settings, VIT, CPU), data, 0, guarded=False)
+        teach(method, Teacher.of(VIT, CPU, "float32", knows_start=False), data, 0, guarded=False)
     return Trainer(method, data, plan, CPU, checkpoint=checkpoint)
 
 

@@ -87,10 +87,12 @@ def test_the_examples_run(page, folders, cli, tiny_flags, tiny_settings, monkeyp
 
 def test_the_demo_runs_every_stage_and_sets_its_picks_beside_random(cli, tiny_flags, tmp_path):
     few = ["--set", "select.budget=20", "--set", "score.ecle=false", "--set", "filter.duplicates=false"]
+    few += ["--set", "retrain.student=", "--set", "compare.repeats=2"]
     done = cli("demo", "--out", tmp_path / "demo", *tiny_flags, *few)
     assert done.returncode == 0, done.stderr
     rows = [line.split() for line in done.stdout.split("never saw:\n")[1].splitlines()[1:]]
-    assert [sum(int(row[place]) for row in rows) for place in (1, 2, 3, 4)] == [328, 2210, 20, 20]
+    assert [sum(int(row[place]) for row in rows) for place in (1, 2, 3, 4)] == [308, 2910, 20, 20]
+    assert "With the picks labelled, fill" in done.stdout
     assert all((tmp_path / "demo" / name).exists() for name in ("model", "evaluation.json", "report.html"))
     assert (ROOT / "curate/demo/fashion.npz").stat().st_size < 2e6
 

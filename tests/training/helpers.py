@@ -1,5 +1,7 @@
 """Tiny networks and image sets for the training tests."""
 
+from dataclasses import replace
+
 import numpy as np
 import timm
 import torch
@@ -25,6 +27,11 @@ def pictures(labels, rng_seed=0):
 
 def training_set(count):
     return TrainingSet.unlabelled(pictures([row % 6 for row in range(count)]))
+
+
+def with_places(data):
+    """A teacher that goes by the pixels."""
+    return replace(data, places=np.stack([np.float32(image.resize((3, 3))).ravel() for image in data.images]))
 
 
 def saved_vit(folder):
