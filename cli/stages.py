@@ -214,7 +214,7 @@ def retrain(
     folder: o.RunFolder,
     method: Annotated[str | None, Option(metavar="NAME", help="simclr by default; see `curate methods`.")] = None,
     student: Annotated[
-        str | None, Option(metavar="MODEL", help="Distil the encoder into this timm model, such as a small one.")
+        str | None, Option(metavar="MODEL", help="Distil the run into this timm model, such as a small one.")
     ] = None,
     seed_labels: o.SeedLabels = None,
     settings: o.Set = None,

@@ -70,7 +70,7 @@ METHODS = {
     "triplet": MethodEntry(
         "triplet:Triplet", "Mined triplets with a margin; uses seed labels if given", takes_labels=True
     ),
-    "distil": MethodEntry("distil:Distillation", "The encoder teaches the model of --student", has_teacher=True),
+    "distil": MethodEntry("distil:Distillation", "The run teaches the model of --student", has_teacher=True),
     "colt": MethodEntry("colt:Colt", "SimCLR that draws its own picks anew as it trains", draws_from_pool=True),
     "classifier": MethodEntry(
         "classifier:Classifier", "Learns your classes from every label and the pool", ("labels",), classifies=True
