@@ -1,13 +1,12 @@
 """The retrain stage: train on the seed set and the exported picks, and write `model/`."""
 
 import copy
-import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -17,28 +16,24 @@ from ..errors import InputError
 from ..hashing import key_of
 from ..models.weights import weights_file, weights_hash
 from ..runfolder import paths
-from ..runfolder.embeddings import NAMED_COLUMNS, read_all
+from ..runfolder.embeddings import NAMED_COLUMNS
 from ..runfolder.record import Run, StageState
-from ..runfolder.results import Retrained
 from ..runfolder.seed_labels import seed_classes
 from ..settings import Settings
 from ..settings.keys import hashed
 from ..settings.load import changed
-from ..storage import file_hash
 from ..training.catalogue import check_method, check_student, entry_of, network_of
 from ..workers import Workers
 from .base import Stage
 from .classifier.examples import Curriculum, Examples, answers_key, may_have_labels, noted_curriculum
 from .classifier.onnx_export import discard_onnx
-from .classifier.saved import label_names, save_trained
+from .classifier.saved import label_names
 from .common.held_out import (
     held_out_picks,
-    held_out_seed,
     key_without,
     leave_out,
     record_left_out,
     rows_with_ids,
-    without_ids,
 )
 from .common.images import (
     Crop,
@@ -53,13 +48,13 @@ from .common.images import (
 from .common.model_use import training_device
 from .select.stage import budget_of, picks_for
 from .teaching import places_of, teacher_of
+from .trained_output import write_trained
 
 if TYPE_CHECKING:
     from ..models.encoder import Encoder
     from ..training.batches import TrainingSet
     from ..training.regimes import Trained
 
-LOGGED_POINTS = 1000
 CANDIDATES_PER_PICK = 30
 """A method that draws its own picks chooses among this many times the budget. It is the ratio in COLT's paper."""
 
@@ -138,7 +133,7 @@ class Retrain(Stage):
         job = self._job(state)
         with distributed.joined():
             distributed.agreed(job)  # sends it to the other processes, which wait in `follow`
-            _write(self.run, _train(job), state, job.curriculum)
+            write_trained(self.run, _train(job), state, job.curriculum)
 
     def _job(self, state: StageState) -> _Job:
         run = self.run
@@ -297,76 +292,3 @@ def _train(job: _Job) -> "Trained":
             checkpoint=run.path(paths.CHECKPOINTS, f"{job.key}.pt"),
             teacher=None if job.places is None else teacher_of(run, settings, device),
         )
-
-
-def _write(run: Run, trained: "Trained", state: StageState, curriculum: Curriculum | None) -> None:
-    """Write the model, its clusters if it has any, and the training log."""
-    from ..models.encoder import save_encoder
-
-    settings = run.settings.retrain
-    blend = trained.blend
-    loss = trained.history["loss"]
-    if curriculum:
-        save_trained(run, trained.method, curriculum)
-    else:
-        save_encoder(trained.method.encoder, run.path(paths.MODEL), run.settings.encoder.crop)
-    storage.remove(run.path(paths.CLUSTERS))
-    if trained.clusters is not None:
-        storage.write_table(run.path(paths.CLUSTERS), _cluster_table(run, trained.clusters))
-    # The first and last loss are means over this many steps, since one step's loss is noisy.
-    ends = max(1, min(len(loss) // 10, trained.plan.steps_per_epoch))
-    drawn = trained.method.pool_rows_in_use()
-    counts = Retrained(
-        method=settings.method,
-        images=trained.method.setup.images
-        if drawn is None
-        else run.embedded.seed - len(held_out_seed(run)) + len(drawn),
-        steps=len(loss),
-        epochs=trained.plan.epochs,
-        first_loss=float(np.mean(loss[:ends])),
-        last_loss=float(np.mean(loss[-ends:])),
-        blend=blend.weight if blend else None,
-    )
-    if settings.student:
-        counts.student = settings.student
-    state.count(counts)
-    if curriculum:
-        state.counts |= curriculum.counts | {"answers": answers_key(run)}
-    record = {"plan": asdict(trained.plan), "guard": blend and asdict(blend), "seconds": round(trained.seconds, 1)}
-    storage.write_json(run.path(paths.TRAINING), state.counts | record | {"log": _thinned(trained.history)})
-    weights = file_hash(run.path(paths.MODEL_WEIGHTS))
-    state.result = key_of(weights, curriculum.classes) if curriculum else weights  # a class may only be renamed
-    if blend and blend.weight < settings.blend:
-        network = "student" if settings.student else "encoder"
-        outcome = (
-            f"their share in {paths.MODEL}/ was lowered to {blend.weight:g}."
-            if blend.weight
-            else f"{paths.MODEL}/ is the starting {network}. Try a lower retrain.learning_rate, or more images."
-        )
-        kept = blend.agreement[settings.blend]
-        fault = (
-            f"found no clearly better neighbours than the untrained ones ({kept:.2f} against {blend.agreement[0]:.2f})"
-            if entry_of(settings).has_teacher
-            else f"changed {1 - kept:.0%} of the nearest neighbours, too many for what they gained"
-        )
-        state.note(f"At a share of {settings.blend:g}, the trained weights {fault}. So {outcome}")
-
-
-def _cluster_table(run: Run, clusters: np.ndarray) -> pa.Table:
-    """Each training image with its cluster: the seed set first, then the picks, as training numbered them."""
-    columns = ["id", "source", "member"]
-    seed = without_ids(read_all(run, "seed", columns), held_out_seed(run))
-    rows = [row | {"set": "seed"} for row in seed.to_pylist()]
-    rows += [{name: record[name] for name in (*columns, "set")} for record, _ in exported_picks(run)]
-    return pa.Table.from_pylist(rows).append_column("cluster", pa.array(clusters))
-
-
-def _thinned(history: dict[str, list[float]]) -> dict[str, list[Any]]:
-    """The training log as means over consecutive steps, each under its last `step`, so that it stays small."""
-    steps = len(history["loss"])
-    windows = np.array_split(np.arange(steps), min(steps, LOGGED_POINTS))
-    log: dict[str, list[Any]] = {"step": [int(rows[-1]) + 1 for rows in windows]}
-    for name, values in history.items():
-        means = (float(np.mean(values[rows[0] : rows[-1] + 1])) for rows in windows)
-        log[name] = [round(mean, 5) if math.isfinite(mean) else None for mean in means]
-    return log

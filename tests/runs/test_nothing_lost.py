@@ -184,7 +184,7 @@ def test_a_failed_export_or_training_leaves_the_old_results(again, cli, pool, ru
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("curate.stages.retrain._thinned", full_disk)  # which comes after the weights are written
+    monkeypatch.setattr("curate.stages.trained_output._thinned", full_disk)  # which comes after the weights are written
     assert cli("retrain", run, "--set", "retrain.epochs=2", "--set", "export.shard_size=3").returncode == 1
     assert contents(run, "shards", "picks", "model") == before
 
