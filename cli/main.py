@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from importlib import metadata
 from types import FrameType
 from typing import Annotated, Any, NoReturn
@@ -13,6 +14,7 @@ import typer
 from typer.core import TyperCommand
 
 from curate.errors import CurateError, InputError
+from curate.progress import working
 from curate.secrets import for_message, refuse_secret
 
 from . import demo, inspect, label, predict, review, stages
@@ -33,6 +35,10 @@ class StrictCommand(TyperCommand):
                 name = option.opts[0]
                 raise InputError(f"{name} is given {times} times, and takes one value. {advice.get(name, 'Keep one.')}")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with nullcontext() if self.name == "review" else working(f"Still running curate {self.name}"):
+            return super().invoke(ctx)
 
 
 PANELS = {

@@ -9,6 +9,7 @@ from typing import Any
 from . import storage
 from .api import RunFolder
 from .errors import InputError, unknown_name
+from .progress import working
 from .report.page import write_report
 from .runfolder import paths
 from .runfolder.answers import harvest
@@ -141,6 +142,7 @@ def check(run: Run, stages: Sequence[str]) -> None:
         stage.check_given(run)
 
 
+@working("Checking the run folder")
 def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command) -> None:
     """Bring `stages` up to date, and then the report."""
     inspect(run, workers)
@@ -160,7 +162,8 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
         if not (command.images_needed or STAGES[name].has_the_images(run)):
             break
         is_tried = command.trial and name == stages[-1]
-        with run.trying(changed(run.settings, command.trial)) if is_tried else nullcontext():
+        trial = run.trying(changed(run.settings, command.trial)) if is_tried else nullcontext()
+        with trial, working(f"Working on the {name} stage"):
             bring_up_to_date(STAGES[name](run, workers, command))
         if name == "embed" and is_new:
             keep_earlier_rounds(run)
@@ -169,7 +172,8 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
             reject(run, command.vetoes)
     run.save()
     if run.is_done("select"):
-        write_report(run, workers)
+        with working("Writing the report"):
+            write_report(run, workers)
     record_derived(run, workers)
 
 

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from ..pipeline import check, stages_until
-from ..progress import log
+from ..progress import duration, log
 from ..runfolder.record import Inputs, Run
 from ..settings import Settings
 from .forecast import Forecast
@@ -77,17 +77,10 @@ def estimate_lines(result: dict[str, Any]) -> list[str]:
     for stage, cost in (result["stages"] | {"total": result}).items():
         disk = tqdm.format_sizeof(cost["bytes"], "B") if cost["bytes"] else ""
         remark = ", ".join(remarks[stage])
-        lines.append(f"{stage:9} {_duration(cost['seconds']):>10} {disk:>8}  {remark}".rstrip())
+        lines.append(f"{stage:9} {duration(cost['seconds']):>10} {disk:>8}  {remark}".rstrip())
     return [*lines, "", "Times are for this machine under its present load, if the whole budget is spent."]
 
 
 def _count(count: int, exact: bool) -> str:
     """A count in full, or an estimate of one to three digits."""
     return f"{count:,}" if exact else f"about {round(float(f'{count:.3g}')):,}"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length, least in (("days", 86_400, 2), ("h", 3600, 1.5), ("min", 60, 1.5)):
-        if seconds >= least * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 1 else "<1 s"

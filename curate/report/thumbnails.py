@@ -59,7 +59,7 @@ def thumbnails(run: Run, workers: Workers, wanted: Mapping[str, Wanted], all_byt
         for images in by_source.values()
         for start in range(0, len(images), JOB_IMAGES)
     ]
-    with progress("thumbnails", sum(map(len, jobs))) as advance:
+    with progress("Making thumbnails", sum(map(len, jobs))) as advance:
         for images, (found, reachable) in zip(jobs, workers.map(_make, jobs), strict=True):
             made |= found
             advance(len(images))

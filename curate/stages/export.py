@@ -124,7 +124,7 @@ class Export(Stage):
         entries, layout = arranged([entries[row] for row in order], self.workers.map)
         shards = [entries[start : start + size] for start in range(0, len(entries), size)]
         index = []
-        with progress("export", len(entries)) as advance:
+        with progress("Exporting", len(entries)) as advance:
             for shard in self.workers.map(partial(_write, run.path(paths.SHARDS), receipts, layout), enumerate(shards)):
                 index.append(shard)
                 advance(shard["count"])

@@ -109,7 +109,7 @@ class Score(Stage):
             answers = dict(zip(self.answered, self.numbered(self.answered.values()).tolist(), strict=True))
             write_arrays(fitted_file(run), _fit(run, jobs, eligible, labels, answers).arrays())
         jobs.discard()
-        on_target = sum(map_bundles("score", self.workers, partial(_score_files, run), pool))
+        on_target = sum(map_bundles("Scoring the pool", self.workers, partial(_score_files, run), pool))
         strays, repeats = _list_strays(run, state)
         state.count(Scored(filtered=filtered, eligible=eligible, on_target=on_target, strays=strays, repeats=repeats))
         if fitted_of(run).classes[0]:
@@ -191,11 +191,11 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, ans
         quantised = quantise(vectors_of(seed_rows))
         ivf = build_ivf(quantised, eligible, jobs.nearest)
         index_file = jobs.hand_over({"seed": quantised, **ivf._asdict()})
-        surveys = map_bundles("survey", jobs.workers, partial(_survey_files, run, index_file), pool)
+        surveys = map_bundles("Sampling the pool", jobs.workers, partial(_survey_files, run, index_file), pool)
         write_arrays(ids_file, {"id": _without(merge(surveys).ids, answers)})
     ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
-    for rows, table in map_bundles("sample", jobs.workers, partial(_sample_files, ids_file), pool):
+    for rows, table in map_bundles("Reading the sample", jobs.workers, partial(_sample_files, ids_file), pool):
         if len(rows):
             sample[rows] = features_of(table)
     avoid = features_of(read_all(run, "avoid", FEATURE_COLUMNS)) if embeddings_files(run, "avoid") else None

@@ -103,7 +103,7 @@ class Trainer:
         saved = time.monotonic()
         earlier = at.seconds
         self.method.train()
-        with torch.random.fork_rng([]), progress("Training", steps - first, "step") as advance:
+        with torch.random.fork_rng([]), progress("Training", steps - first, "steps") as advance:
             while at.step < steps:
                 at.waiting = at.waiting or self._next_epoch()
                 for batch in batches.of([rows.numpy() for rows in at.waiting], at.step):

@@ -58,7 +58,7 @@ class Frozen:
         """(N, F) of the images' clean views. Each process embeds its share."""
         own = range(len(images))[distributed.own_rows(len(images))]
         blocks = [np.empty((0, self.embedder.encoder.width), np.float32)]
-        with progress("targets", len(own)) as advance:
+        with progress("Preparing what the student learns", len(own)) as advance:
             for block in on_every_core(self._embed, batches((images[row] for row in own), self.embedder.batch_size)):
                 blocks.append(block)
                 advance(len(block))

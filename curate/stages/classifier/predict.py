@@ -104,7 +104,7 @@ class Predictor:
 
         read = chain.from_iterable(unit.read() for unit in units)
         items = (item for item in read if isinstance(item, Sample) or (isinstance(item, Skipped) and not item.ignored))
-        with progress("predict", None) as advance:
+        with progress("Predicting") as advance:
             for found in on_every_core(of_batch, batches(items, self.network.batch_size)):
                 advance(len(found))
                 yield from found

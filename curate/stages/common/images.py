@@ -122,7 +122,7 @@ def training_set(
 
     with tempfile.TemporaryDirectory(prefix="curate-") as folder:
         spool = Spool(os.path.join(folder, "images"), size)
-        with progress("read", len(seed) + count) as advance:
+        with progress("Reading", len(seed) + count) as advance:
             for data in on_every_core(lambda item: spool.pack(picture(*item, size)), chain(read_crops(seed), picks)):
                 spool.append(data)
                 advance(1)

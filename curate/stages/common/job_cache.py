@@ -44,7 +44,7 @@ class JobCache:
         blocks = (queries[start : start + QUERIES].astype(np.float16) for start in range(0, len(queries), QUERIES))
         jobs = ((self.hand_over({"rows": block}), index, k) for block in blocks)
         found = []
-        with progress("search", len(queries)) as advance:
+        with progress("Finding similar images", len(queries)) as advance:
             for result in self.map(_search, jobs):
                 found.append(result)
                 advance(len(result[0]))

@@ -91,11 +91,12 @@ def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan) -> None
     results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
     passes = Counter[str]()
     missed = []
-    with progress(f"embed, part {part.number}", sum(unit.size for _, unit in own), "B") as advance:
+    size = sum(unit.size for _, unit in own) or 1
+    with progress(f"Embedding part {part.number}") as advance:
         for (role, unit), summary in zip(own, results, strict=True):
             passes[role] += summary.passes
             missed += [item for item in summary.skipped if item.retry]
-            advance(unit.size)
+            advance(summary.rows, unit.size / size)
     if missed:
         raise CurateError(
             f"{len(missed):,} inputs of part {part.number} could not be read, such as {missed[0].source} "

@@ -81,7 +81,8 @@ class Embed(Stage):
         jobs = jobs_of(run, self.workers, plan)
         summaries = self.workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
         width = 0
-        with progress("embed", sum(unit.size for *_, unit in units), "B") as advance:
+        size = sum(unit.size for *_, unit in units) or 1
+        with progress("Embedding") as advance:
             for (role, name, unit), summary in zip(units, summaries, strict=True):
                 if summary.rows:
                     width = width or summary.width
@@ -95,7 +96,7 @@ class Embed(Stage):
                 listed[role].append((name, summary.rows, summary.content))
                 skipped += [(role, item) for item in summary.skipped]
                 run.encoder_passes[role] += summary.passes
-                advance(unit.size)
+                advance(summary.rows, unit.size / size)
         listed["earlier"] = carry_over(run, plan.reused_runs)
         reported = _report_skipped(run, plan, skipped)
         _write_list(run, listed)

@@ -186,7 +186,7 @@ class Probing:
         train, test = self._both
         blocks = []
         crops = train.crops + test.crops
-        with progress("probe images", len(crops)) as advance:
+        with progress("Embedding the labelled images", len(crops)) as advance:
             for block in on_every_core(partial(self._embed, embedder), batches(read_crops(crops), embedder.batch_size)):
                 blocks.append(block)
                 advance(len(block))

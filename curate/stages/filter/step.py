@@ -160,7 +160,7 @@ def _copies(rules: _Rules, batches: list[Batch], simhashes: shuffle.Index, worke
     if not simhashes.partitions:
         return np.empty(0, COPY)
     linked: list[Groups] = []
-    with progress("Finding candidate copies", len(simhashes.partitions), "partition") as advance:
+    with progress("Finding candidate copies", len(simhashes.partitions), "parts") as advance:
         for found in workers.map(partial(_link, rules), map(simhashes.of, simhashes.partitions)):
             linked.append(found)
             # Each LSH round finds most groups again, so results are merged as they come, to bound memory. Waiting
@@ -176,7 +176,7 @@ def _copies(rules: _Rules, batches: list[Batch], simhashes: shuffle.Index, worke
     work = ((batch, routes) for batch, routes in routes_by_batch if len(routes))
     sent = shuffle.Index(list(workers.map(partial(_send_candidates, rules), work)))
     results = []
-    with progress("Comparing candidate copies", len(plan.jobs), "job") as advance:
+    with progress("Comparing candidate copies", len(plan.jobs), "parts") as advance:
         for result in workers.map(partial(_compare, rules), (sent.of(*partitions) for partitions in plan.jobs)):
             results.append(result)
             advance(1)

@@ -172,7 +172,7 @@ class EcleCache:
     ) -> Iterator[str]:
         """Has `write_chunk` write a file for each chunk of images, and yields their locations."""
         jobs = [(storage.join(folder, name_of(chunk) + ending), chunk) for chunk in batches(crops, CHUNK)]
-        with progress(f"views of the {role}", len(crops)) as advance:
+        with progress(f"Measuring how hard the {role} images are", len(crops)) as advance:
             for (location, chunk), encoded in zip(jobs, self.workers.map(write_chunk, jobs), strict=True):
                 if model.encoding.key == self.run.embedded.encoder:  # only the main encoder's passes are counted
                     self.run.encoder_passes[role] += encoded * model.views

@@ -51,7 +51,7 @@ class StoredPool:
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
         scan_bundle = partial(_scan_files, self.run, self.constraints, keep, measure)
-        return survivors(map_bundles("scan", self.workers, scan_bundle, self.files), keep)
+        return survivors(map_bundles("Looking through the pool", self.workers, scan_bundle, self.files), keep)
 
     def score_names(self) -> list[str]:
         names = storage.read_table(scores_file(self.run, self.files[0])).column_names
@@ -86,7 +86,7 @@ class StoredPool:
         nothing = place(fitted_of(self.run), self.features(take(images, slice(0))))
         placed = Placed(*(np.empty((len(order), *each.shape[1:]), each.dtype) for each in nothing))
         done = 0
-        with progress("candidates", len(order)) as advance:
+        with progress("Reading the candidates", len(order)) as advance:
             for some in self.jobs.map(partial(_place_rows, fitted), bundles):
                 for whole, values in zip(placed, some, strict=True):
                     whole[order[done : done + len(values)]] = values

@@ -40,7 +40,7 @@ def why_fewer(pool: StoredPool, constraints: Constraints, choice: Choice) -> str
         values, counts = np.unique(picks[column], return_counts=True)
         bars.append((f"over the cap --max-per {name}={limit}", column, values[(counts >= limit) & (values != 0)]))
     count_left = partial(_count_left, run, pool.constraints, picks["id"], bars)
-    left = sum(map_bundles("scan", pool.workers, count_left, pool.files), Counter[tuple[str, bool]]())
+    left = sum(map_bundles("Counting what is left", pool.workers, count_left, pool.files), Counter[tuple[str, bool]]())
 
     # Relevance is a cause only if some image that nothing else bars was passed over.
     passed_over = left[FREE, True] + left[FREE, False]

@@ -296,7 +296,7 @@ def _still_eligible(pool: StoredPool, last: pa.Table, rejected: list[str]) -> Co
 def _write_settled(pool: StoredPool, picks: list[str], rejected: list[str]) -> None:
     """Write the embeddings rows of the picks, then of the vetoed images, then of all that earlier rounds settled."""
     wanted = pa.array([*picks, *rejected], pa.string())
-    rows = pa.concat_tables(map_bundles("picks", pool.workers, partial(_rows_among, wanted), pool.files))
+    rows = pa.concat_tables(map_bundles("Finding the picks", pool.workers, partial(_rows_among, wanted), pool.files))
     tables = []
     for ids, owned in ((picks, True), (rejected, False)):
         found = rows.take(pc.index_in(pa.array(ids, pa.string()), rows["id"]).drop_null())

@@ -31,7 +31,9 @@ def selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
 def rescored(pool: StoredPool, selection: pa.Table) -> pa.Table:
     """The same picks with today's scores. A fit that was made again by a newer curate numbers its concepts anew."""
     ids = selection["id"].combine_chunks()
-    found = pa.concat_tables(map_bundles("picks", pool.workers, partial(_scores_of, pool.run, ids), pool.files))
+    found = pa.concat_tables(
+        map_bundles("Finding the picks", pool.workers, partial(_scores_of, pool.run, ids), pool.files)
+    )
     found = found.take(pc.index_in(ids, found["id"]))
     scores = _scores(pool, {name: found[name].to_numpy() for name in pool.score_names()})
     columns = dict(zip(selection.column_names, selection.columns, strict=True))
