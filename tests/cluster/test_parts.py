@@ -17,7 +17,9 @@ from tests.cluster.servers import wait_until
 
 
 def no_more_embedding(monkeypatch):
-    monkeypatch.setattr("curate.stages.embed.stream._row", lambda *_: pytest.fail("embedded again"))
+    monkeypatch.setattr(
+        "curate.stages.embed.image_steps.DecodeImage.__call__", lambda *_: pytest.fail("embedded again")
+    )
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])

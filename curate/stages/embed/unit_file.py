@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 from ... import storage
 from ...data.decode import Box
@@ -19,6 +18,7 @@ from ...runfolder.boxes import box_of
 from ...runfolder.embeddings import FEATURE_COLUMNS, REF_COLUMNS, read_rows, schema
 from ...runfolder.results import STORED
 from ...scoring.neighbours.search import unit as unit_rows
+from .steps import Row
 
 
 @dataclass(frozen=True)
@@ -57,19 +57,6 @@ def read_summary(location: str) -> Summary | None:
     return Summary(**record | {"span": tuple(record["span"]), "skipped": [Skipped(*s) for s in record["skipped"]]})
 
 
-@dataclass
-class Row:
-    """One image's row of an embeddings file, on its way through the encoder."""
-
-    ref: Ref
-    cells: dict[str, Any]
-    view: Image.Image | None
-    """The encoder's input. It is dropped once the embedding is there."""
-    embedding: np.ndarray | None
-    new: bool
-    """Whether no older file held the embedding."""
-
-
 class Draft:
     """A unit's file in the making, and what older files hold of it."""
 
@@ -105,9 +92,10 @@ class Draft:
         return () if self.finished or self.job.unit.stored else self.job.unit.read()
 
     def finish(self, encoder: str, rows: list[Row], skipped: list[Skipped]) -> Summary:
-        """Write the file of a unit of images, unless it was finished already."""
+        """Write the file of a unit of images, unless it was finished already. Rows without an embedding stay out."""
         if self.finished:
             return self.finished
+        rows = [row for row in rows if row.embedding is not None]
         table = schema(1).empty_table()
         if rows:
             columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
