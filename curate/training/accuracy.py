@@ -6,7 +6,7 @@ Accuracy is in per cent and is the mean over classes, so that a lopsided test se
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 GROUPS = ("many", "medium", "few")
 
@@ -32,7 +32,8 @@ def class_groups(seed_counts: np.ndarray) -> tuple[np.ndarray, str]:
     groups = (seed_counts <= 100).astype(int) + (seed_counts < 20)
     if len(set(groups)) == len(GROUPS):
         return groups, "over 100, 20 to 100, and under 20 seed images"
-    ranks = stats.rankdata(-seed_counts) - 0.5  # classes of equal size stay together
+    _, place, equals = np.unique(-seed_counts, return_inverse=True, return_counts=True)
+    ranks = (equals.cumsum() - equals / 2)[place]  # classes of equal size stay together
     return (3 * ranks / len(ranks)).astype(int), "thirds of the classes by their seed images"
 
 
@@ -69,7 +70,7 @@ def paired_difference(hits: np.ndarray, baseline: np.ndarray, labels: np.ndarray
     if variance == 0:
         return Difference(mean, mean, mean)
     freedom = variance**2 / sum(term**2 / degrees for term, degrees in terms)
-    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    margin = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     return Difference(mean, mean - margin, mean + margin)
 
 
