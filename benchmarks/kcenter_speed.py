@@ -1,4 +1,4 @@
-"""Exact K-center against lightly-mundig's: python benchmarks/kcenter_speed.py
+"""`curate.select`'s exact K-center against lightly-mundig's: python benchmarks/kcenter_speed.py
 
 Both pick 10,000 of 60,000 x 384 clustered unit rows, of which 2,000 are chosen beforehand.
 """
@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from lightly_mundig import Selection
 
+import curate
 from curate.scoring.neighbours.search import unit
-from curate.selection.kcenter import k_center
 
 ROWS = 60_000
 WIDTH = 384
@@ -19,7 +19,7 @@ BUDGET = 10_000
 
 
 def ours(x: np.ndarray) -> np.ndarray:
-    return k_center(x[CHOSEN:], x[:CHOSEN], BUDGET)[0] + CHOSEN
+    return curate.select(x[:CHOSEN], x[CHOSEN:], BUDGET, "k-center").indices + CHOSEN
 
 
 def mundig(x: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Selection on plain arrays."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..scoring.sample import merge, survey
 from ..scoring.space import main_block
 from .caps import Without
 from .labels import Labels
-from .pool import Columns, Keep, Measure, concatenate, survivors, take
+from .pool import Columns, Keep, Measure, survivors, take
 from .strategies import STRATEGIES
 from .strategies.colt import plain_contrast
 from .strategy import Request, needs_ecle
@@ -27,19 +27,50 @@ from .strategy import Request, needs_ecle
 BLOCK_ROWS = 32_768
 MOST_WIDTH = 16_384
 
+Judged = tuple[Columns, np.ndarray]
+"""The picks' scores, and the seed rows that are strays."""
 
-@dataclass(frozen=True)
+
 class Selection:
-    indices: np.ndarray
-    """Pool rows in rank order."""
-    scores: dict[str, np.ndarray]
-    """Each pick's `proximity`, `rarity`, `nearest_seed` row and more, in the same order."""
-    stop_reason: str | None
-    """Why there are fewer picks than the budget."""
-    strays: np.ndarray
-    """Seed rows that are unlike all the others, and drew no picks."""
-    classes: list[Hashable]
-    """The labels that the numbers in `scores["suggested_class"]` stand for."""
+    """What `select` picked. Where the strategy needed no fit, the first use of `scores` or `strays` makes it."""
+
+    def __init__(
+        self,
+        indices: np.ndarray,
+        stop_reason: str | None,
+        classes: list[Hashable],
+        judged: Judged | Callable[[], Judged],
+    ) -> None:
+        self.indices = indices
+        """Pool rows in rank order."""
+        self.stop_reason = stop_reason
+        """Why there are fewer picks than the budget."""
+        self.classes = classes
+        """The labels that the numbers in `scores["suggested_class"]` stand for."""
+        self._judged = judged
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        """Each pick's `proximity`, `rarity`, `nearest_seed` row and more, in the same order."""
+        return self._by_the_fit()[0]
+
+    @property
+    def strays(self) -> np.ndarray:
+        """Seed rows that are unlike all the others, and drew no picks."""
+        return self._by_the_fit()[1]
+
+    def _by_the_fit(self) -> Judged:
+        if callable(self._judged):
+            self._judged = self._judged()
+        return self._judged
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy holds the scores, and not the pool."""
+        self._by_the_fit()
+        return vars(self)
+
+    def __repr__(self) -> str:
+        return f"Selection(indices={self.indices!r}, stop_reason={self.stop_reason!r})"
 
 
 @dataclass(frozen=True)
@@ -50,7 +81,7 @@ class ArrayPool:
     blocks: tuple[int, ...]
     scores: Columns
     ecle_by_row: np.ndarray | None
-    fitted: Fitted
+    fit: Callable[[], Fitted]
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
         slices = (take(self.scores, rows) for rows in _slices(len(self.rows)))
@@ -63,7 +94,7 @@ class ArrayPool:
         return _joined(self.rows[images["id"]], self.blocks)
 
     def placed(self, images: Columns) -> Placed:
-        return place(self.fitted, self.features(images))
+        return place(self.fit(), self.features(images))
 
     def ecle(self, images: Columns) -> np.ndarray | None:
         return None if self.ecle_by_row is None else self.ecle_by_row[images["id"]]
@@ -115,7 +146,11 @@ def select(
     features = _joined(seed_rows, blocks)
     embeddings = main_block(features, blocks[0])
     answered = Answers(_joined(pool_rows[given.answered], blocks), given.answers)
-    fitted, scores = _fit_and_score(features, pool_rows, blocks, given, answered, random_seed)
+    fitted = cache(partial(_fit, features, pool_rows, blocks, given, answered, random_seed))
+    uses_fit = STRATEGIES[strategy].uses_fit
+    scores = {"id": np.arange(len(pool_rows), dtype=np.uint64)}
+    if uses_fit:
+        scores |= _scores(fitted(), pool_rows, blocks)
     whole = ArrayPool(pool_rows, blocks, scores, ecle_by_row, fitted)
     request = Request(
         Without(whole, {"id": given.answered.astype(np.uint64)}) if answers else whole,
@@ -130,13 +165,22 @@ def select(
     choice = STRATEGIES[strategy].pick(request)
     indices = choice.picks.pop("id").astype(np.int64)
     reason = None if len(indices) == budget else choice.stop_reason or "the pool has no more rows"
-    return Selection(indices, choice.picks, reason, np.flatnonzero(fitted.seed_stray), given.classes)
+    if uses_fit:
+        return Selection(indices, reason, given.classes, (choice.picks, np.flatnonzero(fitted().seed_stray)))
+    picked = pool_rows[indices]
+
+    def judge() -> Judged:
+        if not np.array_equal(picked, pool_rows[indices]):
+            raise InputError("The pool has changed since the picks were made. Read their scores before you change it.")
+        return _scores(fitted(), picked, blocks) | choice.picks, np.flatnonzero(fitted().seed_stray)
+
+    return Selection(indices, reason, given.classes, judge)
 
 
-def _fit_and_score(
+def _fit(
     seed: np.ndarray, pool: np.ndarray, blocks: tuple[int, ...], given: Labels, answers: Answers, rng_seed: int
-) -> tuple[Fitted, Columns]:
-    """Fit on the unit rows `seed` and a bounded sample of `pool`, then score the whole pool, a slice at a time."""
+) -> Fitted:
+    """Fit on the unit rows `seed` and a bounded sample of `pool`."""
     ids = np.arange(len(pool), dtype=np.uint64)
     slices = _slices(len(pool))
     quantised = quantise(main_block(seed, blocks[0]))
@@ -153,9 +197,12 @@ def _fit_and_score(
         seed_labels=given.seed,
         answers=answers,
     )
-    fitted = fit(graph)
-    scores = concatenate([{"id": ids[rows]} | score(fitted, _joined(pool[rows], blocks)) for rows in slices])
-    return fitted, scores
+    return fit(graph)
+
+
+def _scores(fitted: Fitted, pool: np.ndarray, blocks: tuple[int, ...]) -> Columns:
+    parts = [score(fitted, _joined(pool[rows], blocks)) for rows in _slices(max(1, len(pool)))]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _joined(rows: np.ndarray, blocks: tuple[int, ...]) -> np.ndarray:

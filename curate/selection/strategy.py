@@ -27,7 +27,7 @@ class Request:
     pool: Pool
     seed: np.ndarray  # (S, D)
     owned: np.ndarray  # (O, F) the features of earlier picks
-    fitted: Fitted
+    fit: Callable[[], Fitted]
     budget: int
     rng_seed: int
     contrast: Callable[[], tuple[np.ndarray, Projection]]
@@ -38,6 +38,10 @@ class Request:
     each: Map = map
     """Runs the jobs of a large budget, one for each partition of the candidates."""
     search: Search = nearest
+
+    @property
+    def fitted(self) -> Fitted:
+        return self.fit()
 
     @property
     def owned_embeddings(self) -> np.ndarray:
@@ -59,6 +63,8 @@ class Strategy:
     """
     views: int = 0
     """Augmented views of a pool image for that ECLE, unless `score.views` is set."""
+    uses_fit: bool = True
+    """Whether it reads the fit or its scores. If not, `curate.select` makes them only for a caller who asks."""
     uses_contrast: bool = False
     """Whether it calls `Request.contrast`, which sends views of every seed image through the encoder."""
     stops_early: bool = False

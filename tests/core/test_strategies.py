@@ -1,3 +1,7 @@
+import pickle
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -70,6 +74,20 @@ def test_random_is_seeded_and_nested():
     assert first.indices.tolist() == longer.indices[:9].tolist() != other.indices.tolist()
 
 
+@pytest.mark.parametrize("strategy", [name for name, each in strategies.STRATEGIES.items() if not each.uses_fit])
+def test_a_strategy_without_the_fit_pays_for_it_only_when_scores_are_read(strategy, monkeypatch):
+    seed, pool, _ = world()
+    pick = partial(curate.select, seed, pool, 20, strategy, ecle=np.arange(len(pool)), answers={3: "a", 4: None})
+    with monkeypatch.context() as patched:
+        patched.setattr(api, "fit", None)
+        late, too_late = pick(), pick()
+    monkeypatch.setitem(strategies.STRATEGIES, strategy, replace(strategies.STRATEGIES[strategy], uses_fit=True))
+    np.testing.assert_equal(vars(pickle.loads(pickle.dumps(late))), vars(pick()))
+    pool += 1
+    with pytest.raises(curate.InputError, match="pool has changed"):
+        assert too_late.scores
+
+
 def test_fill_favours_the_rare_kind_and_stays_on_target():
     seed, pool, kinds = world()
     picked = kinds[curate.select(seed, pool, 30).indices]
@@ -79,7 +97,7 @@ def test_fill_favours_the_rare_kind_and_stays_on_target():
 
 def test_colt_takes_the_images_nearest_each_centre_by_its_share():
     seed, pool, _ = world(seed_counts=(1, 1, 1))
-    whole = api.ArrayPool(pool, (pool.shape[1],), {"id": np.arange(len(pool), dtype=np.uint64)}, None, fitted=None)
+    whole = api.ArrayPool(pool, (pool.shape[1],), {"id": np.arange(len(pool), dtype=np.uint64)}, None, fit=None)
     picks = colt(whole, seed, np.array([3.0, 1.0, 2.0]), unit, 50, np.random.default_rng(0)).picks["id"]
     for centre, count in zip(seed, (4, 33, 12), strict=True):  # one more goes to whichever cluster is last
         ranked = np.isin(np.argsort(-pool @ centre)[:80], picks)

@@ -104,6 +104,7 @@ def test_kmeans_finds_clusters_and_repeats_itself():
 @pytest.mark.parametrize("width", [2, 12])
 def test_k_center_makes_a_plain_loops_picks(monkeypatch, round_size, chosen_count, width):
     monkeypatch.setattr(kcenter, "ROUND_SIZE", round_size)
+    monkeypatch.setattr(kcenter, "CENTRES_AT_ONCE", 3)
     rng = np.random.default_rng(2)
     candidates, chosen = rows_with_ties(rng, 70, width), rows_with_ties(rng, chosen_count, width)
     there, expected, distances = list(chosen.astype(float)), [], []

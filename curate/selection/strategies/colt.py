@@ -75,5 +75,6 @@ STRATEGY = Strategy(
     by_colt,
     "Near a sparse part of the seed set.",
     "Others lay nearer the sparse parts of the seed set.",
+    uses_fit=False,
     uses_contrast=True,
 )

@@ -31,7 +31,7 @@ def by_k_center(request: Request) -> Choice:
         floor = -np.inf if whole_pool else images["gap"].min()
         images = take(images, ~np.isin(images["id"], taken))
         embeddings = pool.embeddings(images)
-        rows, distances = k_center(quantise(embeddings), quantise(chosen), left)
+        rows, distances = k_center(quantise(embeddings), quantise(chosen), left, images["gap"])
         sure = max(1, int((distances >= floor).sum()))
         blocks.append(take(images, rows[:sure]) | {"diversity": distances[:sure]})
         chosen = np.concatenate([chosen, embeddings[rows[:sure]]])
@@ -44,5 +44,6 @@ STRATEGY = Strategy(
     by_k_center,
     "The farthest from all chosen before it.",
     "Others lay farther from all that was chosen.",
+    uses_fit=False,
     scans_distances="to the seed set and the picks",
 )

@@ -46,4 +46,5 @@ STRATEGY = Strategy(
     "Others were harder, nearer the seed set or more varied.",
     ecle="pool",
     views=10,
+    uses_fit=False,
 )

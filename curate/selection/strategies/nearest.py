@@ -17,5 +17,6 @@ STRATEGY = Strategy(
     by_nearest,
     "Among the closest to a seed image.",
     "Others lay closer to a seed image.",
+    uses_fit=False,
     scans_distances="to the seed set",
 )

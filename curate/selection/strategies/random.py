@@ -23,4 +23,5 @@ STRATEGY = Strategy(
     by_random,
     "Drawn at random.",
     "The random draw missed it.",
+    uses_fit=False,
 )

@@ -268,7 +268,7 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
         open_pool,
         seed,
         pool.features_in(owned),
-        fitted,
+        lambda: fitted,
         budget_of(run),
         rng_seed,
         contrast,
