@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import storage
 from ..hashing import key_of
+from ..storage.inputs import Extent
 from .samples import Ref, Skipped
 
 UNIT_BYTES = 64 << 20
@@ -38,6 +39,10 @@ class File(NamedTuple):
     @property
     def location(self) -> str:
         return storage.join(self.base, self.name)
+
+    def share(self, start: int, stop: int, whole: int) -> Extent:
+        """About where the parts `start` up to `stop` lie, if the file is `whole` equal parts."""
+        return Extent(self.location, self.size, self.size * start // whole, self.size * stop // whole)
 
 
 class Locator(NamedTuple):

@@ -3,31 +3,37 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .. import storage
+from ..storage.inputs import expect, open_input
 from .files import File, out_of_reach, skipped
 from .formats import suffix
 from .samples import Skipped
 
 Batches = Iterator[tuple[int, pa.RecordBatch]]
 """Batches of rows, each with the number of its first row."""
-BatchReader = Callable[[str, int, Sequence[str] | None], Batches]
-"""Reads a file's batches, given its location, the first row that is wanted, and the columns (None for all)."""
+BatchReader = Callable[[File, int, int, Sequence[str] | None], tuple[Batches, float]]
+"""Given a file, the first row and the end row that are wanted, and the columns (None for all), it returns batches that
+hold those, and the row at which these batches end."""
 
-_paused: dict[tuple, tuple[int, pa.RecordBatch, Batches]] = {}
-"""The last two readers, each with its last batch. A row group can only be read from its start, so a unit that begins
+_NEAR_BYTES = 1024
+_paused: dict[tuple, tuple[int, pa.RecordBatch, Batches, float]] = {}
+"""The last two readers, each after its last batch. A row group can only be read from its start, so a unit that begins
 inside one takes over the reader of the unit before it."""
 
 
 @contextmanager
-def open_parquet(location: str) -> Iterator[pq.ParquetFile]:
-    with storage.open_read(location, read_ahead=1 << 16) as file:
-        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=4 << 20)
+def open_parquet(location: str, size: int | None = None) -> Iterator[pq.ParquetFile]:
+    with open_input(location, size) as file:
+        yield _parquet(file)
+
+
+def _parquet(file: IO[bytes], metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=4 << 20)
 
 
 def is_damage(error: Exception) -> bool:
@@ -71,7 +77,7 @@ def cut_rows(metadata: pq.FileMetaData, max_rows: int, max_bytes: float = math.i
     return pieces
 
 
-def group_batches(parquet: pq.ParquetFile, group: int, first: int, columns: Sequence[str] | None) -> Batches:
+def _group_batches(parquet: pq.ParquetFile, group: int, first: int, columns: Sequence[str] | None) -> Batches:
     """One row group, about 8 MB at a time."""
     info = parquet.metadata.row_group(group)
     rows = max(1, min(8192, (8 << 20) * info.num_rows // max(info.total_byte_size, 1)))
@@ -80,12 +86,38 @@ def group_batches(parquet: pq.ParquetFile, group: int, first: int, columns: Sequ
         first += len(batch)
 
 
-def parquet_batches(location: str, start: int, columns: Sequence[str] | None) -> Batches:
-    with open_parquet(location) as parquet:
-        starts = group_starts(parquet.metadata)
-        for group in range(len(starts) - 1):
-            if starts[group + 1] > start:
-                yield from group_batches(parquet, group, starts[group], columns)
+def _ranges(group: pq.RowGroupMetaData, columns: Sequence[str] | None) -> list[tuple[int, int]]:
+    """Where a row group's columns start and end. Neighbours are joined."""
+    ranges: list[tuple[int, int]] = []
+    for chunk in map(group.column, range(group.num_columns)):
+        if columns is None or any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns):
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            end = start + chunk.total_compressed_size
+            if ranges and 0 <= start - ranges[-1][1] < _NEAR_BYTES:
+                start = ranges.pop()[0]
+            ranges.append((start, end))
+    return ranges
+
+
+def group_batches(
+    location: str, metadata: pq.FileMetaData, groups: Sequence[int], columns: Sequence[str] | None, *, exact: bool
+) -> Batches:
+    """These row groups, which are sorted. `exact` is as for `expect`."""
+    starts = group_starts(metadata)
+    with open_input(location) as file:
+        expect(file, (each for group in groups for each in _ranges(metadata.row_group(group), columns)), exact=exact)
+        parquet = _parquet(file, metadata)
+        for group in groups:
+            yield from _group_batches(parquet, group, starts[group], columns)
+
+
+def parquet_batches(file: File, start: int, stop: int, columns: Sequence[str] | None) -> tuple[Batches, float]:
+    with open_parquet(file.location) as parquet:
+        metadata = parquet.metadata
+    starts = group_starts(metadata)
+    groups = [group for group, (first, end) in enumerate(pairwise(starts)) if first < stop and end > start]
+    batches = group_batches(file.location, metadata, groups, columns, exact=columns is not None)
+    return batches, starts[groups[-1] + 1] if groups else 0
 
 
 def rows_at(batches: Batches, numbers: Iterable[int]) -> Iterator[dict[str, Any]]:
@@ -106,10 +138,10 @@ def read_rows(
     """Rows `start` up to `stop`."""
     key = (file.location, file.size, file.stamp, columns)
     paused = _paused.pop(key, None)
-    if paused and paused[0] <= start:
-        first, batch, batches = paused
+    if paused and paused[0] <= start and stop <= paused[-1]:
+        first, batch, batches, reach = paused
     else:
-        batches = reader(file.location, start, columns)
+        batches, reach = reader(file, start, stop, columns)
         first, batch = next(batches, (stop, None))
     while batch is not None:
         end = first + len(batch)
@@ -119,7 +151,8 @@ def read_rows(
         if end >= stop:
             for old in list(_paused)[:-1]:
                 _paused.pop(old, None)
-            _paused[key] = first, batch, batches
+            if stop < reach:
+                _paused[key] = first, batch, batches, reach
             return
         first, batch = next(batches, (stop, None))
     raise pa.ArrowInvalid("it has fewer rows than when it was listed")

@@ -12,6 +12,7 @@ from .. import storage
 from ..data.locations import root_of
 from ..errors import InputError
 from ..settings import Settings
+from ..storage import cache
 from ..storage.lease import FOLDER as LEASES
 from ..storage.lock import locked
 from ..storage.retry import briefly
@@ -99,13 +100,14 @@ def workers_for(run: Run, count: int | None, scheduler: str | None) -> Iterator[
         raise InputError(f"--workers must be at least 1, not {count}.")
     if scheduler is not None and not scheduler.strip():
         raise InputError("--scheduler is empty. Give the address that `dask scheduler` prints.")
-    if count is None and scheduler is None:
-        yield Workers()
-        return
-    from ..workers.dask_client import cluster
+    with cache.for_command(has_all_workers=scheduler is None):
+        if count is None and scheduler is None:
+            yield Workers()
+            return
+        from ..workers.dask_client import cluster
 
-    with admission_for(run) as admission, cluster(admission, count, scheduler) as workers:
-        yield workers
+        with admission_for(run) as admission, cluster(admission, count, scheduler) as workers:
+            yield workers
 
 
 @contextmanager

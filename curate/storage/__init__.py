@@ -24,6 +24,7 @@ import tenacity
 
 from ..errors import InputError
 from ..secrets import refuse_secret_location
+from .ahead import REQUESTS
 from .retry import PUBLIC_BUCKETS, Denied, StoreError, with_retries
 from .web import is_web, read_range
 
@@ -94,6 +95,8 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     options = {"use_listings_cache": False, **store_class._get_kwargs_from_urls(location)}
     if "s3" in store_class.protocol:
         options["max_concurrency"] = 1  # or else every read first asks for the object's size
+        configured = fsspec.config.apply_config(store_class, {}).get("config_kwargs") or {}
+        options["config_kwargs"] = {"max_pool_connections": 2 * REQUESTS} | configured  # botocore's own limit is 10
     if _is_public(location):
         options |= {"token": "anon"} if "gs" in store_class.protocol else {"anon": True}
     store = patiently(location, lambda: store_class(**options))
@@ -179,19 +182,26 @@ def read_bytes(location: str, start: int | None = None, end: int | None = None) 
     store, path = filesystem(location)
     if is_web(location) and end is not None:
         return patiently(location, lambda: read_range(store, path, start or 0, end))
-    return patiently(location, lambda: store.cat_file(path, start=start, end=end))
+    # The Hugging Face hub's `cat_file` would download 5 MB more than it returns.
+    options = {"cache_type": "none"} if location.startswith("hf://") else {}
+    return patiently(location, lambda: store.cat_file(path, start=start, end=end, **options))
+
+
+def remote_size(location: str) -> int:
+    store, path = filesystem(location)
+    size = patiently(location, lambda: store.size(path))
+    if size is None:
+        raise StoreError(f"The server does not tell the size of {location}. Download it first.")
+    return size
 
 
 class _RemoteFile(io.RawIOBase):
     """A remote file that is read by byte ranges. Each request is retried during an outage."""
 
     def __init__(self, location: str) -> None:
-        store, path = filesystem(location)
         self.location = location
         self.position = 0
-        self.size = patiently(location, lambda: store.size(path))
-        if self.size is None:
-            raise StoreError(f"The server does not tell the size of {location}. Download it first.")
+        self.size = remote_size(location)
 
     def readable(self) -> bool:
         return True

@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from contextlib import ExitStack
 from typing import IO
 from urllib.parse import urlsplit
 
@@ -10,7 +11,8 @@ import fsspec
 KEPT_FILES = 8
 """How many whole files from such servers a process keeps in its temporary folder."""
 
-_without_ranges: set[str] = set()
+_sends_ranges: dict[str, bool] = {}
+"""By host."""
 _copies: dict[tuple, IO[bytes]] = {}
 """Downloaded files by their URL and version, the last used last."""
 _one_download = threading.Lock()
@@ -23,21 +25,44 @@ def is_web(location: str) -> bool:
 
 def read_range(store: fsspec.AbstractFileSystem, url: str, start: int, end: int) -> bytes:
     host = urlsplit(url).netloc
-    if host not in _without_ranges:
+    if host not in _sends_ranges:
+        with _one_download:  # or else each of many requests at once might get the whole file
+            if host not in _sends_ranges:
+                headers = store.kwargs.get("headers", {}) | {"Range": "bytes=0-0"}
+                file = _download(store, url, headers=headers)
+                _sends_ranges[host] = file.tell() <= 1
+                if _sends_ranges[host]:
+                    file.close()
+                else:
+                    _keep(_version(store, url), file)
+    if _sends_ranges[host]:
         data = store.cat_file(url, start=start, end=end)
         if len(data) <= end - start:
             return data
-        _without_ranges.add(host)
+        _sends_ranges[host] = False
         return data[start:end]
-    info = store.info(url)
-    key = (url, info["size"], info.get("ETag"), info.get("Last-Modified"))
+    key = _version(store, url)
     with _one_download:
-        file = _copies.pop(key, None)
-        if file is None:
-            file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it leaves `_copies`
-            store.get_file(url, file)
-        _copies[key] = file
-        if len(_copies) > KEPT_FILES:
-            _copies.pop(next(iter(_copies))).close()
+        file = _copies.pop(key, None) or _download(store, url)
+        _keep(key, file)
         file.seek(start)
         return file.read(end - start)
+
+
+def _version(store: fsspec.AbstractFileSystem, url: str) -> tuple:
+    info = store.info(url)
+    return url, info["size"], info.get("ETag"), info.get("Last-Modified")
+
+
+def _download(store: fsspec.AbstractFileSystem, url: str, **options: object) -> IO[bytes]:
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.TemporaryFile())
+        store.get_file(url, file, **options)
+        on_failure.pop_all()
+    return file
+
+
+def _keep(key: tuple, file: IO[bytes]) -> None:
+    _copies[key] = file
+    if len(_copies) > KEPT_FILES:
+        _copies.pop(next(iter(_copies))).close()

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ... import storage
+from ...storage.inputs import expect, open_input
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, out_of_reach
 from ..parquet import Batches, is_damage, rows_at
 from ..samples import Skipped, Unit
@@ -19,7 +20,7 @@ from .cell_units import CellsUnit, content_of
 from .image_cells import PEEK_ROWS, class_names, doubtful_columns, picture_columns, unread_columns
 
 MAX_REMOTE_UNITS = 16
-"""An Arrow stream has no index, so each unit of a remote one downloads all that comes before it."""
+"""An Arrow stream has no index, so each unit of a remote one reads all that comes before it."""
 _BATCH_BYTES = 8 << 20
 
 
@@ -27,7 +28,8 @@ _BATCH_BYTES = 8 << 20
 def _opened(location: str) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     """A file in either of Arrow's two forms. A local one is mapped, so that passing over a batch reads none of it."""
     source: Any
-    with storage.open_read(location) if storage.is_remote(location) else pa.memory_map(os.fsencode(location)) as source:
+    with open_input(location) if storage.is_remote(location) else pa.memory_map(os.fsencode(location)) as source:
+        expect(source)
         has_index = source.read(6) == b"ARROW1"
         source.seek(0)
         if has_index:
@@ -47,9 +49,13 @@ def _numbered(batches: Iterator[pa.RecordBatch]) -> Batches:
         first += len(batch)
 
 
-def _batches_from(location: str, start: int, columns: Sequence[str] | None) -> Batches:
+def _all_batches(location: str) -> Batches:
     with _opened(location) as (_, batches):
         yield from _numbered(batches)
+
+
+def _batches_from(file: File, start: int, stop: int, columns: Sequence[str] | None) -> tuple[Batches, float]:
+    return _all_batches(file.location), math.inf
 
 
 def arrow_units(files: Sequence[File], scan: Scan) -> list[Unit | Skipped]:
@@ -73,7 +79,7 @@ def _file_units(file: File) -> Sequence[Unit | Skipped]:
     if storage.is_remote(file.location):
         parts = min(parts, MAX_REMOTE_UNITS)
     return [
-        CellsUnit("arrow", _batches_from, file, columns, class_names(schema), start, stop, file.size // parts)
+        CellsUnit(_batches_from, file, rows, class_names(schema), start, stop, file.size // parts, "arrow", columns)
         for start, stop in pairwise(rows * part // parts for part in range(parts + 1))
     ]
 

@@ -1,12 +1,14 @@
-"""Rows that may hold any number of images: those of Arrow files, and of Parquet files without a plain image column."""
+"""Work units of a table's rows. `CellsUnit` is for Arrow files, and for Parquet files without a plain image column."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from ...hashing import key_of
+from ...storage.inputs import Extent
 from ..files import File, Locator, make_ref, skipped
 from ..formats import refusal
 from ..parquet import BatchReader, failed_rows, read_rows, row_span
@@ -16,23 +18,21 @@ from .image_cells import fields_of, images_in
 
 
 @dataclass(frozen=True)
-class CellsUnit:
-    """The images in `columns` of rows `start` up to `stop`. Those of row 7 are the members `7`, `7-1`, `7-2`."""
+class TableUnit(ABC):
+    """Rows `start` up to `stop` of a file that has `rows`."""
 
-    kind: str
-    """As in `Locator.kind`."""
     reader: BatchReader
     file: File
-    columns: tuple[str, ...]
+    rows: int
     class_names: dict[str, list[str]]
     start: int
     stop: int
     size: int
-    stored: bool = False
+    stored: ClassVar[bool] = False
 
     @property
-    def key(self) -> str:
-        return key_of(self.file, self.columns, self.start, self.stop)
+    def extent(self) -> Extent:
+        return self.file.share(self.start, self.stop, self.rows)
 
     @property
     def span(self) -> tuple[str, str]:
@@ -45,6 +45,22 @@ class CellsUnit:
                     yield from self._samples(number, row)
         except (OSError, pa.ArrowException) as error:
             yield failed_rows(self.file, self.start, self.stop, error)
+
+    @abstractmethod
+    def _samples(self, number: int, row: dict[str, Any]) -> Iterator[Sample | Skipped]: ...
+
+
+@dataclass(frozen=True)
+class CellsUnit(TableUnit):
+    """Rows with any number of images in `columns`. Those of row 7 are the members `7`, `7-1`, `7-2`."""
+
+    kind: str
+    """As in `Locator.kind`."""
+    columns: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        return key_of(self.file, self.columns, self.start, self.stop)
 
     def _samples(self, number: int, row: dict[str, Any]) -> Iterator[Sample | Skipped]:
         location = self.file.location

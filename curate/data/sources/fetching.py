@@ -2,18 +2,23 @@
 
 import os
 import tempfile
-from collections import defaultdict, deque
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import IO
 
 from ... import storage
 from ...errors import CurateError
+from ...storage import ahead
 from ..files import Locator, digest
 from ..samples import Ref, Sample
-from .base import REQUESTS, Content
+from .base import Content
 from .kinds import BY_LOCATOR
+
+FILES_AT_ONCE = 4
+"""How many remote files are read at once while the size of their images is unknown, or if each is read through."""
 
 
 def fetch(refs: Sequence[Ref], *, fields: bool = True) -> Iterator[Sample]:
@@ -22,45 +27,41 @@ def fetch(refs: Sequence[Ref], *, fields: bool = True) -> Iterator[Sample]:
         if not ref.locator:
             raise CurateError(f"{ref.source} holds embeddings, not images.")
     locators = [Locator.of(ref) for ref in refs]
-    # Both hold positions in `refs`.
-    read_together: dict[str, list[int]] = defaultdict(list)
-    to_prefetch: deque[int] = deque()
+    # A task is the positions in `refs` that are read together: one, or all those of a file that is read in one pass.
+    tasks: dict[int | str, list[int]] = defaultdict(list)
     for i, locator in enumerate(locators):
-        if not _is_direct(locator):
-            read_together[locator.source].append(i)
-        elif storage.is_remote(locator.source):
-            to_prefetch.append(i)
+        tasks[i if _is_direct(locator) else locator.source].append(i)
+    largest = 0
 
-    def read_one(i: int) -> Sample:
-        locator = locators[i]
-        fetch_one = BY_LOCATOR[locator.kind].fetch_one[locator.kind]
-        with _explaining_errors(refs[i], locator):
-            return _checked(refs[i], locator, fetch_one(locator, fields))
-
-    def read_many(positions: list[int], spool: _Spool) -> None:
-        name = locators[positions[0]].kind
+    def read(spool: _Spool, positions: list[int]) -> Sample | None:
+        first = locators[positions[0]]
+        kind = BY_LOCATOR[first.kind]
+        if _is_direct(first):
+            with _explaining_errors(refs[positions[0]], first):
+                return _checked(refs[positions[0]], first, kind.fetch_one[first.kind](first, fields))
         positions = sorted(positions, key=lambda i: locators[i].place[0])
-        contents = BY_LOCATOR[name].fetch_many[name]([locators[i] for i in positions], fields)
+        contents = kind.fetch_many[first.kind]([locators[i] for i in positions], fields)
         for i in positions:
             with _explaining_errors(refs[i], locators[i]):
                 sample = _checked(refs[i], locators[i], next(contents))
             spool.put(i, sample)
+        return None
 
-    with tempfile.SpooledTemporaryFile(64 << 20) as file, ThreadPoolExecutor(REQUESTS) as threads:
+    def size(positions: list[int]) -> int:
+        """Not every locator holds its image's size, so each is taken to be as large as the largest so far."""
+        return largest if largest and _is_direct(locators[positions[0]]) else ahead.AHEAD_BYTES // FILES_AT_ONCE
+
+    with tempfile.SpooledTemporaryFile(64 << 20) as file:
         spool = _Spool(file)
-        requested: dict[int, Future[Sample]] = {}
-        for i, locator in enumerate(locators):
-            while to_prefetch and len(requested) < REQUESTS:
-                ahead = to_prefetch.popleft()
-                requested[ahead] = threads.submit(read_one, ahead)
-            if i in requested:
-                yield requested.pop(i).result()
-            elif _is_direct(locator):
-                yield read_one(i)
-            else:
-                if locator.source in read_together:
-                    read_many(read_together.pop(locator.source), spool)
-                yield spool.take(i, refs[i])
+        if any(map(storage.is_remote, {locator.source for locator in locators})):
+            results = ahead.map_ahead(partial(read, spool), tasks.values(), size)
+        else:
+            results = map(partial(read, spool), tasks.values())
+        firsts = {positions[0] for positions in tasks.values()}
+        for i, ref in enumerate(refs):
+            sample = (next(results) if i in firsts else None) or spool.take(i, ref)
+            largest = max(largest, len(sample.image) + sum(map(len, sample.fields.values())))
+            yield sample
 
 
 def _is_direct(locator: Locator) -> bool:
@@ -74,18 +75,21 @@ class _Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self.places: dict[int, tuple[int, int, dict[str, int]]] = {}
+        self.mutex = threading.Lock()
 
     def put(self, turn: int, sample: Sample) -> None:
         sizes = {name: len(value) for name, value in sample.fields.items()}
-        offset = self.file.seek(0, os.SEEK_END)
-        self.places[turn] = offset, len(sample.image), sizes
-        for value in (sample.image, *sample.fields.values()):
-            self.file.write(value)
+        with self.mutex:
+            self.places[turn] = self.file.seek(0, os.SEEK_END), len(sample.image), sizes
+            for value in (sample.image, *sample.fields.values()):
+                self.file.write(value)
 
     def take(self, turn: int, ref: Ref) -> Sample:
-        offset, image_size, sizes = self.places.pop(turn)
-        self.file.seek(offset)
-        return Sample(ref, self.file.read(image_size), {name: self.file.read(size) for name, size in sizes.items()})
+        with self.mutex:
+            offset, image_size, sizes = self.places.pop(turn)
+            self.file.seek(offset)
+            image = self.file.read(image_size)
+            return Sample(ref, image, {name: self.file.read(size) for name, size in sizes.items()})
 
 
 def _checked(ref: Ref, locator: Locator, content: Content) -> Sample:

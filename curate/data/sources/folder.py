@@ -10,6 +10,8 @@ import numpy as np
 
 from ... import storage
 from ...hashing import key_of
+from ...storage.ahead import map_ahead
+from ...storage.inputs import read_input
 from ..fields import with_row
 from ..files import File, Locator, make_ref, out_of_reach, skipped
 from ..formats import HEAD_BYTES, IMAGES, UNSUPPORTED_IMAGES, refusal, sniff, stem, suffix
@@ -48,18 +50,30 @@ class FilesUnit:
         return sum(file.size for file in self.files)
 
     def read(self) -> Iterator[Sample | Skipped]:
+        is_remote = any(map(storage.is_remote, {file.base for file in self.files}))
         ignored = []
-        for file in self.files:
-            try:
-                if is_image(file):
-                    yield _read(file)
-                elif reason := reason_to_report(file):
-                    yield unread(file.base, file.name, reason)
-                else:
-                    ignored.append(counted_as(file.name))
-            except OSError as error:
-                yield out_of_reach(file.base, file.name, error)
+        for item in map_ahead(_examine, self.files, _bytes_read) if is_remote else map(_examine, self.files):
+            if isinstance(item, str):
+                ignored.append(item)
+            else:
+                yield item
         yield from tally(self.files[0].base, ignored)
+
+
+def _bytes_read(file: File) -> int:
+    return file.size + sum(size for _, size, _ in file.sidecars)
+
+
+def _examine(file: File) -> Sample | Skipped | str:
+    """A file's sample, or why it has none. For one that is no picture, the kind that it is counted as."""
+    try:
+        if is_image(file):
+            return _read(file)
+        if reason := reason_to_report(file):
+            return unread(file.base, file.name, reason)
+    except OSError as error:
+        return out_of_reach(file.base, file.name, error)
+    return counted_as(file.name)
 
 
 def reason_to_report(file: File) -> str | None:
@@ -74,7 +88,7 @@ def _read(file: File) -> Sample | Skipped:
     place: list = [ending for ending, _, _ in file.sidecars]
     if file.row:
         place.append(file.row)
-    image = storage.read_bytes(file.location)
+    image = read_input(file.location)
     return Sample(make_ref("file", file, file.name, image, place), image, _fields(file.base, file.name, place))
 
 
@@ -82,11 +96,11 @@ def _fields(base: str, name: str, place: list) -> dict[str, bytes]:
     """Read an image's fields. `place` holds its sidecars as `File` names them, and then its row of a table, if any."""
     row = place[-1] if place and isinstance(place[-1], dict) else None
     sidecars = [(suffix(end), stem(name) + end) if isinstance(end, str) else end for end in place if end is not row]
-    return with_row({field: storage.read_bytes(storage.join(base, path)) for field, path in sidecars}, row)
+    return with_row({field: read_input(storage.join(base, path)) for field, path in sidecars}, row)
 
 
 def fetch_file(locator: Locator, fields: bool) -> Content:
-    image = storage.read_bytes(storage.join(locator.source, locator.member))
+    image = read_input(storage.join(locator.source, locator.member))
     return image, _fields(locator.source, locator.member, locator.place) if fields else {}
 
 

@@ -5,15 +5,17 @@ import fnmatch
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fsspec.utils import glob_translate
 
 from ... import storage
 from ...errors import InputError
+from ...storage import ahead
+from ...storage.web import is_web
 from ..files import File, out_of_reach, printable
 from ..formats import IMAGES, NEVER_IMAGES, SIDECARS, stem, suffix
 from ..locations import (
@@ -33,6 +35,8 @@ from ..samples import Skipped
 from ..unread import HIDDEN, PLACEHOLDER, is_placeholder, tally, unread
 from .braces import brace_names
 from .kinds import CONTAINERS
+
+FOLDERS_AT_ONCE = 32
 
 
 class Found(NamedTuple):
@@ -84,6 +88,27 @@ class Lister:
     def __init__(self, ignored: Collection[str]) -> None:
         self.ignored = ignored
         self._parents: dict[str, tuple[Listing, str]] = {}
+        self._looked_up: dict[str, Stat | None] = {}
+
+    def look_ahead(self, locations: Iterable[str]) -> None:
+        """Ask a store at once for what `named` will need to know of these. It meets any error again."""
+
+        def ask(request: tuple[Callable[[str], object], str]) -> None:
+            with suppress(OSError, InputError):
+                request[0](request[1])
+
+        requests = dict.fromkeys(
+            (self._look_up, each) if suffix(each) in CONTAINERS or is_web(each) else (self._parent, split(each)[0])
+            for each in filter(storage.is_remote, locations)
+        )
+        list(ahead.map_ahead(ask, requests))
+
+    def _look_up(self, location: str) -> Stat | None:
+        if not storage.is_remote(location):
+            return look_up(location)
+        if location not in self._looked_up:
+            self._looked_up[location] = look_up(location)
+        return self._looked_up[location]
 
     def expand(self, location: str) -> Iterator[Found | Skipped]:
         """The files that a location names."""
@@ -93,14 +118,18 @@ class Lister:
         base = root_of(location)
         if base == location or not may_hold_files(base):
             raise InputError(f"There is no file or folder {printable(base)}.")
-        for name in brace_names(location[len(base) :].strip("/")):
-            member = storage.join(base, name)
-            if look_up(member):
-                yield from self.named(base, name)
-            elif not re.search(r"[*?\[]", name):
-                raise InputError(f"There is no {printable(member)}, which {printable(location)} names.")
-            else:
-                yield from self._glob(base, name)
+        names = iter(brace_names(location[len(base) :].strip("/")))
+        while some := list(islice(names, 4 * ahead.REQUESTS)):
+            if storage.is_remote(base):
+                list(ahead.map_ahead(self._look_up, [storage.join(base, name) for name in some]))
+            for name in some:
+                member = storage.join(base, name)
+                if self._look_up(member):
+                    yield from self.named(base, name)
+                elif not re.search(r"[*?\[]", name):
+                    raise InputError(f"There is no {printable(member)}, which {printable(location)} names.")
+                else:
+                    yield from self._glob(base, name)
 
     def named(self, base: str, name: str) -> Iterator[Found | Skipped]:
         """One file, or all of one folder, below `base`."""
@@ -115,7 +144,7 @@ class Lister:
         location = storage.join(base, name)
         try:
             listed = listing.get(leaf)
-            entry = listed if isinstance(listed, Stat) else look_up(location)
+            entry = listed if isinstance(listed, Stat) else self._look_up(location)
             if entry is None:
                 raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         except OSError as error:
@@ -130,9 +159,10 @@ class Lister:
     def _parent(self, folder: str) -> tuple[Listing, str]:
         """A folder's listing and real location, cached because a path list names many files in one folder."""
         if folder not in self._parents:
-            self._parents[folder] = {}, ""
-            with suppress(OSError):  # a folder can be passed through without being listable
+            try:
                 self._parents[folder] = neighbours_in(folder), real_location(folder)
+            except OSError:  # a folder can be passed through without being listable
+                self._parents[folder] = {}, ""
         return self._parents[folder]
 
     def _glob(self, base: str, pattern: str) -> Iterator[Found | Skipped]:
@@ -159,14 +189,19 @@ class Lister:
         seen = set()
         links: list[Found] = []
         hidden = 0
+        is_remote = storage.is_remote(base)
+        asked: dict[str, ahead.Request[Listing]] = {}
         while folders:
+            for path, _ in islice(folders, FOLDERS_AT_ONCE if is_remote else 0):
+                if path not in asked:
+                    asked[path] = ahead.ask(list_folder, storage.join(base, path) if path else base)
             path, real_folder = folders.popleft()
             if real_folder in seen:
                 continue
             seen.add(real_folder)
             folder = storage.join(base, path) if path else base
             try:
-                listing = list_folder(folder)
+                listing = asked.pop(path).result() if is_remote else list_folder(folder)
             except OSError as error:
                 yield out_of_reach(base, path, error)
                 continue
@@ -200,6 +235,8 @@ class Lister:
                         yield Found(File(base, name, entry.size, entry.stamp), real, may_be_input=False)
                 elif not enter(name):
                     continue
+                elif is_remote:  # level by level, so that many folders are known and can be listed at once
+                    folders.append((name, real))
                 elif not entry.is_link:
                     folders.appendleft((name, real))
                 # A link to a folder above would draw in the input's neighbours, such as a test set.

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -15,20 +14,17 @@ from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_rea
 from ..formats import refusal, stem, suffix
 from ..parquet import (
     cut_rows,
-    failed_rows,
     group_batches,
     group_starts,
     is_damage,
     open_parquet,
     parquet_batches,
-    read_rows,
-    row_span,
     rows_at,
 )
 from ..samples import Sample, Skipped, Unit
 from ..unread import POINTER, by_content, unread
 from .base import Content, Kind, Scan
-from .cell_units import CellsUnit, content_of
+from .cell_units import CellsUnit, TableUnit, content_of
 from .embeddings import column_units, embedding_column
 from .image_cells import (
     PEEK_ROWS,
@@ -50,33 +46,18 @@ def _fields(row: dict[str, Any], column: str, classes: dict[str, list[str]]) -> 
 
 
 @dataclass(frozen=True)
-class RowsUnit:
-    """Rows `start` up to `stop` of a Parquet file with one image a row."""
+class RowsUnit(TableUnit):
+    """Rows of a Parquet file with one image each, in `column`."""
 
-    file: File
     column: str
-    class_names: dict[str, list[str]]
-    start: int
-    stop: int
-    size: int
-    stored: bool = False
 
     @property
     def key(self) -> str:
         return key_of(self.file, self.start, self.stop)
 
-    @property
-    def span(self) -> tuple[str, str]:
-        return row_span(self.file, self.start, self.stop)
-
-    def read(self) -> Iterator[Sample | Skipped]:
-        try:
-            for first, batch in read_rows(self.file, self.start, self.stop):
-                for number, row in enumerate(batch.to_pylist(), first):
-                    if item := self._sample(str(number), row):
-                        yield item
-        except (OSError, pa.ArrowException) as error:
-            yield failed_rows(self.file, self.start, self.stop, error)
+    def _samples(self, number: int, row: dict[str, Any]) -> Iterator[Sample | Skipped]:
+        if item := self._sample(str(number), row):
+            yield item
 
     def _sample(self, member: str, row: dict[str, Any]) -> Sample | Skipped | None:
         cell = row[self.column]
@@ -109,7 +90,7 @@ def parquet_units(files: Sequence[File], scan: Scan) -> list[Unit | Skipped]:
 
 def _file_units(file: File, beside_tar: bool = False) -> Sequence[Unit | Skipped]:
     try:
-        with open_parquet(file.location) as parquet:
+        with open_parquet(file.location, file.size) as parquet:
             if image_column(parquet.schema_arrow):
                 return _image_units(file, parquet)
             if beside_tar:
@@ -156,22 +137,24 @@ def _image_units(file: File, parquet: pq.ParquetFile) -> Sequence[Unit | Skipped
     columns = picture_columns(schema, rows)
     if not columns:
         return [unread(file.location, "", reason) for reason in unread_columns(schema, rows).values()]
-    classes = class_names(schema)
+    table = parquet_batches, file, parquet.metadata.num_rows, class_names(schema)
     pieces = cut_rows(parquet.metadata, UNIT_IMAGES, UNIT_BYTES)
     if plain not in columns:
-        return [CellsUnit("cell", parquet_batches, file, tuple(columns), classes, *piece) for piece in pieces]
+        return [CellsUnit(*table, *piece, "cell", tuple(columns)) for piece in pieces]
     reason = f"holds images too, which only travel as fields of those in {plain!r}: give it a file of its own"
     others = [unread(file.location, "", f"the column {name!r} {reason}") for name in columns if name != plain]
-    return [*(RowsUnit(file, plain, classes, *piece) for piece in pieces), *others]
+    return [*(RowsUnit(*table, *piece, plain) for piece in pieces), *others]
 
 
-def _rows(parquet: pq.ParquetFile, numbers: list[int], columns: list[str] | None) -> Iterator[dict[str, Any]]:
+def _rows(
+    location: str, parquet: pq.ParquetFile, numbers: list[int], columns: list[str] | None
+) -> Iterator[dict[str, Any]]:
     """Rows, sorted by number, in one pass over each row group that holds any."""
     starts = group_starts(parquet.metadata)
     if numbers[-1] >= starts[-1]:
         raise ValueError("the row is gone")
-    for group, wanted in groupby(numbers, key=lambda number: bisect_right(starts, number) - 1):
-        yield from rows_at(group_batches(parquet, group, starts[group], columns), wanted)
+    groups = sorted({bisect_right(starts, number) - 1 for number in numbers})
+    return rows_at(group_batches(location, parquet.metadata, groups, columns, exact=True), numbers)
 
 
 def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
@@ -180,14 +163,15 @@ def fetch_rows(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
         classes = class_names(parquet.schema_arrow)
         if column is None:
             raise ValueError("the column is gone")
-        for row in _rows(parquet, [locator.place[0] for locator in locators], None if fields else [column]):
+        numbers = [locator.place[0] for locator in locators]
+        for row in _rows(locators[0].source, parquet, numbers, None if fields else [column]):
             yield _image(row[column]) or b"", _fields(row, column, classes) if fields else {}
 
 
 def fetch_cells(locators: Sequence[Locator], fields: bool) -> Iterator[Content]:
     with open_parquet(locators[0].source) as parquet:
         classes = class_names(parquet.schema_arrow)
-        rows = _rows(parquet, [locator.place[0][0] for locator in locators], None)
+        rows = _rows(locators[0].source, parquet, [locator.place[0][0] for locator in locators], None)
         for locator, row in zip(locators, rows, strict=True):
             yield content_of(row, locator, classes, fields)
 

@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from ... import storage
 from ...errors import InputError
@@ -45,13 +46,14 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
     labels: dict[str, str] = {}
     missing = []
     found = False
+    lister.look_ahead(_on_stores((row[column] for row in table.rows), folder))
     for i, row in enumerate(table.rows):
         cell = row[column]
         if not cell:
             continue
-        if re.match(r"https?://", cell, re.I):
+        if _refers_to_web(cell):
             raise table.error(i, _NO_DOWNLOADS)
-        if len(cell) > _LONGEST_PATH or "\0" in cell or holds_base64_image(cell.encode()):
+        if _is_no_path(cell):
             raise _no_paths(table, f"The cell {quoted(cell)} is no path.")
         path = resolve(cell, folder)
         base = _common_folder(path, folder)
@@ -78,12 +80,30 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
         )
 
 
+def _on_stores(cells: Iterable[str], folder: str) -> Iterator[str]:
+    """The locations on stores that these cells name, up to the first cell that the list will be refused for."""
+    with suppress(InputError):
+        for cell in filter(None, cells):
+            if _refers_to_web(cell) or _is_no_path(cell):
+                return
+            if storage.is_remote(cell) or storage.is_remote(folder):
+                yield resolve(cell, folder)
+
+
+def _refers_to_web(cell: str) -> bool:
+    return re.match(r"https?://", cell, re.I) is not None
+
+
+def _is_no_path(cell: str) -> bool:
+    return len(cell) > _LONGEST_PATH or "\0" in cell or holds_base64_image(cell.encode())
+
+
 def _no_paths(table: Table, evidence: str = "") -> InputError:
     """The error for a table that was given as an input, but names no files."""
     cells = [cell for row in table.rows[:20] for cell in row]
     if any(holds_base64_image(cell[:256].encode()) for cell in cells):
         return InputError(f"{table.location} is {BASE64}.")
-    if any(re.match(r"https?://", cell, re.I) for cell in cells):
+    if any(map(_refers_to_web, cells)):
         return InputError(f"{table.location}: {_NO_DOWNLOADS}")
     numbers = max((len(re.findall(r"\d+", " ".join(row))) for row in table.rows[:20]), default=0)
     if numbers >= 64:

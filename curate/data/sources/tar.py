@@ -4,17 +4,22 @@ import functools
 import gzip
 import io
 import math
+import time
 import zlib
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import IO, cast
 
 from ... import storage
+from ...errors import InputError
 from ...hashing import key_of
+from ...storage import cache as downloads
+from ...storage.inputs import Extent, expect, open_input, read_input
+from ...storage.lock import locked
 from ..fields import with_row
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
 from ..formats import refusal
@@ -34,6 +39,7 @@ _PEEK_BYTES = 1 << 17
 """How much of a tar is read to estimate how many images it holds."""
 _NEAR_BYTES = 1 << 16
 """Fields this close to their image come in the same ranged read."""
+_WAIT_SECONDS = 0.2
 
 Range = tuple[int, int]
 """Offset and size."""
@@ -63,13 +69,17 @@ class TarUnit:
     def size(self) -> int:
         return self.file.size // self.parts
 
+    @property
+    def extent(self) -> Extent:
+        return self.file.share(self.part, self.part + 1, self.parts)
+
     def read(self) -> Iterator[Sample | Skipped]:
         location = self.file.location
+        is_whole = self.parts == 1
         try:
-            # A small remote tar fits in the buffer, so that it is downloaded once for both passes.
-            read_ahead = UNIT_BYTES if self.parts == 1 else 8 << 20
-            with _open(location, read_ahead) as (kind, stream):
-                if self.parts == 1:
+            # The pass for the index leaves a remote tar in the cache, where the pass for the images finds it.
+            with downloads.at_hand(), _open(location, self.file.size, to_end=is_whole) as (kind, stream):
+                if is_whole:
                     index = build_index(stream, location)
                 else:
                     index = _shared_index(location, self.file.size, self.file.stamp, self.cache)
@@ -95,6 +105,7 @@ class TarUnit:
             else:
                 wanted.append(sample)
         groups = [[(sample.offset, sample.size), *sample.fields.values()] for sample in wanted]
+        expect(stream, ((offset, offset + size) for group in groups for offset, size in group))
         for sample, (image, *values) in zip(wanted, _read_forward(stream, groups), strict=True):
             # Where the image lies; then, if it has fields, where they lie relative to it, and their checksum;
             # and last its row of a metadata file, if it has one.
@@ -123,7 +134,8 @@ def _count_units(file: File) -> int:
     head = b""
     images = 0
     with suppress(OSError, Damage, *GZIP_ERRORS):
-        head = storage.read_bytes(file.location, 0, _PEEK_BYTES)
+        with open_input(file.location, file.size) as stream:
+            head = stream.read(_PEEK_BYTES)
         plain = head
         if _is_gzip(head):
             plain = zlib.decompressobj(wbits=31).decompress(head, 16 << 20)  # 31: expect a gzip header
@@ -140,12 +152,15 @@ def _is_gzip(head: bytes) -> bool:
 
 
 @contextmanager
-def _open(location: str, read_ahead: int = 8 << 20) -> Iterator[tuple[str, IO[bytes]]]:
+def _open(location: str, size: int | None = None, *, to_end: bool = False) -> Iterator[tuple[str, IO[bytes]]]:
     """Open a tar. Yields its locator kind (`tar`, or `tgz` if it is compressed) and its uncompressed stream."""
-    with storage.open_read(location, read_ahead=read_ahead) as file:
+    with open_input(location, size) as file:
+        if to_end:
+            expect(file)
         packed = _is_gzip(file.read(2))
         file.seek(0)
         if packed:
+            expect(file)
             yield "tgz", cast(IO[bytes], gzip.GzipFile(fileobj=file))
         else:
             yield "tar", file
@@ -155,15 +170,24 @@ def _open(location: str, read_ahead: int = 8 << 20) -> Iterator[tuple[str, IO[by
 def _shared_index(location: str, size: int, stamp: str, cache: str | None) -> Contents:
     """The index of a tar with several units. The first unit to need it saves it in `cache` for the others."""
     saved = cache and storage.join(cache, f"{key_of(location, size, stamp)}.json")
-    if saved and storage.exists(saved):
-        samples, *rest = storage.read_json(saved)
-        return Contents([ArchiveSample(*sample) for sample in samples], *rest)
-    with _open(location) as (_, stream):
-        index = build_index(stream, location)
-    if saved:
-        with suppress(OSError):  # only time is lost, and a full disk must not pass for an unreadable tar
-            storage.write_json(saved, index)
-    return index
+    with ExitStack() as stack:
+        # Workers on several machines would each download all of the tar, so one does and the others wait for it.
+        while saved and storage.is_remote(location) and not storage.exists(saved):
+            try:
+                stack.enter_context(locked(saved.removesuffix(".json")))
+            except InputError:
+                time.sleep(_WAIT_SECONDS)
+                continue
+            break
+        if saved and storage.exists(saved):
+            samples, *rest = storage.read_json(saved)
+            return Contents([ArchiveSample(*sample) for sample in samples], *rest)
+        with _open(location, size, to_end=True) as (_, stream):
+            index = build_index(stream, location)
+        if saved:
+            with suppress(OSError):  # only time is lost, and a full disk must not pass for an unreadable tar
+                storage.write_json(saved, index)
+        return index
 
 
 def _read_forward(stream: IO[bytes], groups: Sequence[Sequence[Range]]) -> Iterator[list[bytes]]:
@@ -213,10 +237,10 @@ def fetch_member(locator: Locator, fields: bool) -> Content:
     start = min(offset for offset, _ in ranges)
     end = max(offset + size for offset, size in ranges)
     if end - start <= sum(size for _, size in ranges) + _NEAR_BYTES:
-        data = storage.read_bytes(locator.source, start, end)
+        data = read_input(locator.source, start, end)
         return _assemble(locator, fields, [data[offset - start : offset - start + size] for offset, size in ranges])
     return _assemble(
-        locator, fields, [storage.read_bytes(locator.source, at, at + size) if size else b"" for at, size in ranges]
+        locator, fields, [read_input(locator.source, at, at + size) if size else b"" for at, size in ranges]
     )
 
 

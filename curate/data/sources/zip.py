@@ -14,9 +14,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-from ... import storage
 from ...errors import InputError
 from ...hashing import key_of
+from ...storage.inputs import Extent, expect, open_input
 from ..fields import with_row
 from ..files import UNIT_BYTES, UNIT_IMAGES, File, Locator, make_ref, out_of_reach, skipped
 from ..formats import refusal
@@ -27,6 +27,10 @@ from .base import Content, Kind, Scan
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 """What stands before a member's data: a signature, and last the lengths of its name and extra field."""
+_EXTRA_BYTES = 64
+"""Room for a usual extra field. A longer one costs another request to a store."""
+_DENSE = 0.9
+"""A unit whose members fill this share of the bytes from its first to its last is downloaded as one stretch."""
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error)
@@ -88,10 +92,22 @@ class ZipUnit:
     def size(self) -> int:
         return sum(sum(sample.sizes) for sample in self.samples)
 
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        return [each for sample in self.samples for each in _ranges(sample.name, sample.place, True)]
+
+    @property
+    def extent(self) -> Extent | None:
+        """None if the members are scattered, as in a zip that was not written in order of name."""
+        starts, ends = zip(*self.ranges, strict=True)
+        is_dense = sum(ends) - sum(starts) >= _DENSE * (max(ends) - min(starts))
+        return Extent(self.file.location, self.file.size, min(starts), max(ends)) if is_dense else None
+
     def read(self) -> Iterator[Sample | Skipped]:
         location = self.file.location
         try:
-            with storage.open_read(location, read_ahead=1 << 18) as stream:
+            with open_input(location, self.file.size) as stream:
+                expect(stream, self.ranges, exact=not self.extent)
                 for sample in sorted(self.samples, key=lambda sample: sample.place[0]):
                     yield self._sample(stream, sample)
         except OSError as error:
@@ -107,6 +123,13 @@ class ZipUnit:
         return Sample(make_ref("zip", self.file, sample.name, image, sample.place, sample.repeat), image, fields)
 
 
+def _ranges(name: str, place: list, fields: bool) -> list[tuple[int, int]]:
+    """About where an image and its fields start and end, with their headers."""
+    header = _LOCAL_HEADER.size + len(name.encode(errors="replace")) + _EXTRA_BYTES
+    entries = [place[0], *(place[1].values() if fields else ())]
+    return [(offset, offset + header + packed_size) for offset, packed_size, *_ in entries]
+
+
 def _content(stream: IO[bytes], place: list, fields: bool) -> Content:
     image, others, row = place
     data = Entry(*image).read(stream)
@@ -116,7 +139,8 @@ def _content(stream: IO[bytes], place: list, fields: bool) -> Content:
 
 
 def fetch_member(locator: Locator, fields: bool) -> Content:
-    with storage.open_read(locator.source, read_ahead=1 << 16) as stream:
+    with open_input(locator.source) as stream:
+        expect(stream, _ranges(locator.member, locator.place, fields), exact=True)
         return _content(stream, locator.place, fields)
 
 
@@ -126,7 +150,7 @@ def zip_units(files: Sequence[File], scan: Scan) -> list[Unit | Skipped]:
 
 def _file_units(file: File) -> Sequence[Unit | Skipped]:
     try:
-        with storage.open_read(file.location, read_ahead=1 << 16) as stream:
+        with open_input(file.location, file.size) as stream:
             try:
                 return _listed(file, stream)
             except (*_DAMAGE, ValueError, NotImplementedError) as error:

@@ -23,6 +23,7 @@ from ...workers import Workers
 from ..common.model_use import recorded_devices
 from .array_state import ArrayPart
 from .plan import EmbedPlan, is_embedded, jobs_of, plan_embed
+from .prefetch import downloaded_ahead
 from .stream import embed_units
 
 PRECISION = "the precision that auto came to"
@@ -87,7 +88,7 @@ def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan) -> None
     """Embed this part's units, and record that it has finished."""
     everything = [(role, unit) for role, units in plan.units.items() for unit in units.values()]
     own = everything[part.number - 1 :: part.count]
-    jobs = islice(jobs_of(run, workers, plan), part.number - 1, None, part.count)
+    jobs = downloaded_ahead(islice(jobs_of(run, workers, plan), part.number - 1, None, part.count))
     results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
     passes = Counter[str]()
     missed = []

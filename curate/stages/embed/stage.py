@@ -23,6 +23,7 @@ from ..base import Stage, mentioned
 from ..common.exclusions import has_new_exclusions, remember_exclusions
 from .array_state import absorb_parts
 from .plan import EmbedPlan, has_all_files, jobs_of, plan_embed
+from .prefetch import downloaded_ahead
 from .stream import embed_units
 from .unit_file import read_summary
 
@@ -78,7 +79,7 @@ class Embed(Stage):
         listed: Listed = {role: [] for role in ROLES}
         skipped: list[tuple[str, Skipped]] = []
         units = [(role, name, unit) for role, named in plan.units.items() for name, unit in named.items()]
-        jobs = jobs_of(run, self.workers, plan)
+        jobs = downloaded_ahead(jobs_of(run, self.workers, plan))
         summaries = self.workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
         width = 0
         size = sum(unit.size for *_, unit in units) or 1
