@@ -103,6 +103,40 @@ def test_the_order_of_tasks_changes_no_byte(tmp_path, small_units):
     assert storage.read_bytes(run.path("filtered.parquet")) == first
 
 
+class Mortal(Workers):
+    """Counts the tasks that it is given, and is killed when they are too many."""
+
+    def __init__(self, life=math.inf):
+        self.life = life
+        self.tasks = 0
+
+    def map(self, function, items):
+        for item in items:
+            self.tasks += 1
+            if self.tasks > self.life:
+                raise KeyboardInterrupt
+            yield function(item)
+
+
+def test_a_stopped_run_repeats_no_task_and_gives_the_same_bytes(tmp_path, small_units, monkeypatch):
+    run = make_run(tmp_path, 100, **mixed_roles(np.random.default_rng(1)))
+    calls = []
+    for name in ("_hash_batch", "_link", "_send_candidates", "_compare"):
+        real = getattr(stage, name)
+        monkeypatch.setattr(stage, name, lambda *given, real=real: calls.append(real) or real(*given))
+    filter_pool(run, unhurt := Mortal())
+    first = storage.read_bytes(run.path("filtered.parquet"))
+    needed = Counter(calls)
+    assert len(needed) == 4
+    calls.clear()
+    for life in np.linspace(0, unhurt.tasks - 1, 7):
+        with pytest.raises(KeyboardInterrupt):
+            filter_pool(run, Mortal(life))
+    filter_pool(run, Workers())
+    assert Counter(calls) == needed
+    assert storage.read_bytes(run.path("filtered.parquet")) == first
+
+
 def test_excluded_images_without_copies_change_nothing(tmp_path, small_units):
     rng = np.random.default_rng(2)
     first = draws(rng, 200)

@@ -18,6 +18,7 @@ from ...workers import Workers
 from ..common.signed import PIXEL_COLUMNS, SEARCH_ROWS, SIGNED_COLUMNS, GreyFiles, images_of, search_in
 from .batches import TIERS, Batch
 from .output import drop_records
+from .resuming import Arrays, map_once
 
 EXCLUDED = TIERS.index("exclude")
 GALLERY_NAME = "gallery.safetensors"
@@ -33,7 +34,8 @@ def with_edited_copies(drops: np.ndarray, batches: list[Batch], scratch: str, wo
     work = ((batch, dropped[batch.own(dropped)]) for batch in pool)
     found = []
     with progress("Finding edited copies", pool[-1].end) as advance:
-        for batch, copies in zip(pool, workers.map(partial(_search_batch, scratch), work), strict=True):
+        results = map_once(storage.join(scratch, "edited"), workers, partial(_search_batch, scratch), work)
+        for batch, (copies,) in zip(pool, results, strict=True):
             found.append(copies)
             advance(batch.end - batch.start)
     copies = np.concatenate(found)
@@ -48,6 +50,8 @@ def with_edited_copies(drops: np.ndarray, batches: list[Batch], scratch: str, wo
 
 def _write_gallery(excluded: list[Batch], scratch: str) -> bool:
     """Index the excluded images for the workers. False if there are none with pixels."""
+    if storage.exists(storage.join(scratch, ORIGINALS_NAME)):  # which is written last
+        return True
     tables = [_numbered(table, start) for batch in excluded for start, table in _signed_files(batch)]
     if not any(map(len, tables)):
         return False
@@ -57,7 +61,7 @@ def _write_gallery(excluded: list[Batch], scratch: str) -> bool:
     return True
 
 
-def _search_batch(scratch: str, work: tuple[Batch, np.ndarray]) -> np.ndarray:
+def _search_batch(scratch: str, work: tuple[Batch, np.ndarray]) -> Arrays:
     """`COPY` records for a batch of the pool, leaving out its rows that are dropped already."""
     originals = storage.read_table(storage.join(scratch, ORIGINALS_NAME), [*REF_COLUMNS, "row"])
     found = [np.empty(0, COPY)]
@@ -67,7 +71,7 @@ def _search_batch(scratch: str, work: tuple[Batch, np.ndarray]) -> np.ndarray:
             numbers = search_in(search, table)
             is_copy = numbers >= 0
             found.append(copy_records(table["row"].to_numpy()[is_copy], originals["row"].to_numpy()[numbers[is_copy]]))
-    return np.concatenate(found)
+    return (np.concatenate(found),)
 
 
 def _blocks(batch: Batch, dropped: np.ndarray) -> Iterator[pa.Table]:

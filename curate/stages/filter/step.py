@@ -1,6 +1,7 @@
 """Filter the pool: junk, and copies of pool, seed and excluded images. docs/filters.md gives the rules.
 
-Each step is a map over the workers with small results; what is large is shuffled through scratch files.
+Each step is a map over the workers with small results; what is large is shuffled through scratch files, and a
+stopped run goes on from those.
 
 1. Set junk aside, and shuffle a SimHash record of every other image to its hash partitions.
 2. In each partition, link similar hashes into groups of LSH candidates: images that may be copies.
@@ -10,7 +11,6 @@ Each step is a map over the workers with small results; what is large is shuffle
 """
 
 import json
-import uuid
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,6 @@ from PIL import Image
 from ... import storage
 from ...data.samples import Ref
 from ...progress import progress
-from ...runfolder import paths
 from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, ids_of
 from ...runfolder.record import Run
 from ...scoring.filters import junk
@@ -45,6 +44,7 @@ from .batches import (
 )
 from .edited import with_edited_copies
 from .output import DROP, REASONS
+from .resuming import Arrays, discard_scratch, map_once, scratch_for
 
 PARTITION_ROWS = 1 << 20
 """About this many SimHash records are linked in one task."""
@@ -86,11 +86,9 @@ class _Rules:
 def filter_pool(run: Run, workers: Workers) -> dict[str, int]:
     """Write `filtered.parquet` and what `dropped_ids` reads. Returns the count of each reason that occurs."""
     output.clear(run)
-    storage.remove(run.path(paths.FILTER_SCRATCH))
-    # A new name each time: a cluster may still be finishing the tasks of a client that was killed.
-    scratch = run.path(paths.FILTER_SCRATCH, uuid.uuid4().hex)
     settings = run.settings.filter
     all_batches = batches_of(run, TIERS)
+    scratch = scratch_for(run, all_batches)
     batches = batches_of(run, [role for role in TIERS if settings.duplicates or role != "seed"])
     find_copies = settings.duplicates or any(batch.tier for batch in batches)
     drops = np.empty(0, DROP)
@@ -100,7 +98,7 @@ def filter_pool(run: Run, workers: Workers) -> dict[str, int]:
             drops = _find_drops(rules, batches, workers, find_copies=find_copies)
         drops = with_edited_copies(drops, batches, scratch, workers)
     output.write(run, batches, drops, scratch, workers)
-    storage.remove(run.path(paths.FILTER_SCRATCH))
+    discard_scratch(run)
     counts = np.bincount(drops["reason"], minlength=len(REASONS)).tolist()
     return {reason: count for reason, count in zip(REASONS, counts, strict=True) if count}
 
@@ -144,7 +142,7 @@ def _find_drops(rules: _Rules, batches: list[Batch], workers: Workers, *, find_c
     sent = []
     drops = []
     with progress("Filtering", batches[-1].end) as advance:
-        results = workers.map(partial(_hash_batch, rules), batches)
+        results = map_once(rules.folder("hashed"), workers, partial(_hash_batch, rules), batches)
         for batch, (ranges, found) in zip(batches, results, strict=True):
             sent.append(ranges)
             drops.append(found)
@@ -161,8 +159,9 @@ def _copies(rules: _Rules, batches: list[Batch], simhashes: shuffle.Index, worke
         return np.empty(0, COPY)
     linked: list[Groups] = []
     with progress("Finding candidate copies", len(simhashes.partitions), "parts") as advance:
-        for found in workers.map(partial(_link, rules), map(simhashes.of, simhashes.partitions)):
-            linked.append(found)
+        partitions = map(simhashes.of, simhashes.partitions)
+        for found in map_once(rules.folder("linked"), workers, partial(_link, rules), partitions):
+            linked.append(Groups(*found))
             # Each LSH round finds most groups again, so results are merged as they come, to bound memory. Waiting
             # until the unmerged ones outgrow the merged one keeps the total cost of merging linear.
             if sum(len(each.pool) for each in linked[1:]) > len(linked[0].pool):
@@ -174,10 +173,12 @@ def _copies(rules: _Rules, batches: list[Batch], simhashes: shuffle.Index, worke
     rows = plan.routes["row"].copy()
     routes_by_batch = ((batch, plan.routes[batch.own(rows)]) for batch in batches)
     work = ((batch, routes) for batch, routes in routes_by_batch if len(routes))
-    sent = shuffle.Index(list(workers.map(partial(_send_candidates, rules), work)))
+    sending = map_once(rules.folder("sent"), workers, partial(_send_candidates, rules), work)
+    sent = shuffle.Index([ranges for (ranges,) in sending])
+    jobs = (sent.of(*partitions) for partitions in plan.jobs)
     results = []
     with progress("Comparing candidate copies", len(plan.jobs), "parts") as advance:
-        for result in workers.map(partial(_compare, rules), (sent.of(*partitions) for partitions in plan.jobs)):
+        for (result,) in map_once(rules.folder("compared"), workers, partial(_compare, rules), jobs):
             results.append(result)
             advance(1)
     return plan.copies(results, among_pool=rules.among_pool)
@@ -217,14 +218,15 @@ def _hash_batch(rules: _Rules, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     return shuffle.send(rules.folder(SIMHASH_FOLDER), batch.number, payloads), drops
 
 
-def _link(rules: _Rules, ranges: np.ndarray) -> Groups:
-    """The groups of LSH candidates in one hash partition, whose records lie at these byte ranges."""
+def _link(rules: _Rules, ranges: np.ndarray) -> Arrays:
+    """The `Groups` of LSH candidates in one hash partition, whose records lie at these byte ranges."""
     records = shuffle.receive_records(rules.folder(SIMHASH_FOLDER), ranges, SIMHASH)
     partition = int(ranges["partition"][0])
-    return link(records, rules.split.orders(partition))
+    found = link(records, rules.split.orders(partition))
+    return found.pool, found.references
 
 
-def _send_candidates(rules: _Rules, work: tuple[Batch, np.ndarray]) -> np.ndarray:
+def _send_candidates(rules: _Rules, work: tuple[Batch, np.ndarray]) -> Arrays:
     """Write each candidate of a batch to the partition that its route names. Returns the byte ranges written."""
     batch, routes = work
     records = np.empty(len(routes), rules.payload)
@@ -242,10 +244,10 @@ def _send_candidates(rules: _Rules, work: tuple[Batch, np.ndarray]) -> np.ndarra
         (partition, json.dumps([refs[row] for row in index]).encode() + b"\n" + records[index].tobytes())
         for partition, index in groups(routes["partition"])
     )
-    return shuffle.send(rules.folder(IMAGE_FOLDER), batch.number, payloads)
+    return (shuffle.send(rules.folder(IMAGE_FOLDER), batch.number, payloads),)
 
 
-def _compare(rules: _Rules, ranges: np.ndarray) -> np.ndarray:
+def _compare(rules: _Rules, ranges: np.ndarray) -> Arrays:
     """Compare the candidates that lie at these byte ranges, each within its group. Returns `COPY` records."""
     payloads = [payload.split(b"\n", 1) for payload in shuffle.receive(rules.folder(IMAGE_FOLDER), ranges)]
     refs = [ref for line, _ in payloads for ref in json.loads(line)]
@@ -262,7 +264,7 @@ def _compare(rules: _Rules, ranges: np.ndarray) -> np.ndarray:
             found = find_originals(images, tiers, rules.likeness, among_pool=rules.among_pool, grey=grey)
             originals[index[found >= 0]] = routes["row"][index[found[found >= 0]]]
     is_copy = originals >= 0
-    return copy_records(routes["row"][is_copy], originals[is_copy])
+    return (copy_records(routes["row"][is_copy], originals[is_copy]),)
 
 
 def _grey(files: GreyFiles, index: np.ndarray, member: int) -> Image.Image | None:
