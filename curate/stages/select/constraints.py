@@ -1,7 +1,9 @@
 """What the user asks of the picks: a condition on metadata, caps, and vetoes."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,21 +11,25 @@ import pyarrow as pa
 from ... import storage
 from ...data.annotations.matching import listed_ids
 from ...data.annotations.metadata import MetadataTable
-from ...data.annotations.where import parse_condition
+from ...data.annotations.where import Condition, parse_condition
 from ...data.user_tables import column_name
 from ...errors import InputError, unknown_name
 from ...hashing import id_numbers, key_of
+from ...progress import progress
 from ...runfolder import paths
-from ...runfolder.embeddings import NAMED_COLUMNS, EmbeddingsFile, embeddings_files, ids_of, named, named_images
+from ...runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of, named_images
 from ...runfolder.labelling.spelling import folded
 from ...runfolder.labelling.store import rejected_ids
 from ...runfolder.record import Run, StageState
 from ...storage import file_hash
 from ...storage.arrays import write_arrays
+from ...workers import Workers
 from ..score import scores_file
 
 SUGGESTED = frozenset({"suggested_label", "suggested_class", "confidence"})
 """Columns that come from the scores of a run with labels. The first two both hold the class's name."""
+Cells = dict[str, dict[str, str]]
+"""A user's metadata, by image id and column."""
 
 
 @dataclass(frozen=True)
@@ -54,39 +60,34 @@ class Constraints:
         """`limits`, by the name of the column in which a scan of the pool gives each image's group."""
         return {f"cap:{name}": limit for name, limit in self.limits.items()}
 
-    def apply(self, state: StageState, settled: Collection[str] = ()) -> str | None:
+    def apply(self, workers: Workers, state: StageState, settled: Collection[str] = ()) -> str | None:
         """Write which images meet the condition and their groups under each cap. Returns the folder, if any.
 
         A changed suggestion never rules out one of the `settled` ids.
         """
         run = self.run
-        where = run.settings.select.where
-        if not (where or self.limits or run.inputs.metadata):
+        condition = parse_condition(run.settings.select.where) if run.settings.select.where else None
+        if not (condition or self.limits or run.inputs.metadata):
             return None
-        table: dict[str, dict[str, str]] = {}
+        used = {*self.limits, *(condition.columns if condition else ())}
+        seen = set(SUGGESTED if run.scored.classes else ())
+        table: Cells = {}
         if run.inputs.metadata:
             table, unmatched = MetadataTable(run.inputs.metadata).values(named_images(run, "seed", "pool"))
             state.counts["metadata_rows_unmatched"] = unmatched
-        condition = parse_condition(where) if where else None
         folder = run.path(paths.CONSTRAINTS, state.key)
-        used = {*self.limits, *(condition.columns if condition else ())}
-        seen = set(SUGGESTED if run.scored.classes else ())
-        left_out = 0
         storage.remove(folder)
-        for file in embeddings_files(run, "pool"):
-            rows = [{**own, **table.get(ref.id, {})} for ref, own in named(file.read(NAMED_COLUMNS))]
-            seen.update(*rows)
-            stays = np.zeros(len(rows), bool)
-            if used & SUGGESTED and run.scored.classes:
-                rows = [suggested | row for suggested, row in zip(_suggestions(run, file), rows, strict=True)]
-                stays = np.isin(ids_of(file.read(["id"])), id_numbers(settled))
-            allowed = np.array([condition is None or condition(row) for row in rows], bool)
-            allowed |= stays & bool(condition and condition.columns & SUGGESTED)
-            groups = {cap: _groups(rows, name) for cap, name in zip(self.caps, self.limits, strict=True)}
-            for name in SUGGESTED & self.limits.keys():
-                groups[f"cap:{name}"] = np.where(stays, 0, groups[f"cap:{name}"])
-            write_arrays(storage.join(folder, paths.constraints_name(file.name)), {"allowed": allowed} | groups)
-            left_out += int((~allowed).sum())
+        files = embeddings_files(run, "pool")
+        bundles = workers.bundles(files, [file.rows for file in files])
+        stay = id_numbers(settled if used & SUGGESTED else ())
+        check = partial(_check_files, self, condition, sorted(used), stay, folder)
+        results = workers.map(check, ([(file, _cells_of(file, table)) for file in bundle] for bundle in bundles))
+        left_out = 0
+        with progress("Checking the metadata", sum(file.rows for file in files)) as advance:
+            for bundle, (columns, failed) in zip(bundles, results, strict=True):
+                seen |= columns
+                left_out += failed
+                advance(sum(file.rows for file in bundle))
         unknown = sorted(used - seen)
         if SUGGESTED.intersection(unknown):
             raise _needs_classes(run, f"The column {min(SUGGESTED.intersection(unknown))}")
@@ -95,6 +96,51 @@ class Constraints:
         if condition:
             state.counts["failed_condition"] = left_out
         return folder
+
+
+def _cells_of(file: EmbeddingsFile, table: Cells) -> Cells:
+    """The part of a user's table that is about this file's images."""
+    ids = file.read(["id"])["id"].to_pylist() if table else []
+    return {image: table[image] for image in ids if image in table}
+
+
+def _check_files(
+    constraints: Constraints,
+    condition: Condition | None,
+    used: list[str],
+    settled: np.ndarray,
+    folder: str,
+    bundle: list[tuple[EmbeddingsFile, Cells]],
+) -> tuple[set[str], int]:
+    """Write these files' flags and groups. Returns the columns that their images have, and how many fail."""
+    run = constraints.run
+    seen = set[str]()
+    failed = 0
+    for file, cells in bundle:
+        table = file.read(["id", "metadata"])
+        rows = json.loads(f"[{','.join(cell or '{}' for cell in table['metadata'].to_pylist())}]")
+        if cells:
+            rows = [row | cells.get(image, {}) for image, row in zip(table["id"].to_pylist(), rows, strict=True)]
+        seen.update(*rows)
+        if SUGGESTED.intersection(used) and run.scored.classes:
+            rows = [suggested | row for suggested, row in zip(_suggestions(run, file), rows, strict=True)]
+        stays = np.isin(ids_of(table), settled) if len(settled) else np.zeros(file.rows, bool)
+        allowed = _meet(condition, rows) if condition else np.ones(file.rows, bool)
+        allowed |= stays & bool(condition and condition.columns & SUGGESTED)
+        groups = {cap: _groups(rows, name) for cap, name in zip(constraints.caps, constraints.limits, strict=True)}
+        for name in SUGGESTED & constraints.limits.keys():
+            groups[f"cap:{name}"] = np.where(stays, 0, groups[f"cap:{name}"])
+        write_arrays(storage.join(folder, paths.constraints_name(file.name)), {"allowed": allowed} | groups)
+        failed += int((~allowed).sum())
+    return seen, failed
+
+
+def _meet(condition: Condition, rows: list[dict[str, str]]) -> np.ndarray:
+    """Whether each row meets the condition. Rows that agree in its columns are judged once."""
+    columns = list(condition.columns)
+    values = list(zip(*([row.get(column, "") for row in rows] for column in columns), strict=True))
+    verdicts = {each: condition(dict(zip(columns, each, strict=True))) for each in dict.fromkeys(values)}
+    return np.array([verdicts[each] for each in values], bool)
 
 
 def wanted_classes(run: Run) -> list[int]:

@@ -100,7 +100,7 @@ class Select(Stage):
         if last is not None and self._starts_over(last):
             last = None
         settled = last["id"].to_pylist() if last is not None and self._holds(last) else []
-        pool = StoredPool(run, self.workers, self.constraints.apply(state, settled))
+        pool = StoredPool(run, self.workers, self.constraints.apply(self.workers, state, settled))
         if last is not None and self._new_vetoes(last) == set():
             # Only derived files were lost. Picking again could give other picks, after vetoes or an upgrade.
             table = rescored(pool, last)
@@ -210,7 +210,7 @@ class Select(Stage):
 def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[Ref]:
     """Another strategy's picks, on the run's scores and ECLE. `rng_seed` drives only the strategy's own draws."""
     constraints = Constraints.of(run)
-    pool = StoredPool(run, workers, constraints.apply(StageState(key="other")))
+    pool = StoredPool(run, workers, constraints.apply(workers, StageState(key="other")))
     request = _request(pool, STRATEGIES[strategy], rng_seed, None)
     choice = top_up(STRATEGIES[strategy].pick, request, constraints.caps)
     pool.jobs.discard()
