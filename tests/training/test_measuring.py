@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from curate.errors import InputError
@@ -9,6 +10,7 @@ from curate.runfolder.record import Run
 from curate.settings.load import changed
 from curate.stages.base import Command
 from curate.stages.compare import stage as compare
+from curate.stages.evaluate import probe_sets
 from curate.stages.evaluate import stage as evaluate
 from curate.training import regimes
 from curate.workers import Workers
@@ -54,6 +56,17 @@ def test_evaluate_measures_both_encoders(curate_run, labelled, tmp_path):
         assert start["all"] > 80 and None not in start.values()
         assert retrained["against"]["start"]["mean"] == pytest.approx(retrained["all"] - start["all"], abs=0.02)
     assert "the probe's predictions" in evaluate.summary_lines(run)[-1]
+
+
+def test_evaluate_embeds_only_what_the_run_lacks(run, monkeypatch):
+    read, real = [], probe_sets.read_crops
+    monkeypatch.setattr(probe_sets, "read_crops", lambda crops: read.extend(crops) or real(crops))
+    probing = probe_sets.Probing(run, Workers())
+    _, reused = probing.start
+    assert read == probing.sets.train.crops
+    shutil.rmtree(run.path("work", "probes"))
+    monkeypatch.setattr(probe_sets, "_embedded", lambda run: {})
+    np.testing.assert_allclose(probe_sets.Probing(run, Workers()).start[1].x, reused.x, atol=1e-3)
 
 
 def test_evaluate_takes_tables_and_needs_no_retraining(run, tmp_path):

@@ -1,7 +1,7 @@
 """The labelled sets that encoders are measured on. Their labels reach nothing but `evaluate` and `compare`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -12,14 +12,16 @@ import numpy as np
 from ... import storage
 from ...data.annotations.boxes import Region
 from ...data.annotations.labels import read_labelled, table_labels
+from ...data.decode import Box
 from ...data.files import Locator
 from ...data.samples import Ref
 from ...errors import InputError
 from ...hashing import key_of
 from ...progress import progress
 from ...runfolder import paths
-from ...runfolder.embeddings import read_all, vectors_of
+from ...runfolder.embeddings import NAMED_COLUMNS, read_all, vectors_of
 from ...runfolder.record import Run
+from ...scoring.neighbours.search import unit
 from ...settings.keys import hashed
 from ...storage.arrays import read_arrays
 from ...training.accuracy import class_groups
@@ -27,7 +29,7 @@ from ...training.probes import Features, linear_probe, probe_hits
 from ...workers import Workers
 from ..common.array_cache import write_if_missing
 from ..common.encoder import embedded_with, load_embedder, loaded_on
-from ..common.images import Crop, CropBytes, read_crops, readable
+from ..common.images import Crop, CropBytes, crops_of, read_crops, readable
 from ..common.model_use import own_device
 from .leaks import learnt_from
 
@@ -103,6 +105,17 @@ def _usable(run: Run, location: str, images: list[tuple[Ref, str | None]], notes
     return [((ref, box), labels[ref]) for ref, box in crops]
 
 
+Known = Mapping[tuple[str, Box | None], np.ndarray]
+"""Embeddings by image id and box. An id changes with the image's bytes."""
+
+
+def _embedded(run: Run) -> Known:
+    """The seed set and the excluded images, among which a run's test set is."""
+    tables = (read_all(run, role, [*NAMED_COLUMNS, "embedding"]) for role in ("seed", "exclude"))
+    rows = (row for table in tables for row in zip(crops_of(table), vectors_of(table), strict=True))
+    return {(ref.id, box): vector for (ref, box), vector in rows if ref.locator}
+
+
 class Probing:
     """Measures encoders on a run's labelled sets."""
 
@@ -138,7 +151,9 @@ class Probing:
         """The training and test set under the encoder that the run embeds with."""
 
         def embed_both() -> dict[str, np.ndarray]:
-            train, test = self._features(load_embedder(loaded_on(self.run, Workers(), self.encoding, "evaluate")))
+            train, test = self._features(
+                lambda: load_embedder(loaded_on(self.run, Workers(), self.encoding, "evaluate")), _embedded(self.run)
+            )
             return {"train": train.x, "test": test.x}
 
         name = f"{self.key}.safetensors"
@@ -153,12 +168,13 @@ class Probing:
 
         `encoder` is changed in place for fast inference, and is of no further use.
         """
-        from ...models.inference import Embedder
-
         if encoder is None:
             features = self.start
         else:
-            features = self._features(Embedder(encoder, own_device(self.run, "evaluate"), self.encoding.precision))
+            from ...models.inference import Embedder
+
+            device = own_device(self.run, "evaluate")
+            features = self._features(partial(Embedder, encoder, device, self.encoding.precision), {})
         return probe_hits(*features, **self.run.settings.evaluate.model_dump())
 
     def groups(self, seed_labels: Sequence[str | None] | None) -> tuple[np.ndarray, dict[str, object]]:
@@ -180,18 +196,26 @@ class Probing:
     def _both(self) -> tuple[Labelled, Labelled]:
         return self.sets.train, self.sets.test
 
-    def _features(self, embedder: "Embedder") -> tuple[Features, Features]:
+    def _features(self, load: Callable[[], "Embedder"], known: Known) -> tuple[Features, Features]:
+        """The encoder is loaded only if some image is not `known`."""
+        train, test = self._both
+        crops = train.crops + test.crops
+        missing = [(ref, box) for ref, box in crops if (ref.id, box) not in known]
+        new = iter(self._embeddings(load(), missing) if missing else ())
+        x = np.array([known[ref.id, box] if (ref.id, box) in known else next(new) for ref, box in crops])
+        train_x, test_x = np.split(x, [len(train.crops)])
+        return Features(train_x, train.labels), Features(test_x, test.labels)
+
+    def _embeddings(self, embedder: "Embedder", crops: list[Crop]) -> np.ndarray:
+        """Rounded as the run's own are, so that it makes no difference which of them it had."""
         from ...models.inference import batches, on_every_core
 
-        train, test = self._both
         blocks = []
-        crops = train.crops + test.crops
         with progress("Embedding the labelled images", len(crops)) as advance:
             for block in on_every_core(partial(self._embed, embedder), batches(read_crops(crops), embedder.batch_size)):
                 blocks.append(block)
                 advance(len(block))
-        train_x, test_x = np.split(np.concatenate(blocks), [len(train.crops)])
-        return Features(train_x, train.labels), Features(test_x, test.labels)
+        return unit(unit(np.concatenate(blocks)).astype(np.float16))
 
     def _embed(self, embedder: "Embedder", images: list[CropBytes]) -> np.ndarray:
         from ...models.inference import pixels
