@@ -5,6 +5,7 @@ from typing import Any
 from . import storage
 from .report.rounds import rounds_table
 from .runfolder.record import Run
+from .stages.classifier.saved import behind_answers
 from .stages.embed.array_state import as_ranges, missing_parts
 from .stages.order import STAGES
 
@@ -20,6 +21,7 @@ def summarise(run: Run) -> dict[str, Any]:
         and all(state.state not in ("started", "incomplete") for state in run.stages.values()),
         "stages": {name: state.model_dump(exclude={"key", "result"}) for name, state in run.stages.items()},
         "damaged": sorted(run.damaged),
+        "classifier_out_of_date": behind_answers(run) is not None,
         "missing_parts": missing_parts(run),
         "encoder_passes_per_pool_image": round(run.encoder_passes["pool"] / pool, 3) if pool else None,
         "results": {name: run.path(name) for name in _results(run)},
@@ -47,7 +49,8 @@ def summary_lines(run: Run) -> list[str]:
             lines.append(f"{name:9} {STATES[state.state]}")
         else:
             lines.append(f"{name:9} {state.seconds:7.1f} s  {stage.describe(run)}".rstrip())
-            lines += [f"{'':21}{note}" for note in state.notes]
+            notes = [*state.notes, behind_answers(run) if name == "retrain" else None]
+            lines += [f"{'':21}{note}" for note in notes if note]
     if results := _results(run):
         lines += ["", f"Results in {run.root}: {', '.join(results)}"]
     return lines

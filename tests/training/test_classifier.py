@@ -183,9 +183,12 @@ def test_answers_of_all_rounds_make_the_classes_without_seed_labels(curate_run, 
 def test_a_changed_answer_is_noticed_and_retrains(run, sets, cli, tmp_path):
     weights = (run / "model/model.safetensors").stat().st_mtime_ns
     assert cli("retrain", run).returncode == 0 and (run / "model/model.safetensors").stat().st_mtime_ns == weights
+    assert "Answers have changed" not in cli("status", run).stdout
     curate.RunFolder(run).label({column(run, "id")[0]: "zebra"})
+    assert "Answers have changed" in cli("status", run).stdout and curate.RunFolder(run)["classifier_out_of_date"]
     assert "Answers have changed" in cli("predict", run, "--images", sets / "test", "--out", tmp_path / "a.csv").stderr
     assert cli("retrain", run).returncode == 0 and "zebra" in load_saved(str(run / "model")).names
+    assert not curate.RunFolder(run)["classifier_out_of_date"]
 
 
 def test_vetoed_images_and_those_that_fail_a_condition_get_no_pseudo_label(run, cli, tmp_path):

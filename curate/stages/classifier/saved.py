@@ -43,12 +43,15 @@ def require_model(run: Run, *, classifier: bool) -> None:
         raise InputError(f"{run.root} has no {'classifier' if classifier else 'model'}. {retrain} --method classifier")
     if not run.is_done("retrain"):
         log.warning(f"The model may be out of date. {retrain}")
-    elif lacks_answers(run):
-        log.warning(f"Answers have changed since the classifier was trained. {retrain}")
+    elif behind := behind_answers(run):
+        log.warning(behind)
 
 
-def lacks_answers(run: Run) -> bool:
-    return run.retrained.answers not in (None, answers_key(run))
+def behind_answers(run: Run) -> str | None:
+    """What to tell the user, if the run has a classifier that is older than some answer."""
+    if not run.is_done("retrain") or run.retrained.answers is None or run.retrained.answers == answers_key(run):
+        return None
+    return f"Answers have changed since the classifier was trained. Run: curate retrain {shlex.quote(run.root)}"
 
 
 def note_written(run: Run, location: str) -> None:

@@ -14,7 +14,7 @@ from ...training.accuracy import accuracies, paired_difference
 from ...workers import Workers
 from ..base import Command, Stage
 from ..classifier.examples import Examples, answers_key
-from ..classifier.saved import label_names, lacks_answers
+from ..classifier.saved import behind_answers, label_names
 from ..retrain import classifies, start_and_retrained
 from .classifier import classifier_line, measure_classifier
 from .probe_sets import Probing, labelled_sets
@@ -57,8 +57,8 @@ class Evaluate(Stage):
             found = measure_classifier(self.probing, Examples(run, self.workers), state)
             record |= {"groups": found["groups"], "classifier": found["details"]}
             record["measures"]["classifier"] = found["figures"]
-            if lacks_answers(run):
-                state.note(f"Answers have changed since the classifier was trained. Run: curate retrain {run.root}")
+            if behind := behind_answers(run):
+                state.note(behind)
         if sets.train.crops:
             groups, record["groups"] = self.probing.groups(self.seed_labels)
             record["measures"] |= self._probes(groups)
