@@ -1,0 +1,1 @@
+"""Boxes around objects, as annotation tools and detectors write them."""
