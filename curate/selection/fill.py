@@ -11,6 +11,7 @@ from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import Search, groups, nearest
 from ..scoring.sample import place_in_group
 from .greedy import Candidates
+from .objects import bounds_of, leading_objects
 from .partitioned import Map, assign_partitions, best_of_partitions
 from .pool import Columns, Keep
 
@@ -60,6 +61,7 @@ def fill(
     ids: np.ndarray,
     budget: int,
     *,
+    objects: np.ndarray | None = None,
     ecle: np.ndarray | None = None,
     ecle_weight: float = ECLE_WEIGHT,
     owned: np.ndarray | None = None,
@@ -76,20 +78,25 @@ def fill(
     `ecle` (C,) is NaN where unknown. `owned` (O, D) count as picks already made. Without `stop_early`, images that are
     off target follow when the others run out. `tailness`, `proximity` and `diversity` are exponents: 0 drops that aim.
     Where the candidates are cut into `partitions`, `each` runs them. `search` finds their nearest seed images.
+    If the candidates hold these numbers of `objects` (C,), `placed` has a row for each object.
     """
     earlier = place(fitted, fitted.space.directions[:0] if owned is None else owned)
     present = np.concatenate([fitted.landmarks[: len(fitted.seed)], earlier.z])
-    worth = placed.proximity.astype(float) ** proximity * placed.rarity**tailness * _ecle_factor(ecle, ecle_weight)
+    bounds = None if objects is None else bounds_of(objects)
+    counts = np.ones(len(ids), int) if objects is None else objects
+    worth = placed.proximity.astype(float) ** proximity * placed.rarity**tailness
+    leading = leading_objects(placed.on_target, worth, counts)
+    worth *= np.repeat(np.broadcast_to(_ecle_factor(ecle, ecle_weight), len(ids)), counts)
     covers = []
     for cover in fitted.covers if tailness else ():
         # Rarity already holds the cover's value at the start, so the loop multiplies by what is left of it.
         worth /= cover.values()[placed.landmark].clip(1e-12)
         covers.append(cover._replace(amount=cover.amount + cover.shares[earlier.landmark].astype(float).sum(0)))
-    closest = search(placed.z, present, 1, build_ivf(present, len(ids), search))[0][:, 0]
-    candidates = Candidates(placed.z, worth, closest, placed.landmark, tuple(covers), diversity)
-    wanted = placed.on_target | (proximity == 0)
+    closest = search(placed.z, present, 1, build_ivf(present, len(placed.z), search))[0][:, 0]
+    candidates = Candidates(placed.z, worth, closest, placed.landmark, tuple(covers), diversity, bounds)
+    wanted = placed.on_target[leading] | (proximity == 0)
     by_id = np.argsort(ids, kind="stable")
-    concept = fitted.seed_concept[fitted.owner[placed.landmark]]
+    concept = fitted.seed_concept[fitted.owner[placed.landmark[leading]]]
     picks = np.empty((0, 3))
     tiers = [wanted] if stop_early else [wanted, ~wanted]
     for tier in tiers:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..fill import ECLE_WEIGHT, candidate_count, fill, shortlist
+from ..objects import objects_of
 from ..pool import Choice, take
 from ..strategy import Request, Strategy
 
@@ -32,13 +33,13 @@ def by_fill(request: Request) -> Choice:
     ecle = None
     # Asking for the ECLE of no images tells whether the pool can compute it.
     if ecle_weight and pool.ecle(take(images, slice(0))) is not None:
-        rows = np.sort(pick(placed, images["id"], ECLE_CANDIDATES * budget).rows)
+        rows = np.sort(pick(placed, images["id"], ECLE_CANDIDATES * budget, objects=images.get("objects")).rows)
+        placed = placed.of(objects_of(images, rows))
         images = take(images, rows)
-        placed = placed.of(rows)
         ecle = pool.ecle(images)
         if ecle is not None:
             images["ecle"] = ecle
-    picks = pick(placed, images["id"], budget, ecle=ecle)
+    picks = pick(placed, images["id"], budget, objects=images.get("objects"), ecle=ecle)
     return Choice(take(images, picks.rows) | {"gain": picks.gain, "diversity": picks.diversity}, picks.stop_reason)
 
 
