@@ -16,7 +16,7 @@ HIDDEN = "hidden or system"
 MASKS = "masks and depth maps"
 """Besides extensions, what files are counted under."""
 
-VIDEO = "a video, which is not read: save its frames as images"
+VIDEO = "a video that is not read: it must be a file of its own, such as an .mp4, with embed.frame_rate above 0"
 ARCHIVE = "an archive or compressed file of a kind that is not read: unpack it"
 PACKED = "an archive or table under another extension, or inside an archive: rename or unpack it"
 ARRAYS = "arrays or records that may hold images, which are not read: save those as image files"

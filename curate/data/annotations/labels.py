@@ -13,6 +13,7 @@ from ..fields import LABEL_COLUMNS, tidy
 from ..samples import Ref, Sample, Skipped
 from ..sources import find_units
 from ..sources.table_reader import read_user_table
+from ..sources.video.sampling import Sampling
 from ..unread import require_whole
 from ..user_tables import quoted
 from .matching import NAME_COLUMNS, Index, Named
@@ -26,12 +27,17 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2014", 
 
 
 def read_labelled(
-    location: str, table: str | None = None, *, ignore: Sequence[str] = (), is_test: bool = False
+    location: str,
+    table: str | None = None,
+    *,
+    ignore: Sequence[str] = (),
+    is_test: bool = False,
+    sampling: Sampling | None = None,
 ) -> list[tuple[Ref, str | None]]:
     """Every image of a set with its label, if it has one. A test set is refused unless all of it decodes."""
     skipped = []
     images: list[tuple[Ref, Mapping[str, str]]] = []
-    for unit in find_units({"labelled": [location]}, ignore=ignore)["labelled"]:
+    for unit in find_units({"labelled": [location]}, ignore=ignore, sampling=sampling)["labelled"]:
         for item in unit.read():
             if isinstance(item, Sample):
                 images.append((item.ref, field_metadata(item.fields)))

@@ -8,6 +8,7 @@ from typing import TypeVar
 from ... import storage
 from ..files import File, Locator
 from ..samples import Skipped, Unit
+from .video.sampling import Sampling
 
 T = TypeVar("T")
 
@@ -31,6 +32,8 @@ class Scan:
     """Its files that hold many samples each (tars, Parquet files and so on), of every kind."""
     cache: str | None
     """A folder in which units may keep what is slow to find out, such as the index of a tar."""
+    sampling: Sampling | None = None
+    """Which frames of its videos are read, if any."""
 
     def map(self, function: Callable[[File], Iterable[T]], files: Sequence[File]) -> list[T]:
         """Join what `function` gives for each file, in order. On a remote store, several files are read at once."""
@@ -58,3 +61,6 @@ class Kind:
     """True if `Ref.member` is a row number. `Locator.place` is then where the image lies and, if known, its name."""
     only_embeddings: bool = False
     """True if it holds no images. Its files are then ignored in a location that has images."""
+    sampled: bool = False
+    """True if its images are made by decoding, as frames are. It claims files only where a scan has a `sampling`, and
+    its fetch functions check an image themselves."""

@@ -94,7 +94,7 @@ class _Spool:
 
 def _checked(ref: Ref, locator: Locator, content: Content) -> Sample:
     image, fields = content
-    if digest(image) != locator.digest:
+    if not BY_LOCATOR[locator.kind].sampled and digest(image) != locator.digest:
         raise ValueError("its bytes differ")
     return Sample(ref, image, fields)
 

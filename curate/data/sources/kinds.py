@@ -10,12 +10,13 @@ _RECORDS = (
     "zip:ZIPS",
     "parquet:PARQUET_FILES",
     "arrow:ARROW_FILES",
+    "video.frames:VIDEOS",
     "embeddings:NPY_FILES",
 )
 
 KINDS: tuple[Kind, ...] = tuple(resolve_name(f"{__package__}.{target}") for target in _RECORDS)
 
-CONTAINERS = {extension: kind for kind in KINDS for extension in kind.extensions}
+CONTAINERS = {extension: kind for kind in KINDS if not kind.sampled for extension in kind.extensions}
 """By extension: the kinds whose files hold many samples each."""
 
 BY_LOCATOR = {name: kind for kind in KINDS for name in (*kind.fetch_one, *kind.fetch_many)}

@@ -15,17 +15,23 @@ from .kinds import CONTAINERS, KINDS
 from .leftovers import account_for, with_fields
 from .listing import Found, Lister
 from .path_lists import is_path_list, listed_files
+from .video.sampling import EXCLUDED, Sampling, is_video
 
 POOL = "pool"
 
 
 def find_units(
-    sets: Mapping[str, Sequence[str]], *, ignore: Sequence[str] = (), cache: str | None = None
+    sets: Mapping[str, Sequence[str]],
+    *,
+    ignore: Sequence[str] = (),
+    cache: str | None = None,
+    sampling: Sampling | None = None,
 ) -> dict[str, list[Unit]]:
     """The work units of each role (`seed`, `pool` and so on), given its locations.
 
     A file counts once in a role, and is left out of `pool` if another role has it. Run folders and the folders in
     `ignore` are not entered. Units may keep files, such as the index of a large tar, in the folder `cache`.
+    Videos are read under a `sampling`, and in full for the role `exclude`.
     """
     ignored = {real_location(location) for location in ignore}
     units: dict[str, list[Unit]] = {}
@@ -34,7 +40,7 @@ def find_units(
         pools = {real_location(root_of(location)) for location in sets.get(POOL, ())}
         # The pool goes last, since it yields to every other role.
         for role in sorted(sets, key=lambda role: role == POOL):
-            builder = _SetBuilder(taken if role == POOL else set(), cache)
+            builder = _SetBuilder(taken if role == POOL else set(), cache, EXCLUDED if role == "exclude" else sampling)
             for location in sets[role]:
                 # A pool that lies inside another role's folder stays the pool.
                 root = real_location(location)
@@ -57,9 +63,10 @@ def find_units(
 class _SetBuilder:
     """Gathers the units of one role, a location at a time. It leaves out the real locations in `taken`."""
 
-    def __init__(self, taken: set[str], cache: str | None) -> None:
+    def __init__(self, taken: set[str], cache: str | None, sampling: Sampling | None) -> None:
         self.taken = taken
         self.cache = cache
+        self.sampling = sampling
         self.seen: set[str] = set()
         self.names: Counter[tuple[str, int]] = Counter()
         self.units: list[Unit] = []
@@ -72,7 +79,7 @@ class _SetBuilder:
         others = []
         said = []
         repeated = False
-        for item in _with_fields(listed):
+        for item in _with_fields(map(_with_video_as_input, listed) if self.sampling else listed):
             if isinstance(item, Skipped):
                 said.append(item)
             elif item.real in self.seen or item.real in self.taken:
@@ -83,7 +90,7 @@ class _SetBuilder:
             else:
                 others.append(item)
         self.seen.update(item.real for item in others)
-        units, unopened = _units_of(files, [item.file for item in others], location, self.cache)
+        units, unopened = _units_of(files, [item.file for item in others], location, self.cache, self.sampling)
         said += unopened
         problems = [item for item in said if not isinstance(item, Unread)]
         if not (units or repeated or problems):
@@ -96,7 +103,7 @@ class _SetBuilder:
         """Count the earlier files whose images could get the same ids, so that this file's get others."""
         # An id hashes name and content. Loose images of different sizes differ in content, but two containers of
         # different sizes can hold the same image.
-        size = 0 if suffix(file.name) in CONTAINERS else file.size
+        size = 0 if suffix(file.name) in CONTAINERS or (self.sampling and is_video(file.name)) else file.size
         earlier = self.names[file.name, size]
         self.names[file.name, size] += 1
         return file._replace(namesakes=earlier) if earlier else file
@@ -106,6 +113,12 @@ class _SetBuilder:
         stored = any(unit.stored for unit in self.units)
         reports = [ProblemUnit(tuple(dict.fromkeys(self.problems)), stored), UnreadUnit(tuple(self.unread), stored)]
         return [*self.units, *(report for report in reports if report.problems)]
+
+
+def _with_video_as_input(item: Found | Skipped) -> Found | Skipped:
+    if isinstance(item, Found) and is_video(item.file.name):
+        return Found(item.file._replace(sidecars=()), item.real)
+    return item
 
 
 def _with_fields(listed: Iterable[Found | Skipped]) -> Iterator[Found | Skipped]:
@@ -123,20 +136,22 @@ def _with_fields(listed: Iterable[Found | Skipped]) -> Iterator[Found | Skipped]
 
 
 def _units_of(
-    files: list[File], others: list[File], location: str, cache: str | None
+    files: list[File], others: list[File], location: str, cache: str | None, sampling: Sampling | None
 ) -> tuple[list[Unit], list[Skipped]]:
     """The units of one location's files, and what is to be said of the rest and of `others`, which are no inputs.
 
     Images win over embeddings.
     """
-    loose = [file for file in files if suffix(file.name) not in CONTAINERS]
+    videos = sorted(file for file in files if sampling and is_video(file.name))
+    loose = [file for file in files if not (suffix(file.name) in CONTAINERS or (sampling and is_video(file.name)))]
     # The other cells of a path list's row describe one image, so a container drops them.
     containers = sorted(file._replace(row=None) for file in files if suffix(file.name) in CONTAINERS)
-    scan = Scan(location, containers, cache)
+    scan = Scan(location, containers, cache, sampling)
     units: list[Unit] = []
     said: list[Skipped] = []
     for kind in sorted(KINDS, key=lambda kind: kind.only_embeddings):
         claimed = [file for file in containers if suffix(file.name) in kind.extensions] if kind.extensions else loose
+        claimed = videos if kind.sampled else claimed
         is_passed_over = kind.only_embeddings and any(not unit.stored for unit in units)
         found = [] if is_passed_over else list(kind.units(claimed, scan))
         if is_passed_over or not (found or kind.extensions):

@@ -12,6 +12,7 @@ from ..files import Locator
 from ..formats import SIDECARS, stem
 from ..samples import Sample
 from ..sources.kinds import BY_LOCATOR
+from ..sources.video.sampling import TIME_MARK
 from ..user_tables import SPREADSHEET_READS
 
 _STEM_BYTES = 100
@@ -21,7 +22,9 @@ def file_name(number: int, sample: Sample) -> str:
     """A name such as `000012_heron.jpg`: unique by its number, and safe on any file system."""
     locator = Locator.of(sample.ref)
     own = locator.place[-1] if BY_LOCATOR[locator.kind].has_rows else sample.ref.member
-    words = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", stem(str(own).rpartition("/")[2])))
+    video, _, time = sample.ref.member.rpartition(TIME_MARK)
+    own = f"{stem(video)} {time}s" if locator.kind == "frame" else stem(str(own))
+    words = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", own.rpartition("/")[2]))
     words = words.encode()[:_STEM_BYTES].decode(errors="ignore").strip("_") or sample.ref.id
     return f"{number:06d}_{words}.{extension(sample.image)}"
 

@@ -19,8 +19,10 @@ from ...errors import CurateError
 from ...runfolder.embeddings import REF_COLUMNS, refs_of, schema
 from ...scoring.filters.detail import DETAIL_SIDE, LUMA, Weights
 from ...scoring.filters.edits import EditSearch
+from ...scoring.filters.footage import copied_footage
 from ...scoring.filters.gallery import Gallery
 from ...scoring.filters.signature import DECODE_SIDE, SIGNATURE_BYTES, signature
+from .footage import timeline_of
 
 PIXEL_COLUMNS = ["signature", "width", "height"]
 SIGNED_COLUMNS = [*REF_COLUMNS, *PIXEL_COLUMNS]
@@ -64,9 +66,12 @@ def originals_in(originals: pa.Table, images: pa.Table) -> np.ndarray:
         return np.full(len(images), -1)
     by_digest = {Locator.of(ref).digest: row for row, ref in enumerate(refs_of(originals))}
     found = np.array([by_digest.get(Locator.of(ref).digest, -1) for ref in refs_of(images)])
+    gallery = Gallery.of(images_of(originals))
+    footage = copied_footage(gallery, timeline_of(originals), images_of(images), timeline_of(images))
+    found = np.where(found < 0, footage, found)
     others = np.flatnonzero(found < 0)
     with closing(GreyFiles.of(originals)) as files:
-        search = EditSearch(Gallery.of(images_of(originals)), files)
+        search = EditSearch(gallery, files)
         for start in range(0, len(others), SEARCH_ROWS):
             rows = others[start : start + SEARCH_ROWS]
             found[rows] = search_in(search, images.take(rows))

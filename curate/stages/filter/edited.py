@@ -12,9 +12,11 @@ from ...progress import progress
 from ...runfolder.embeddings import REF_COLUMNS
 from ...scoring.filters.copy_plan import COPY, copy_records
 from ...scoring.filters.edits import EditSearch
+from ...scoring.filters.footage import copied_footage
 from ...scoring.filters.gallery import Gallery
 from ...storage.arrays import shared_arrays, write_arrays
 from ...workers import Workers
+from ..common.footage import timeline_of
 from ..common.signed import PIXEL_COLUMNS, SEARCH_ROWS, SIGNED_COLUMNS, GreyFiles, images_of, search_in
 from .batches import TIERS, Batch
 from .output import drop_records
@@ -64,14 +66,29 @@ def _write_gallery(excluded: list[Batch], scratch: str) -> bool:
 def _search_batch(scratch: str, work: tuple[Batch, np.ndarray]) -> Arrays:
     """`COPY` records for a batch of the pool, leaving out its rows that are dropped already."""
     originals = storage.read_table(storage.join(scratch, ORIGINALS_NAME), [*REF_COLUMNS, "row"])
-    found = [np.empty(0, COPY)]
+    batch, dropped = work
+    gallery = Gallery(**shared_arrays(storage.join(scratch, GALLERY_NAME)))
+    footage = np.concatenate([np.empty(0, COPY), *_footage(gallery, originals, batch)])
+    found = [footage[~np.isin(footage["row"], dropped)]]
     with closing(GreyFiles.of(originals)) as files:
-        search = EditSearch(Gallery(**shared_arrays(storage.join(scratch, GALLERY_NAME))), files)
-        for table in _blocks(*work):
+        search = EditSearch(gallery, files)
+        for table in _blocks(batch, np.union1d(dropped, footage["row"])):
             numbers = search_in(search, table)
             is_copy = numbers >= 0
             found.append(copy_records(table["row"].to_numpy()[is_copy], originals["row"].to_numpy()[numbers[is_copy]]))
-    return (np.concatenate(found),)
+    copies = np.concatenate(found)
+    return (copies[np.argsort(copies["row"])],)
+
+
+def _footage(gallery: Gallery, originals: pa.Table, batch: Batch) -> Iterator[np.ndarray]:
+    """`COPY` records of the frames that copy excluded videos. A video's file holds frames that follow each other."""
+    excluded = timeline_of(originals)
+    for start, table in _signed_files(batch) if excluded.rows else ():
+        frames = timeline_of(table)
+        if frames.rows and not table["signature"].null_count:
+            numbers = copied_footage(gallery, excluded, images_of(table), frames)
+            rows = np.flatnonzero(numbers >= 0)
+            yield copy_records(start + rows, originals["row"].to_numpy()[numbers[rows]])
 
 
 def _blocks(batch: Batch, dropped: np.ndarray) -> Iterator[pa.Table]:
