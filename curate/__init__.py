@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # huggingface_hub reads this once, when timm or an hf:// input first imports it.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# ONNX Runtime's official builds report to Microsoft unless this is set before they start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["CurateError", "InputError", "RunFolder", "Selection", "run", "select"]
 
