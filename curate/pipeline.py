@@ -9,6 +9,7 @@ from typing import Any
 from . import storage
 from .api import RunFolder
 from .errors import InputError, unknown_name
+from .models.gpu_errors import explaining_gpu_errors
 from .progress import working
 from .report.page import write_report
 from .runfolder import paths
@@ -163,7 +164,7 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
             break
         is_tried = command.trial and name == stages[-1]
         trial = run.trying(changed(run.settings, command.trial)) if is_tried else nullcontext()
-        with trial, working(f"Working on the {name} stage"):
+        with trial, working(f"Working on the {name} stage"), explaining_gpu_errors():
             bring_up_to_date(STAGES[name](run, workers, command))
         if name == "embed" and is_new:
             keep_earlier_rounds(run)

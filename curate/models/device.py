@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import threading
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
+import joblib
 import torch
 
 from ..errors import InputError
@@ -18,6 +20,9 @@ _LEAST_DRIVER = {"11": 450, "12": 525, "13": 580}
 
 def resolve_device(name: str) -> torch.device:
     if name in ("auto", "cuda") and torch.cuda.is_available() and _has_kernels():
+        # cuDNN would otherwise round float32 to ten bits, and might add in another order each time.
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.deterministic = True
         return torch.device("cuda")
     if name in ("auto", "mps") and torch.backends.mps.is_available():
         return torch.device("mps")
@@ -25,6 +30,19 @@ def resolve_device(name: str) -> torch.device:
         return torch.device("cpu")
     cause = _why_no_cuda() if name == "cuda" else None
     raise InputError(f"The device {name} is not available here. {cause or 'Use --device auto or --device cpu.'}")
+
+
+def core_count() -> int:
+    """The cores for this process: torch's threads, within a container's quota. Under torchrun, an equal share."""
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if ranks > 1:  # torchrun has set torch's threads to one
+        return max(1, _allowed_cores() // ranks)
+    return min(torch.get_num_threads(), _allowed_cores())
+
+
+@cache
+def _allowed_cores() -> int:
+    return joblib.cpu_count()
 
 
 def describe_device(name: str) -> tuple[str, str | None]:

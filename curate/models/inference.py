@@ -14,8 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import CurateError
-from .device import thread_safe
+from ..progress import log
+from .device import core_count, thread_safe
 from .encoder import Encoder
+from .gpu_errors import is_out_of_gpu_memory
 from .patches import PatchMeans
 from .streamline import streamline
 
@@ -45,15 +47,29 @@ class Embedder:
     def with_patches(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The features, and the `PatchMeans` (B, C) of the same pass."""
         with thread_safe(self.device):
-            features, patches = zip(*(self._batch(batch) for batch in images.split(self.batch_size)), strict=True)
+            features, patches = zip(*self._batches(images), strict=True)
         return np.concatenate(features), np.concatenate(patches)
 
-    def _batch(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _batches(self, images: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The results batch by batch. When the GPU's memory runs out, the batch is halved for good."""
+        while len(images):
+            size = self.batch_size
+            try:
+                yield self._batch(images[:size], size)
+                images = images[size:]
+            except RuntimeError as error:
+                if not is_out_of_gpu_memory(error) or size == 1:
+                    raise
+                if self.batch_size == size:  # or another thread has halved it already
+                    self.batch_size = size // 2
+                    log.warning(f"The GPU ran out of memory. Going on with {size // 2} images at a time.")
+
+    def _batch(self, images: Tensor, size: int) -> tuple[np.ndarray, np.ndarray]:
         # A short batch is padded to the full size. Kernels are chosen by shape and round differently, so at varying
         # sizes an embedding would depend on how many images are embedded beside it.
         count = len(images)
-        if count < self.batch_size:
-            images = torch.cat([images, images[:1].expand(self.batch_size - count, -1, -1, -1)])
+        if count < size:
+            images = torch.cat([images, images[:1].expand(size - count, -1, -1, -1)])
         if self.device.type == "cuda" and not images.is_cuda:
             images = images.pin_memory()
         with torch.inference_mode():
@@ -88,7 +104,8 @@ def every_core() -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Ite
     A batch on a core of its own waits at no barrier, and its sums are added in the same order however many cores
     there are.
     """
-    cores = torch.get_num_threads()
+    threads = torch.get_num_threads()
+    cores = core_count()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
 
     def each(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -104,7 +121,7 @@ def every_core() -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Ite
         yield each
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads)
 
 
 def on_every_core(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

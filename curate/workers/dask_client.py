@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster: one that is joined, or a local one. No other module imports Dask."""
+"""Workers on a Dask cluster: one that is joined, or a local one. Only this folder imports Dask."""
 
 import asyncio
 import json
@@ -21,6 +21,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import metadata
 from itertools import islice, takewhile
+from operator import length_hint
+from typing import Any
 
 import cloudpickle
 import dask.config
@@ -32,13 +34,19 @@ from .. import storage
 from ..errors import CurateError, InputError
 from ..progress import log
 from ..secrets import refuse_secret_address
-from . import R, T, Workers
+from . import LOOK_AHEAD, Backlog, R, T, Workers
+from .dask_stream import depth
 from .dask_worker import Admission, one_item
 
 QUEUED = 2
 """Unfinished tasks for each worker: one to work on, and one to go on with at once."""
-WINDOW = 16
-"""The most tasks, for each worker, whose results are not yet handed on. Others work ahead while one task is slow."""
+WINDOW = 8
+"""The most tasks, for each that a worker has room for, whose results are not yet handed on.
+
+Others work ahead while one task is slow.
+"""
+LONG_STREAM = 8
+"""With fewer items for each worker, sharing them out evenly saves more time than overlapping them."""
 POLL_SECONDS = 1.0
 
 _HOST_CONFIG: dict[str, object] = {
@@ -93,6 +101,9 @@ class ClusterWorkers(Workers):
         self.version = metadata.version("open-world-curate")
         self.task = _task(self.version)
         self.addresses: list[str] = []
+        self.threads: dict[str | None, int] = {}
+        self.paused: set[str] = set()
+        """Workers that Dask has stopped over their memory."""
         self.worker_of_task: dict[object, str] = {}
         """Each unfinished task's worker at the last poll. Dask may move a task from the worker that it was sent to."""
         self.polled_at = -POLL_SECONDS
@@ -113,6 +124,15 @@ class ClusterWorkers(Workers):
         return list(map(pickle.loads, self._gather(futures))) or super().on_each(function, item)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return self._map(function, items, streamed=False)
+
+    def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
+        backlog = Backlog(items, LOOK_AHEAD * self.count)
+        if length_hint(backlog) < LONG_STREAM * self.count:
+            return self.map(partial(one_item, function), backlog)
+        return self._map(function, ((item, length_hint(backlog) // self.count) for item in backlog), streamed=True)
+
+    def _map(self, function: Callable, items: Iterable[Any], *, streamed: bool) -> Iterator[Any]:
         """Give each item to the least busy worker, drawing items only as workers have room, and yield in order."""
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
         pickled = map(cloudpickle.dumps, items)
@@ -129,16 +149,17 @@ class ClusterWorkers(Workers):
                 self._poll_workers()
             running = {task: self.worker_of_task.get(task.key, at) for task, at in running.items() if not task.done()}
             load = Counter(running.values())
-            while not exhausted and len(pending) < WINDOW * self.count:
-                address = min(self.addresses, key=load.__getitem__, default=None)
-                if load[address] >= QUEUED:
+            room = {at: depth(threads) if streamed else QUEUED for at, threads in self.threads.items()}
+            while not exhausted and len(pending) < WINDOW * sum(room.values()):
+                address = min(room, key=lambda at: load[at] / room[at])
+                if load[address] >= room[address]:
                     break
                 item = next(pickled, None)
                 if item is None:
                     exhausted = True
                     break
                 with self._failures():
-                    future = self._submit(name, function_future, item, address)
+                    future = self._submit(name, function_future, item, address, streamed)
                 future.add_done_callback(lambda _: task_finished.set())
                 pending.append(future)
                 running[future] = address
@@ -151,16 +172,21 @@ class ClusterWorkers(Workers):
             elif pending:
                 task_finished.wait(POLL_SECONDS)
 
-    def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
-        return self.map(partial(one_item, function), items)
-
-    def _submit(self, name: str, function: Future | bytes, item: bytes, address: str | None) -> Future:
+    def _submit(
+        self, name: str, function: Future | bytes, item: bytes, address: str | None, streamed: bool = False
+    ) -> Future:
         """Submit a task to one worker. Dask would pile tasks on a many-threaded worker that has the function."""
         place = {"workers": [address], "allow_other_workers": True} if address else {}
-        return self.client.submit(self.task, self.admission, function, item, key=f"{name}-{uuid.uuid4().hex}", **place)
+        key = f"{name}-{uuid.uuid4().hex}"
+        return self.client.submit(self.task, self.admission, function, item, streamed, key=key, **place)
 
     def _gather(self, futures: list[Future]) -> list[bytes]:
         with self._failures():
+            for future in futures:
+                while not future.done():
+                    with suppress(TimeoutError):
+                        future.exception(POLL_SECONDS)
+                    self._poll_workers()  # or a paused worker would hold this up without a word
             results = self.client.gather(futures)
         refusal = next((result for result in results if isinstance(result, str)), None)
         if refusal:
@@ -176,12 +202,21 @@ class ClusterWorkers(Workers):
         storage.check_write_guards(self.probe)  # stops the command if it has lost the run folder's lock
         had_some = bool(self.addresses) or self.polled_at < 0  # the first poll counts too
         tasks = self.client.processing()
+        about = self.client.sync(self.client.scheduler.identity)["workers"]
         self.polled_at = time.monotonic()
-        self.addresses = sorted(tasks)
+        paused = {at for at, worker in about.items() if worker["status"] == "paused"}
+        self.addresses = sorted(set(about) - paused)
+        self.threads = {at: about[at]["nthreads"] for at in self.addresses} or {None: 1}
         self.worker_of_task = {key: at for at, keys in tasks.items() for key in keys}
         self.count = max(len(self.addresses), 1)
-        if had_some and not self.addresses:
+        if had_some and not about:
             log.info("The cluster has no workers. Waiting for some to join.")
+        for address in sorted(paused - self.paused):
+            log.warning(
+                f"Dask has paused the worker {address}, which is near its memory limit, and what it has begun waits. "
+                "Start the workers with more memory, or with --memory-limit 0."
+            )
+        self.paused = paused
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -191,8 +226,8 @@ class ClusterWorkers(Workers):
             yield
         except KilledWorker as error:
             raise CurateError(
-                f"Several workers in turn died on one task ({str(error.task).rpartition('-')[0]}), most likely for "
-                f"want of memory. Give each more, or start fewer on a machine. {again}"
+                f"Several workers in turn died on one task ({str(error.task).rpartition('-')[0]}), as when they "
+                f"are pre-empted, or for want of memory. If the latter, give each more, or start fewer. {again}"
             ) from error
         except Exception as error:
             if isinstance(error, CancelledError | CommClosedError) or self.client.status != "running":
@@ -200,14 +235,13 @@ class ClusterWorkers(Workers):
             raise
 
 
-def _task(version: str) -> Callable[[bytes, bytes, bytes], bytes | str]:
+def _task(version: str) -> Callable[[bytes, bytes, bytes, bool], bytes | str]:
     """The function that Dask runs for each task. It returns the pickled result, or text if the version is wrong.
 
     It is nested because a nested function is pickled whole, and so runs on a worker with another curate, or none.
     """
 
-    def task(admission: bytes, function: bytes, item: bytes) -> bytes | str:
-        from dask.system import CPU_COUNT
+    def task(admission: bytes, function: bytes, item: bytes, streamed: bool) -> bytes | str:
         from distributed import get_worker
 
         worker = get_worker()
@@ -223,7 +257,7 @@ def _task(version: str) -> Callable[[bytes, bytes, bytes], bytes | str]:
             return f"The worker {worker.address} has {installed}"
         from curate.workers.dask_worker import perform
 
-        return perform(worker.address, min(worker.state.nthreads, CPU_COUNT), admission, function, item)
+        return perform(admission, function, item, streamed)
 
     return task
 

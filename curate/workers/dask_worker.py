@@ -9,9 +9,9 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import cloudpickle
 import filelock
@@ -21,10 +21,13 @@ import threadpoolctl
 from .. import storage
 from ..errors import CurateError, InputError
 from ..hashing import key_of
+from ..models.gpu_errors import explaining_gpu_errors
 from ..storage.retry import Outage
 from . import R, T
+from .dask_stream import Entry, depth, join
 
 _one_task_at_a_time = threading.Lock()
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,31 @@ class Admission:
     wants_gpu: bool
 
 
-def perform(worker: str, cores: int, admission: bytes, function: bytes, item: bytes) -> bytes:
-    """One task at a time on all the worker's cores, exactly as without a cluster, however many threads Dask has."""
+def perform(admission: bytes, function: bytes, item: bytes, streamed: bool) -> bytes:
+    """The pickled result of one task. A `streamed` item comes with the number of those that will follow it."""
+    from dask.system import CPU_COUNT
+    from distributed import get_worker, secede
+
+    worker = get_worker()
+    turn = partial(_turn, worker.address, min(worker.state.nthreads, CPU_COUNT), admission, function)
+    if not streamed:
+        with turn() as call:
+            return cloudpickle.dumps(call(pickle.loads(item)))
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()  # so that Dask starts the worker's other tasks while this one waits
+    value, following = pickle.loads(item)
+    room = depth(worker.state.nthreads)
+    return join(Entry((admission, function), turn, room, value, following, lambda: task.state == "cancelled"))
+
+
+@contextmanager
+def _turn(worker: str, cores: int, admission: bytes, function: bytes) -> Iterator[Callable]:
+    """One call at a time on all the worker's cores, exactly as without a cluster, however many threads Dask has."""
     with _one_task_at_a_time:
         _admit(worker, admission)
-        _use_cores(threading.get_ident(), cores)
-        return cloudpickle.dumps(_function(function)(pickle.loads(item)))
+        _use_cores(cores)
+        with explaining_gpu_errors(f" on the worker {worker}"):
+            yield _function(function)
 
 
 def one_item(function: Callable[[Iterable[T]], Iterator[R]], item: T) -> R:
@@ -98,16 +120,14 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
-@cache
-def _use_cores(thread: int, cores: int) -> None:
-    """Let this thread compute on `cores` cores, where Dask has set one.
-
-    OpenMP keeps a count for each thread, so `thread` is there to make the cache run this once for each.
-    """
+def _use_cores(cores: int) -> None:
+    """Let this thread compute on `cores` cores, where Dask has set one. OpenMP keeps a count for each thread."""
     import torch
 
-    torch.set_num_threads(cores)
-    threadpoolctl.threadpool_limits(cores)
+    if getattr(_thread, "cores", None) != cores:
+        _thread.cores = cores
+        torch.set_num_threads(cores)
+        threadpoolctl.threadpool_limits(cores)
 
 
 @cache

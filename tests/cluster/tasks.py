@@ -5,6 +5,7 @@ import sys
 import time
 import uuid
 from functools import partial
+from operator import length_hint
 from pathlib import Path
 
 from tests.cluster.servers import wait_until
@@ -52,6 +53,15 @@ def span(_):
     start = time.time()
     time.sleep(0.03)
     return os.getpid(), start, time.time(), torch.get_num_threads()
+
+
+def overlapping(items):
+    """Draws an item ahead, as embedding does. Gives each item, whether another was drawn by then, and the hint."""
+    held = next(items)
+    for item in items:
+        yield held, True, length_hint(items)
+        held = item
+    yield held, False, length_hint(items)
 
 
 def models_loaded(_):

@@ -13,7 +13,7 @@ from curate.errors import CurateError, InputError
 from curate.runfolder.record import Inputs, Run
 from curate.runfolder.session import workers_for
 from curate.settings import Settings
-from curate.workers.dask_client import WINDOW
+from curate.workers.dask_client import QUEUED, WINDOW
 from tests.cluster import tasks
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import LOOPBACK, Dask, end, free_ports, wait_until
@@ -46,6 +46,13 @@ def test_several_workers_give_the_same_bytes(dask, job, tmp_path, size):
     job.run(tmp_path / "run", scheduler=dask.address)
     assert outcome(tmp_path / "run") == job.expected
     assert [path.name for path in (tmp_path / "run").glob(".*")] == [".curate-lock"]
+
+
+def test_overlapped_units_give_the_same_bytes(dask, job, tmp_path, monkeypatch):
+    monkeypatch.setattr("curate.workers.dask_client.LONG_STREAM", 1)
+    dask.resize(2)
+    job.run(tmp_path / "run", scheduler=dask.address)
+    assert outcome(tmp_path / "run") == job.expected
 
 
 def test_a_killed_worker_and_a_late_one_change_nothing(dask, job, gate, background, tmp_path):
@@ -87,10 +94,34 @@ def test_results_come_in_order_and_items_are_drawn_within_a_window(workers):
     drawn = count()
     results = workers.map(tasks.pause, (pause for pause, _ in zip(pauses, drawn, strict=False)))
     assert next(results) == pauses[0]
-    assert next(drawn) <= WINDOW * 2
+    assert next(drawn) <= WINDOW * QUEUED * 2
     assert list(results) == pauses[1:]
     assert list(islice(workers.map(abs, count()), 3)) == [0, 1, 2]
     assert list(workers.map(abs, [])) == []
+
+
+def test_a_worker_overlaps_the_items_of_a_stream(workers):
+    items, overlapped, hints = zip(*workers.stream(tasks.overlapping, range(80)), strict=True)
+    assert items == tuple(range(80))
+    assert sum(overlapped) > 40
+    assert 20 < max(hints) < 40
+    with pytest.raises(ZeroDivisionError):
+        list(workers.stream(lambda items: (1 / item for item in items), range(-30, 30)))
+    assert list(workers.stream(lambda items: map(abs, items), range(0, -40, -1))) == list(range(40))
+
+
+def test_a_paused_worker_is_named_and_passed_over(workers, caplog):
+    def set_status(name, dask_worker):
+        dask_worker.status = type(dask_worker.status)[name]
+
+    paused = workers.addresses[:1]
+    workers.client.run(set_status, "paused", workers=paused)
+    try:
+        wait_until(lambda: list(workers.map(abs, [])) == [] and workers.paused)
+        assert workers.on_each(abs, -1) == [1]
+        assert f"Dask has paused the worker {paused[0]}" in caplog.text
+    finally:
+        workers.client.run(set_status, "running", workers=paused)
 
 
 def test_a_function_travels_once_a_map(workers, tmp_path):

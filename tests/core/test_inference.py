@@ -7,8 +7,11 @@ import pytest
 import timm
 import torch
 
+from curate.errors import CurateError
+from curate.models import device as devices
 from curate.models.device import resolve_precision
 from curate.models.encoder import Encoder
+from curate.models.gpu_errors import explaining_gpu_errors
 from curate.models.inference import Embedder, on_every_core
 from curate.scoring.neighbours.search import unit
 
@@ -77,3 +80,32 @@ def test_threads_take_turns_on_mps(monkeypatch):
     monkeypatch.setattr(embed, "_batch", batch)
     with ThreadPoolExecutor(4) as threads:
         assert np.concatenate(list(threads.map(embed, torch.zeros(4, 1, 3, 32, 32)))).tolist() == [1] * 4
+
+
+def test_out_of_gpu_memory_halves_the_batch_and_at_last_is_one_line(caplog):
+    embedder = Embedder(Encoder(timm.create_model("test_vit", num_classes=0, img_size=32), 32), CPU, "float32")
+    images = torch.rand(40, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    expected = embedder(images)
+    fits = 20
+
+    def limit(_, inputs):
+        if len(inputs[0]) > fits:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    embedder.encoder.backbone.register_forward_pre_hook(limit)
+    np.testing.assert_allclose(embedder(images), expected, atol=1e-4)
+    assert embedder.batch_size == 16
+    assert "16 images at a time" in caplog.text
+    fits = 0
+    with pytest.raises(CurateError, match="The GPU ran out of memory"), explaining_gpu_errors():
+        embedder(images)
+
+
+def test_cores_keep_to_a_quota_and_are_shared_out_under_torchrun(monkeypatch):
+    monkeypatch.setattr(devices, "_allowed_cores", lambda: 12)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    assert devices.core_count() == 12
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    assert devices.core_count() == 1
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert devices.core_count() == 3

@@ -2,15 +2,21 @@
 
 Preparing rows and running a model are separate tasks on the same cores, and a batch may span units. So no core waits
 at the end of a unit, even where a unit of large photographs holds less than one batch for each core.
+
+Where the models are so fast that threads cannot keep up, each core takes whole units through a feeder process instead.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from ... import storage
 from ...data.samples import Sample, Skipped
 from ...runfolder.boxes import Boxes
+from ...workers.feeders import InFeeder, can_send, feeders
 from ..common.encoder import Encoding
+from .feeding import AskedPass, FeederChoice, answer
 from .image_steps import image_steps
 from .steps import Pass, Prepare, Row, Steps
 from .unit_file import Draft, Summary, UnitJob
@@ -35,24 +41,58 @@ def embed_units(encoding: Encoding | None, boxes: Boxes | None, jobs: Iterable[U
 
 def run_steps(steps: Steps, jobs: Iterable[UnitJob]) -> Iterator[Summary]:
     """Take each unit's samples through the steps, and write its file."""
+    from ...models.device import core_count
     from ...models.inference import every_core
 
+    jobs = iter(jobs)
+    choice = FeederChoice(steps, core_count())
+    first_fed: list[UnitJob] = []
+
+    def tasks_until_feeders_pay() -> Iterator[Task]:
+        for job in jobs:
+            tasks = _tasks(Draft(job))
+            first = next(tasks)
+            if choice.pays([item for item in first[1] if isinstance(item, Sample)], job.unit.size, jobs):
+                first_fed.append(job)
+                return
+            yield from chain([first], tasks)
+
     with every_core() as each:
-        tasks = chain.from_iterable(_tasks(Draft(job)) for job in jobs)
-        entries = chain.from_iterable(each(partial(_prepare, steps.prepare), tasks))
-        for model_pass in steps.passes:
-            entries = chain.from_iterable(each(partial(_apply, model_pass), _batches(entries, model_pass)))
-        rows: list[Row] = []
-        skipped: list[Skipped] = []
-        for entry in entries:
-            if isinstance(entry, Row):
-                rows.append(entry)
-            elif isinstance(entry, Skipped):
-                skipped.append(entry)
-            else:
-                yield entry.finish_stored() if entry.job.unit.stored else entry.finish(steps.encoder, rows, skipped)
-                rows = []
-                skipped = []
+        yield from _stream(steps, tasks_until_feeders_pay(), each)
+        if first_fed:
+            with feeders() as in_feeder:
+                yield from each(partial(_fed, in_feeder, steps), chain(first_fed, jobs))
+
+
+def _fed(in_feeder: InFeeder, steps: Steps, job: UnitJob) -> Summary:
+    """One unit in a feeder, with its models on this thread."""
+    if not can_send((steps, job)):
+        return _whole_unit(steps, job)
+    storage.check_write_guards(job.location)  # a feeder does not know whether the run's lock is still held
+    asked = replace(steps, passes=tuple(AskedPass(each, number) for number, each in enumerate(steps.passes)))
+    return in_feeder(_whole_unit, asked, job, serve=partial(answer, steps))
+
+
+def _whole_unit(steps: Steps, job: UnitJob) -> Summary:
+    (summary,) = _stream(steps, _tasks(Draft(job)), map)
+    return summary
+
+
+def _stream(steps: Steps, tasks: Iterable[Task], each: Callable[..., Iterator[list[StreamItem]]]) -> Iterator[Summary]:
+    entries = chain.from_iterable(each(partial(_prepare, steps.prepare), tasks))
+    for model_pass in steps.passes:
+        entries = chain.from_iterable(each(partial(_apply, model_pass), _batches(entries, model_pass)))
+    rows: list[Row] = []
+    skipped: list[Skipped] = []
+    for entry in entries:
+        if isinstance(entry, Row):
+            rows.append(entry)
+        elif isinstance(entry, Skipped):
+            skipped.append(entry)
+        else:
+            yield entry.finish_stored() if entry.job.unit.stored else entry.finish(steps.encoder, rows, skipped)
+            rows = []
+            skipped = []
 
 
 def _tasks(draft: Draft) -> Iterator[Task]:

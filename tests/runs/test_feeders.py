@@ -1,0 +1,121 @@
+"""Feeders: processes that decode for the one that runs the models."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import psutil
+import pytest
+import torch
+
+from curate.errors import CurateError, InputError
+from curate.models import device
+from curate.stages.embed import feeding, stream
+from curate.stages.embed.feeding import FeederChoice
+from curate.workers import feeders as module
+from curate.workers.feeders import ask, can_send, feeders
+from tests.cluster.servers import is_running, wait_until
+from tests.pictures import pictures, write_folder, write_tar
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(device, "_allowed_cores", lambda: 2)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_feeders_write_the_files_that_threads_write(curate_run, tmp_path, monkeypatch, two_cores):
+    for number in range(3):
+        write_tar(tmp_path / f"pool/{number}.tar", pictures([70], start=100 * (number + 1)) | {"broken.jpg": b"no"})
+    write_folder(tmp_path / "pool/loose", pictures([5], start=900))
+
+    def files(name):
+        curate_run(pool=tmp_path / "pool", out=tmp_path / name, until="embed")
+        return {path.name: path.read_bytes() for path in (tmp_path / name).glob("embeddings/*/*")}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stream, "_fed", lambda *_: pytest.fail("a small run started feeders"))
+        on_threads = files("threads")
+    monkeypatch.setattr(FeederChoice, "pays", lambda *_: True)
+    monkeypatch.setattr(stream.Draft, "finish", lambda *_: pytest.fail("written by the owner"))
+    assert files("feeders") == on_threads
+    assert len(on_threads) == 5
+
+
+@pytest.mark.parametrize(
+    ("cores", "units", "model", "pays"),
+    [
+        (2, 20, 0, True),
+        (16, 20, 0, True),
+        (2, 20, 40, False),
+        (16, 2, 0, False),
+        (1, 20, 0, False),
+        (64, 10, 40, False),
+    ],
+)
+def test_feeders_are_for_fast_models_and_many_units(cores, units, model, pays):
+    choice = FeederChoice(None, cores)
+    choice._decoding, choice._models = 0.003, (model / 1000, 0)
+    sample = feeding.Sample(None, bytes(50_000))
+    assert choice.pays([sample], 1000 * 50_000, iter(range(units - 1))) == pays
+
+
+def test_a_feeder_asks_its_owner_is_used_again_and_hands_on_errors():
+    def fail():
+        raise InputError("Too wide.")
+
+    with feeders() as call:
+        first = call(os.getpid)
+        assert call(lambda x: print("noise") or ask(x, 3) + 1, 2, serve=pow) == 9
+        assert not call(lambda: "torch" in sys.modules)
+    with feeders() as call:
+        assert call(os.getpid) == first != os.getpid()
+        with pytest.raises(InputError, match="Too wide"):
+            call(fail)
+        with pytest.raises(CurateError, match="ended with status 7"):
+            call(os._exit, 7)
+    assert not psutil.pid_exists(first)
+
+
+def test_busy_feeders_end_with_the_work_and_idle_ones_soon_after(monkeypatch):
+    monkeypatch.setattr(module, "IDLE_SECONDS", 0.01)
+    heard = []
+    with ThreadPoolExecutor(1) as thread:
+        with feeders() as call:
+            busy = thread.submit(call, lambda: (ask(os.getpid()), time.sleep(600)), serve=heard.append)
+            wait_until(lambda: heard)
+            idle = call(os.getpid)
+        assert isinstance(busy.exception(), CurateError)
+    wait_until(lambda: not any(map(psutil.pid_exists, [*heard, idle])))
+
+
+def test_a_store_that_only_this_process_has_is_kept_from_feeders():
+    fsspec.register_implementation("homemade", fsspec.get_filesystem_class("memory"), clobber=True)
+    sendable = {name: can_send([f"{name}://bucket/a.tar"]) for name in ("memory", "homemade", "s3", "https")}
+    assert sendable == {"memory": False, "homemade": False, "s3": True, "https": True}
+
+
+UNGUARDED = """
+import multiprocessing, os, time
+from curate.workers.feeders import ask, feeders
+multiprocessing.current_process().daemon = True
+with feeders() as call:
+    call(lambda: (ask(os.getpid()), time.sleep(600)), serve=lambda pid: print(pid, flush=True))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_no_feeder_outlives_a_script(tmp_path, number):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, tmp_path / "script.py"], **pipes) as script:
+        feeder = psutil.Process(int(script.stdout.readline()))
+        script.send_signal(number)
+    wait_until(lambda: not is_running(feeder), 30)
