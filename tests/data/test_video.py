@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from curate.data.annotations.labels import table_labels
 from curate.data.decode import decode
 from curate.data.samples import Sample, Skipped
 from curate.data.sources import fetch, find_units
@@ -189,3 +190,16 @@ def test_without_the_extra_a_video_says_what_to_install(tmp_path, monkeypatch):
     for attempt in (lambda: units_of(tmp_path), lambda: list(fetch([sample.ref]))):
         with pytest.raises(CurateError, match=r"open-world-curate\[video\]"):
             attempt()
+
+
+def test_a_row_that_names_a_video_is_about_all_its_frames(tmp_path):
+    for name in ("may/a.mp4", "may/b.mp4", "june/b.mp4"):
+        write_video(tmp_path / "pool" / name, scene(15))
+    refs = [sample.ref for sample in read(tmp_path / "pool")[0]]
+    table = tmp_path / "labels.csv"
+    table.write_text("path,label\na.mp4,fox\njune/b.mp4#t=1.000,hare\n")
+    labels = table_labels(str(table), refs)
+    assert [labels.get(ref.id) for ref in refs] == [None, "hare", "fox", "fox", None, None]
+    table.write_text("path,label\nb.mp4,fox\n")
+    with pytest.raises(CurateError, match="could be"):
+        table_labels(str(table), refs)

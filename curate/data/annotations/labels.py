@@ -134,7 +134,7 @@ def table_labels(location: str, images: Iterable[Named]) -> dict[str, str]:
     if column is None and len(others) != 1:
         raise InputError(f"{location} has the columns {table.headers}. Name the one with labels `label`.")
     column = others[0] if column is None else column
-    matches = index.match(images)
+    matches = index.match(images, by_video=True)
     index.report(matches)
     labels: dict[str, str] = {}
     for image, rows in matches.rows.items():

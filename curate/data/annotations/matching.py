@@ -16,6 +16,7 @@ from ..samples import Ref
 from ..sources.kinds import CONTAINERS
 from ..sources.path_lists import resolve
 from ..sources.table_reader import file_column, one_name_a_row, read_user_table
+from ..sources.video.sampling import TIME_MARK
 from ..user_tables import PATH_COLUMNS, Table, quoted
 
 KEY_COLUMNS = ("key", "__key__", "image_id", "id", "row")
@@ -76,14 +77,16 @@ class Index:
         best = min((way for way, _ in fits), default=None)
         return sorted({row for way, row in fits if way == best})
 
-    def match(self, images: Iterable[Named], *, as_looked_up: bool = False) -> Matches:
+    def match(self, images: Iterable[Named], *, as_looked_up: bool = False, by_video: bool = False) -> Matches:
         """Give each row the image that it fits best. Two that fit equally well are an error, never a guess.
 
         With `as_looked_up`, any two images for which `lookup` gives the same row count as fitting equally well.
+        With `by_video`, a row may name a video, and is then about all its frames.
         """
         best: dict[int, tuple[int, Ref]] = {}
         rivals: dict[int, Ref] = {}
-        for image in images:
+        frames: dict[Ref, list[str]] = {}
+        for image in self._with_videos(images, frames) if by_video else images:
             ref, metadata = (image, {}) if isinstance(image, Ref) else image
             fits = [(_EXACT, row) for row in self.lookup(ref)] if as_looked_up else self._fits(ref, metadata)
             for way, row in fits:
@@ -101,8 +104,23 @@ class Index:
             )
         rows = defaultdict(list)
         for row in sorted(best):
-            rows[best[row][1].id].append(row)
+            ref = best[row][1]
+            for image in frames.get(ref, [ref.id]):
+                rows[image].append(row)
         return Matches(dict(rows), [row for row in range(len(self.table.rows)) if row not in best])
+
+    def _with_videos(self, images: Iterable[Named], frames: dict[Ref, list[str]]) -> Iterator[Named]:
+        """The images, and each video that a row may name. The ids of its frames are put in `frames`."""
+        for image in images:
+            yield image
+            ref = image if isinstance(image, Ref) else image[0]
+            if name := ref.member.rpartition(TIME_MARK)[0]:
+                video = Ref(_full_path(ref).rpartition(TIME_MARK)[0], ref.source, name, "")
+                if video not in frames and any(self._fits(video, {})):
+                    frames[video] = []
+                    yield video
+                if video in frames:
+                    frames[video].append(ref.id)
 
     def report(self, matches: Matches) -> None:
         """Warn of rows that name no image. A table none of whose rows does is the wrong table."""
@@ -177,6 +195,6 @@ def read_image_list(location: str) -> Index:
 def listed_ids(location: str, images: Iterable[Named]) -> list[str]:
     """The ids of the images that a list names, in its order."""
     index = read_image_list(location)
-    matches = index.match(images)
+    matches = index.match(images, by_video=True)
     index.report(matches)
     return list(matches.rows)

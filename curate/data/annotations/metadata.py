@@ -56,7 +56,7 @@ class MetadataTable:
     def values(self, images: Iterable[Named]) -> tuple[dict[str, dict[str, str]], int]:
         """The cells that are not empty, by image id and column; and how many rows match no image."""
         table = self.index.table
-        matches = self.index.match(images)
+        matches = self.index.match(images, by_video=True)
         self.index.report(matches)
         values: dict[str, dict[str, str]] = {}
         for image, rows in matches.rows.items():

@@ -115,7 +115,9 @@ class BoxIndex:
                 )
             unmatched += len(missing)
             if file.problems:
-                notes.append(f"Boxes that cannot be read were left out: {len(file.problems):,}, such as {file.problems[0]}")
+                notes.append(
+                    f"Boxes that cannot be read were left out: {len(file.problems):,}, such as {file.problems[0]}"
+                )
             if file.may_give_centres:
                 notes.append(f"In {file.location}, x,y were read as top left corners. If they are centres, {_RENAME}")
         if lost:
