@@ -75,6 +75,8 @@ def estimate(
     random_seed: o.RandomSeed = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help=f"{o.STRATEGIES}.")] = None,
     seed_labels: o.SeedLabels = None,
+    want: o.Want = None,
+    avoid_text: o.AvoidText = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -89,6 +91,8 @@ def estimate(
         settings,
         select__budget=budget,
         select__strategy=strategy,
+        select__want=want or None,
+        select__avoid_text=avoid_text or None,
         encoder__image_size=image_size,
         run__random_seed=random_seed,
         run__device=device,

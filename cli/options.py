@@ -51,7 +51,11 @@ SeedLabels = Annotated[
     list[str] | None,
     _option("TABLE", "Labels of seed images; or the seed set, for its class folders. Repeatable.", CONSTRAINTS),
 ]
-Want = Annotated[list[str] | None, _option("CLASS", "Pick more of this class. Repeatable.", CONSTRAINTS)]
+Want = Annotated[
+    list[str] | None,
+    _option("TEXT", "Pick more of this class, or of what these words describe. Repeatable.", CONSTRAINTS),
+]
+AvoidText = Annotated[list[str] | None, _option("TEXT", "Pick nothing that fits these words. Repeatable.", CONSTRAINTS)]
 Metadata = Annotated[str | None, _option("TABLE", "More columns for --where and --max-per.", CONSTRAINTS)]
 Where = Annotated[
     str | None, _option("CONDITION", "Pick only images that meet it, such as 'width >= 256'.", CONSTRAINTS)

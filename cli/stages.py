@@ -41,6 +41,7 @@ def run(
     seed_labels: o.SeedLabels = None,
     avoid: o.Avoid = None,
     want: o.Want = None,
+    avoid_text: o.AvoidText = None,
     device: o.Device = None,
     workers: o.WorkerCount = None,
     scheduler: o.Scheduler = None,
@@ -60,7 +61,7 @@ def run(
         eval_test=eval_test,
         eval_labels=eval_labels,
         recipe=recipe,
-        settings=overrides(settings, where, max_per),
+        settings=overrides(settings, where, max_per, select__avoid_text=avoid_text or None),
         image_size=image_size,
         random_seed=random_seed,
         strategy=strategy_of(strategy),
@@ -155,6 +156,7 @@ def select(
     where: o.Where = None,
     max_per: o.MaxPer = None,
     want: o.Want = None,
+    avoid_text: o.AvoidText = None,
     seed_labels: o.SeedLabels = None,
     settings: o.Set = None,
     random_seed: o.RandomSeed = None,
@@ -173,7 +175,8 @@ def select(
     chosen = strategy_of(strategy)
     rule = chosen if callable(chosen) else None
     flags = {"select__budget": budget, "select__strategy": None if rule else chosen, "run__random_seed": random_seed}
-    changes = overrides(settings, where, max_per, run__device=device, select__want=want or None, **flags)
+    words = {"select__want": want or None, "select__avoid_text": avoid_text or None}
+    changes = overrides(settings, where, max_per, run__device=device, **flags, **words)
     with changed_run(folder, changes, about_picks=True, metadata=metadata, seed_labels=seed_labels) as run:
         if rule or "select.strategy" in changes:
             run.rule = rule_name(rule)

@@ -21,8 +21,8 @@ def estimate(inputs: Inputs, settings: Settings, until: str | None = None) -> di
     """Plain values, as `--json` prints them."""
     stages = stages_until(until, evaluates=bool(inputs.eval_train))
     evaluates = "evaluate" in stages
-    if not inputs.seed_set:
-        raise InputError("Give --seed-set, the images that you have.")
+    if not (inputs.seed_set or any(settings.select.want)):
+        raise InputError("Give --seed-set, the images that you have, or --want with words for what you look for.")
     if evaluates and not (inputs.eval_train and inputs.eval_test):
         raise InputError("Evaluation takes both --eval-train and --eval-test.")
     with tempfile.TemporaryDirectory(prefix="curate-") as folder:
@@ -69,6 +69,7 @@ def estimate_lines(result: dict[str, Any]) -> list[str]:
     for stage, figure, words in (
         ("select" if relevant else "embed", "scorer_steps", "steps to train the scoring model"),
         ("select", "views", "augmented views"),
+        ("words", "seen_for_words", "images seen by the model for words"),
         ("retrain", "steps", "steps"),
     ):
         if figure in result:

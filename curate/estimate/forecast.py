@@ -18,6 +18,7 @@ from ..selection.fill import candidate_count
 from ..selection.strategies import STRATEGIES
 from ..selection.strategies.fill import ECLE_CANDIDATES
 from ..selection.strategy import needs_ecle
+from ..selection.word_search import EXAMPLES
 from ..settings.load import changed
 from ..stages.embed.plan import list_units
 from ..stages.export import Export
@@ -26,6 +27,7 @@ from ..stages.score import Score, fitted_of
 from ..stages.select.stage import Select, budget_of
 from .sampling import draw
 from .trial import Trial, bytes_in, search_seconds, timed
+from .words_cost import images_seen, seconds_for
 
 VIEW_BYTES = 4 * 128
 """What `mak` keeps of each view until all are scored."""
@@ -54,7 +56,7 @@ class Forecast:
         self.details: dict[str, int] = {}
         log.info("Reading a sample.")
         self.drawn = {role: draw(found, rng) for role, found in units.items() if found}
-        self.seed = self.drawn["seed"].count
+        self.seed = self.drawn["seed"].count if run.inputs.seed_set else EXAMPLES
         self.pool = self.drawn["pool"].count
 
     @property
@@ -116,6 +118,9 @@ class Forecast:
                 chosen += self.picks
             seconds += search_seconds(self.pool, chosen, self.width, exact=True)
         self.seconds["select"] = self.seconds.get("select", 0) + seconds
+        if seen := images_seen(self.run, self.pool, self.picks):
+            self.details["seen_for_words"] = seen
+            self.seconds["words"] = seconds_for(trial, seen)
         self.seconds["report"] = timed(partial(write_report, run, trial.workers))
         self.disk["select"] = bytes_in(run.path(paths.SETTLED)) * scale
         if strategy.ecle == "pool":
@@ -147,12 +152,14 @@ class Forecast:
         """The share of the sampled pool that is on target. None if nothing was scored, or the encoder is untrained."""
         if "score" not in self.seconds or not (self.stored or self.settings.encoder.pretrained):
             return None
+        if not self.run.inputs.seed_set:  # to which images could be relevant
+            return None
         share = self.trial.run.scored.on_target / self.trial.count("pool")
         return {"share": round(share, 4)} | {role: self.trial.count(role) for role in ("seed", "pool")}
 
     def _ecle(self) -> int:
         """Adds the time of augmented views, and returns their number."""
-        if self.stored or not self.trial.encoding:
+        if self.stored or not (self.trial.encoding and self.run.inputs.seed_set):
             return 0
         from ..stages.select.ecle_cache import is_quick, views_needed
         from .training_cost import ecle_seconds, uses_views

@@ -13,6 +13,7 @@ from ..runfolder.record import Inputs, Run
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import EXACT, nearest, quantise, unit
 from ..selection.strategies import STRATEGIES
+from ..selection.word_search import EXAMPLES
 from ..settings import Settings
 from ..settings.load import changed
 from ..stages.base import Command, Stage
@@ -56,7 +57,7 @@ class Trial:
         self.folder = folder
         self.workers = Workers()
         changes: dict[str, object] = {"score.ecle": False, "select.stop_early": False}
-        changes |= {"select.where": None, "select.max_per": {}}
+        changes |= {"select.where": None, "select.max_per": {}, "select.want": [], "select.avoid_text": []}
         strategy = STRATEGIES[settings.select.strategy]
         if strategy.ecle == "pool" or strategy.uses_contrast:
             changes["select.strategy"] = "fill"  # a stand-in that can pick without augmented views
@@ -71,6 +72,8 @@ class Trial:
         """Embed what there is time for. Returns the seconds for one image, by role: "pool" and "seed"."""
         room = int(EMBED_SECONDS * _encoder_rate(self.encoding)) if self.encoding else 2 * VECTORS
         room = max(room, min(2 * room, ENOUGH_IMAGES))
+        if "seed" not in drawn:  # a few pool images stand in, as the examples that words find will
+            drawn = {**drawn, "seed": Drawn(items=drawn["pool"].items[-EXAMPLES:])}
         seed = min(len(drawn["seed"].items), max(LEAST_IMAGES, int(SEED_SHARE * room)))
         seconds = {}
         for role, field, most in (("pool", "pools", max(LEAST_IMAGES, room - seed)), ("seed", "seed_set", seed)):

@@ -30,6 +30,7 @@ CONCEPTS = 100
 UNFILLED = 40
 SEED_EXAMPLES = 3
 PICK_EXAMPLES = 4
+WORD_EXAMPLES = 8
 STRAY_EXAMPLES = 36
 MAP_SEED = 300
 MAP_PICKS = 300
@@ -56,7 +57,7 @@ class Contents:
         self.concepts = concepts = Concepts.of(run, labels)
         self.gallery = Gallery(run, concepts)
         self.pool = StoredPool(run, workers)
-        columns = ["concept", "on_target", "nearest_seed_id", "suggested_label", *SCORE_MEANINGS]
+        columns = ["concept", "on_target", "nearest_seed_id", "suggested_label", "words", *SCORE_MEANINGS]
         self.selection = storage.read_table(run.path(paths.SELECTION), columns)
         self.nearest_seed = pc.index_in(self.selection["nearest_seed_id"], self.gallery.seed["id"]).to_numpy()
         self.first_replacement = len(self.selection) - run.selected.replacements
@@ -78,7 +79,8 @@ class Contents:
         count = len(self.selection)
         examples = {int(c): np.flatnonzero(self.pick_concepts == c)[:PICK_EXAMPLES] for c in self.listed}
         replacements = np.arange(self.first_replacement, count)[:LEADING_PICKS]
-        ranks = np.unique(np.concatenate([listed_ranks(count), replacements, *examples.values()]))
+        by_words = {text: self._earned_by(text)[:WORD_EXAMPLES] for text in self.run.selected.words}
+        ranks = np.unique(np.concatenate([listed_ranks(count), replacements, *examples.values(), *by_words.values()]))
         picks, embeddings = self._picks(ranks)
         groups = self._pool_examples()
         turned_down.link_originals(self.run, self.gallery, self.filtered)
@@ -95,6 +97,10 @@ class Contents:
         contents = {
             "images": self.gallery.cards,
             "picks": list(picks.values()),
+            "words": [
+                {"text": text, "count": self.run.selected.words[text], "picks": [picks[rank] for rank in rows]}
+                for text, rows in by_words.items()
+            ],
             "fates": {fate.name.lower(): int(self.stats.fates[fate]) for fate in Fate},
             "filtered_counts": turned_down.filtered_counts(self.run),
             "off_target_picks": int((self.pick_concepts < 0).sum()),
@@ -128,6 +134,11 @@ class Contents:
         # The served page shows the originals of its examples. Their places are never put into a page.
         refs = {key: astuple(wanted[key].ref) for key, card in self.gallery.cards.items() if "rank" not in card}
         return contents | {"pictures": pictures, "pictures_gone": gone, "refs": refs}
+
+    def _earned_by(self, text: str) -> np.ndarray:
+        """The ranks of the picks for these words."""
+        earned = self.selection["words"].to_pylist() if self.run.selected.words[text] else []
+        return np.flatnonzero([words == text for words in earned])
 
     def _picks(self, ranks: np.ndarray) -> tuple[dict[int, str], np.ndarray]:
         """The keys, by rank, and the embeddings of the picks of these ranks."""

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from .. import storage
 from ..hashing import id_numbers
 from ..runfolder import paths
-from ..runfolder.embeddings import ROLES, EmbeddingsFile, read_all
+from ..runfolder.embeddings import ROLES, EmbeddingsFile, read_all, seed_or_examples
 from ..runfolder.record import Run
-from ..stages.select.stage import PICK_SCORES
+from ..stages.select.table import PICK_SCORES, WORD_COLUMNS
 from ..storage.parquet import pieces_of
 from .find_image import Found, find_image
 from .outcomes import (
@@ -60,7 +60,7 @@ def explain(run: Run, image: str) -> dict[str, Any]:
 def explanation_lines(about: dict[str, Any]) -> list[str]:
     """Each detail goes by the name of its column in `selection.parquet`, `picks.csv` or `filtered.parquet`."""
     place = f" as number {about['rank'] + 1:,}" if "rank" in about else ""
-    details = {"id": about["id"], "rank": about.get("rank"), "suggested_label": about.get("suggested_label")}
+    details = {name: about.get(name) for name in ("id", "rank", "words", "suggested_label")}
     if concept := about.get("concept"):
         details["concept"] = f"{concept['number']} ({concept['name']}, {counted(concept['seed_images'], 'seed image')})"
     details |= {name: _place(about[name]) for name in ("copy_of", "nearest_seed") if name in about}
@@ -102,13 +102,13 @@ def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     row = int(np.argmax(ids == id_numbers([image])[0]))
     fate = Fate(all_fates[row])
     (scores,) = table.slice(row, 1).to_pylist()
-    (nearest,) = read_all(run, "seed", ["source", "member"]).slice(scores["nearest_seed"], 1).to_pylist()
+    (nearest,) = seed_or_examples(run, ["source", "member"]).slice(scores["nearest_seed"], 1).to_pylist()
     about: dict[str, Any] = {"outcome": "not picked", "nearest_seed": nearest}
     pick = _row_of(run.path(paths.SELECTION), image) if fate == Fate.PICKED else None
     if pick:
         about |= {"outcome": "picked", "rank": pick["rank"]}
-        about |= {"suggested_label": pick["suggested_label"]} if pick.get("suggested_label") else {}
-        scores |= {name: pick.get(name) for name in (*PICK_SCORES, "suggested_label")}
-    about["reason"] = Reasons(run, concepts).of(fate, scores)
+        about |= {name: pick[name] for name in ("suggested_label", "words") if pick.get(name)}
+        scores |= {name: pick.get(name) for name in (*PICK_SCORES, *WORD_COLUMNS, "suggested_label")}
+    about["reason"] = Reasons(run, concepts).of(fate, scores | {"id": ids[row]})
     about["scores"] = {name: round(scores[name], 4) for name in SCORE_MEANINGS if scores.get(name) is not None}
-    return about | (_concept(concepts, scores["concept"]) if scores["on_target"] else {})
+    return about | (_concept(concepts, scores["concept"]) if scores["on_target"] and run.inputs.seed_set else {})

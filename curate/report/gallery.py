@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..data.samples import Ref
 from ..runfolder.boxes import box_of
-from ..runfolder.embeddings import NAMED_COLUMNS, REF_COLUMNS, read_all, vectors_of
+from ..runfolder.embeddings import NAMED_COLUMNS, REF_COLUMNS, seed_or_examples, vectors_of
 from ..runfolder.record import Run
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import nearest, quantise
@@ -25,8 +25,8 @@ LEADING_WEIGHT = 3
 
 Card = dict[str, Any]
 """An image's `id`, `name` and `reason`. Where they apply: its `box`, `concept` (null if it looks unrelated), `scores`,
-`rank`, `suggested` label, whether it is a `replacement`, whether it is `blank` since it came as an embedding, and the
-keys of its `original` and of the seed images `near` it."""
+`rank`, `suggested` label, the `words` that earned it, whether it is a `replacement`, whether it is `blank` since it
+came as an embedding, and the keys of its `original` and of the seed images `near` it."""
 
 
 def short_name(source: str, member: str) -> str:
@@ -39,7 +39,7 @@ class Gallery:
     def __init__(self, run: Run, concepts: Concepts) -> None:
         self.concepts = concepts
         self.reasons = Reasons(run, concepts)
-        self.seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
+        self.seed = seed_or_examples(run, [*NAMED_COLUMNS, "embedding"])
         self.seed_vectors = quantise(vectors_of(self.seed))
         self.cards: dict[str, Card] = {}
         self.wanted: dict[str, Wanted] = {}
@@ -75,8 +75,10 @@ class Gallery:
     def add_seed(self, seed_row: int, *, leading: bool = False) -> str:
         (row,) = self.seed.select(NAMED_COLUMNS).slice(seed_row, 1).to_pylist()
         concept = int(self.concepts.of_seed[seed_row])
-        if self.concepts.stray[seed_row]:
-            about: Card = {"reason": f"One of your own images. {STRAY}"}
+        if not self.reasons.run.inputs.seed_set:
+            about: Card = {"reason": "A pool image that came closest to your words. It stands in for a seed image."}
+        elif self.concepts.stray[seed_row]:
+            about = {"reason": f"One of your own images. {STRAY}"}
         else:
             about = {
                 "reason": f"One of your own images. It is in {self.concepts.described(concept)}.",
@@ -108,6 +110,7 @@ class Gallery:
             self.scored(Fate.PICKED, row)
             | {"rank": rank}
             | ({"suggested": row["suggested_label"]} if row.get("suggested_label") else {})
+            | ({"words": row["words"]} if row.get("words") else {})
             | ({"replacement": True} if rank >= first_replacement else {})
             for rank, row in zip(ranks.tolist(), selection.to_pylist(), strict=True)
         ]

@@ -23,6 +23,7 @@ from ..selection.own_rule import WHY_PASSED_OVER, WHY_PICKED
 from ..selection.strategies import STRATEGIES
 from ..stages.score import fitted_of, scores_file
 from ..stages.select.constraints import Constraints, rejected_ids
+from ..stages.select.table import held_back_in
 from ..storage.arrays import read_arrays
 
 LABEL_LENGTH = 48
@@ -34,6 +35,7 @@ SCORE_MEANINGS = {
     "diversity": "How far it lies from the nearest image chosen before it",
     "gain": "What it was worth at the moment it was picked",
     "confidence": "How likely its suggested label is to be right, from 0 to 1",
+    "match": "How well it fits the words that earned it, from 0 to 1",
 }
 """By column of `selection.parquet` and `picks.csv`. The page and `explain` call the scores by these same names."""
 
@@ -141,10 +143,17 @@ class Reasons:
         self.why_picked = strategy.why_picked if strategy else WHY_PICKED
         self.why_passed_over = strategy.why_passed_over if strategy else WHY_PASSED_OVER
         self.why_unchosen = self.why_passed_over or "The budget went to images that scored higher."
+        held_back = held_back_in(storage.read_table(run.path(paths.SELECTION), []))
+        self.held_back = dict(zip(id_numbers(held_back).tolist(), held_back.values(), strict=True))
 
     def of(self, fate: Fate, scores: Mapping[str, Any]) -> str:
-        """For any fate but `FILTERED`. `scores` holds the image's `concept`, `on_target` and any `suggested_label`."""
+        """For any fate but `FILTERED`. `scores` holds the image's `concept`, `on_target` and any `suggested_label`.
+
+        It also holds a pick's `words`, if any, and another image's `id` as a number.
+        """
         settings = self.run.settings.select
+        if scores.get("words"):
+            return f"It fits your words “{scores['words']}”."
         if fate == Fate.VETOED:
             return "You vetoed it."
         if fate == Fate.FAILS_CONDITION:
@@ -152,6 +161,10 @@ class Reasons:
         if fate == Fate.CAPPED:
             caps = ", ".join(f"{column}={limit}" for column, limit in settings.max_per.items())
             return f"Its group already has all the picks that a cap allows ({caps})."
+        if fate != Fate.PICKED and (text := self.held_back.get(int(scores["id"]))):
+            return f"It fits “{text}”, which you asked to avoid."
+        if not self.run.inputs.seed_set:
+            return "The search for your words did not choose it."
         strategy_reason = self.why_picked if fate == Fate.PICKED else self.why_passed_over
         if not scores["on_target"]:
             avoided = ", or like the images to avoid" if self.run.inputs.avoid else ""

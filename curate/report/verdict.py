@@ -26,7 +26,7 @@ def verdict_of(run: Run) -> dict[str, Any]:
     commands: list[list[str]] = []
     if "evaluate" in stale:
         commands += [["evaluate"]] if run.is_done("retrain") else [["retrain"], ["evaluate"]]
-    if not run.is_done("compare") and run.embedded.has_images:
+    if not run.is_done("compare") and run.embedded.has_images and run.inputs.seed_set:
         commands.append(["compare", *_compare_options(run, comparison)])
     return {
         "findings": [each for stage, found in findings.items() if stage not in stale for each in found],

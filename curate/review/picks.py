@@ -98,6 +98,8 @@ class Picks:
                 return answers == label
             case ["suggested", label]:
                 return self.suggested == label
+            case ["words", text] if "words" in self.selection.column_names:
+                return self.selection["words"].to_numpy() == text
             case [number] if number.isdecimal():
                 return self.concept == int(number)
         raise InputError(f"The picks have no filter {name!r}.")

@@ -99,6 +99,13 @@ def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
     return table.sort_by("id").select(list(columns))
 
 
+def seed_or_examples(run: Run, columns: Sequence[str]) -> pa.Table:
+    """The rows that the fit starts from: the seed set's or, without one, those of the examples that words found."""
+    if run.inputs.seed_set:
+        return read_all(run, "seed", columns)
+    return read_rows(run.path(paths.FITS, run.stages["score"].key, paths.EXAMPLES_NAME), columns).select(list(columns))
+
+
 def ids_of(table: pa.Table) -> np.ndarray:
     return id_numbers(table["id"].to_pylist())
 

@@ -82,6 +82,10 @@ HELD_OUT = f"{WORK}/held-out"
 """Which seed images and picks copy an excluded or test image, and which of them each stage left out."""
 FITS = f"{WORK}/score"
 """The fit that the scores come from, under the score stage's key."""
+EXAMPLES_NAME = "examples.parquet"
+"""Beside the fit of a run without a seed set: the rows of the pool images that words found to stand in for one."""
+WORDS = f"{WORK}/words"
+"""The embeddings of texts and images under the model for words."""
 ECLE_CACHE = f"{WORK}/ecle"
 ECLE_BANK_NAME = "bank.safetensors"
 """The encoded views of the seed images that serve as negatives."""
@@ -136,6 +140,7 @@ CACHES = (
     TAR_INDEXES,
     SEED_MODELS,
     ECLE_CACHE,
+    WORDS,
     PICK_JOBS,
     CHECKPOINTS,
     PROBE_FEATURES,

@@ -69,6 +69,12 @@ class Selected(BaseModel):
     failed_condition: int | None = None
     """Pool images that fail `--where`. None without a condition."""
     metadata_rows_unmatched: int = 0
+    words: dict[str, int] = {}
+    """The picks for each text of `--want` that is no class."""
+    seen_for_words: int = 0
+    """Pool images that the model for words had to judge, whether or not its result was kept from before."""
+    held_back: int = 0
+    """Images that would have been picked but for `--avoid-text`."""
 
 
 class Exported(BaseModel):

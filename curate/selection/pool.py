@@ -19,14 +19,18 @@ It is applied to each block and then again to what the blocks kept, which must g
 """
 
 
-class Pool(Protocol):
-    """The images that may be picked. `keep` and `measure` may be sent to other processes."""
+class Scannable(Protocol):
+    """Images with embeddings. `keep` and `measure` may be sent to other processes."""
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
         """The scores and measures of the images that `keep` keeps, sorted by id."""
 
     def embeddings(self, images: Columns) -> np.ndarray:
         """Unit rows (N, D) for rows of a scan."""
+
+
+class Pool(Scannable, Protocol):
+    """The images that may be picked."""
 
     def features(self, images: Columns) -> np.ndarray:
         """Unit rows (N, F) that join the embedding and the other features that the fit sees."""
@@ -84,6 +88,11 @@ def highest(values: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
 def top_of(column: str, count: int, columns: Columns) -> np.ndarray:
     """The rows of the `count` highest values in `column`. With those two arguments bound, it is a `Keep`."""
     return highest(columns[column], columns["id"], count)
+
+
+def among(ids: np.ndarray, columns: Columns) -> np.ndarray:
+    """The rows with one of these ids. With `ids` bound, it is a `Keep`."""
+    return np.flatnonzero(np.isin(columns["id"], ids))
 
 
 def everything(columns: Columns) -> np.ndarray:

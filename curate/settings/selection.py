@@ -65,7 +65,13 @@ class Select(Table):
     max_per: dict[str, int] = Field(default_factory=dict)
     """The most picks for one value of a metadata column, such as `{site = 50}`."""
     want: list[str] = Field(default_factory=list)
-    """Classes to pick more of. Half of the budget is set aside for them, as far as the pool has them."""
+    """Classes, or things in words, to pick more of. Half of the budget is set aside, as far as the pool has them."""
+    avoid_text: list[str] = Field(default_factory=list)
+    """Images that fit any of these words are not picked."""
+    words_model: str = "google/siglip-base-patch16-224"
+    """The SigLIP model that matches words with images: a name on Hugging Face, or `local-dir:FOLDER`."""
+    words_survey: int | None = Field(None, ge=1, le=50_000)
+    """Typical pool images that this model sees first. Unset: four times the root of the pool's size, 128 to 4,096."""
 
 
 class Export(Table):

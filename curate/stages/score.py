@@ -19,6 +19,7 @@ from ..runfolder.embeddings import (
     ids_of,
     map_bundles,
     read_all,
+    seed_or_examples,
     vectors_of,
 )
 from ..runfolder.labelling.history import answers_in, earlier_rounds, lessons_in
@@ -40,6 +41,7 @@ from ..workers import Workers
 from .base import Command, Stage
 from .common.features import block_widths
 from .common.job_cache import JobCache, ivf_in
+from .common.words import Words, texts
 from .embed.stage import require_seed_set
 from .filter.output import dropped_ids
 from .filter.step import filter_pool
@@ -65,7 +67,8 @@ class Score(Stage):
 
     @staticmethod
     def check(run: Run) -> None:
-        require_seed_set(run)
+        if not texts(run.settings.select.want):
+            require_seed_set(run)
         refuse_unread_labels(run)
 
     @cached_property
@@ -88,6 +91,9 @@ class Score(Stage):
         settings = self.run.settings
         labels = self.seed_labels is not None and self.numbered(self.seed_labels).tolist()
         key = key_of(self.run.result("embed"), hashed(settings.filter), settings.run.random_seed, labels)
+        if not self.run.inputs.seed_set:  # words find the examples that stand in for one
+            select = settings.select
+            key = key_of(key, texts(select.want), select.words_model, select.words_survey)
         # Vetoes alone add nothing here: the embed stage's result holds them already.
         return key_of(key, self.answered) if answers_in(self.rounds) else key
 
@@ -105,6 +111,8 @@ class Score(Stage):
         eligible = sum(file.rows for file in pool) - sum(filtered.values())
         jobs = JobCache(self.workers, run.path(paths.FITS, state.key, "fitting"))
         if not storage.exists(fitted_file(run)):
+            if not run.inputs.seed_set:
+                self._write_examples(state)
             labels = None if self.seed_labels is None else self.numbered(self.seed_labels).clip(landmarks.UNKNOWN)
             answers = dict(zip(self.answered, self.numbered(self.answered.values()).tolist(), strict=True))
             write_arrays(fitted_file(run), _fit(run, jobs, eligible, labels, answers).arrays())
@@ -117,6 +125,12 @@ class Score(Stage):
             state.counts["seed_sizes"] = dict(Counter(filter(None, self.seed_labels or ())))
         if self.last_state and self.last_state.key == state.key:
             state.result = key_of(state.key, self.classes) if self._has_renamed_classes() else self.last_state.result
+
+    def _write_examples(self, state: StageState) -> None:
+        run = self.run
+        turned_down = [image for image, label in self.answered.items() if label == NOT_MINE]
+        examples = Words(run, self.workers).examples(texts(run.settings.select.want), turned_down)
+        storage.write_table(run.path(paths.FITS, state.key, paths.EXAMPLES_NAME), examples)
 
     def _has_renamed_classes(self) -> bool:
         """The key holds only the classes' numbers. Their names reach the picks, as `suggested_label`."""
@@ -151,14 +165,15 @@ def scores_file(run: Run, file: EmbeddingsFile) -> str:
 def _list_strays(run: Run, state: StageState) -> tuple[int, int]:
     """Tell the user which seed images the fit left out. Returns the number of strays, and of repeats in bursts."""
     fitted = fitted_of(run)
-    strays = read_all(run, "seed", ["id", "source", "member"]).filter(fitted.seed_stray)
+    is_own = bool(run.inputs.seed_set)  # the examples that words found are nothing for the user to mend
+    strays = seed_or_examples(run, ["id", "source", "member"]).filter(fitted.seed_stray & is_own)
     storage.write_table(run.path(paths.STRAYS), strays)
     if len(strays):
         state.note(
             f"Seed images that are unlike all the others drew no picks: {len(strays):,}, such as "
             f"{strays['member'][0]} (see {paths.STRAYS}). If one belongs, label it or add a second of its kind."
         )
-    return len(strays), int((fitted.seed_leader != np.arange(len(fitted.seed))).sum())
+    return len(strays), is_own * int((fitted.seed_leader != np.arange(len(fitted.seed))).sum())
 
 
 def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
@@ -184,7 +199,7 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, ans
     `labels` are those of the seed rows, and `answers` those of other images by id, in rising order.
     """
     pool = embeddings_files(run, "pool")
-    seed_rows = read_all(run, "seed", FEATURE_COLUMNS)
+    seed_rows = seed_or_examples(run, FEATURE_COLUMNS)
     seed = features_of(seed_rows)
     ids_file = storage.join(jobs.folder, "sample.safetensors")
     if not storage.exists(ids_file):

@@ -70,6 +70,7 @@ function filterTest(filter) {
     replacements: (card) => card.replacement,
     vetoed: (card) => decisions.get(card.id) === VETO,
   };
+  if (filter.startsWith("words:")) return (card) => `words:${card.words ?? ""}` === filter;
   return tests[filter] ?? ((card) => card.concept === Number(filter));
 }
 

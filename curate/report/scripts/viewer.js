@@ -56,6 +56,7 @@ function columnRows(card) {
   if ("rank" in card) rows.push(["rank", card.rank, "How many picks came before it"]);
   if (card.concept === null) rows.push(["on_target", "false", "It looks unrelated to your images"]);
   else if ("concept" in card) rows.push(["concept", card.concept, data.concept_names[card.concept]]);
+  if (card.words) rows.push(["words", card.words, "The words that earned it"]);
   if (card.suggested) rows.push(["suggested_label", card.suggested, "A guess at its class"]);
   for (const [name, value] of Object.entries(card.scores ?? {})) rows.push([name, value.toFixed(3), data.scores[name]]);
   return rows.map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, String(cell)))));

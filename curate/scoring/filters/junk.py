@@ -17,6 +17,8 @@ NOISE_PEAK = 5.5
 """A cell this many standard deviations from the mean is not noise but an object, such as a bird in a grainy sky."""
 SEED_STRAYS = 0.01
 """The share of the seed set that may be junk itself without moving the limits."""
+POOL_STRAYS = 0.5
+"""The same for a sample of the pool, which stands in where a run has no seed set."""
 
 TRAITS = np.dtype([(name, np.float32) for name in ("side", "span", "correlation", "peak", "grain")])
 """An image's short side; its thumbnail's range of levels, correlation between nearby cells and most outlying cell; and
@@ -56,9 +58,9 @@ class JunkLimits:
     grain: float
 
     @classmethod
-    def from_seed(cls, seed: np.ndarray) -> "JunkLimits":
+    def from_seed(cls, seed: np.ndarray, share: float = SEED_STRAYS) -> "JunkLimits":
         """`seed` holds the traits of the seed set."""
-        strays = int(SEED_STRAYS * len(seed))
+        strays = int(share * len(seed))
         like_noise = seed["correlation"] < 1.5 * NOISE_CORRELATION
         return cls(
             side=min(TINY_SIDE, float(np.sort(seed["side"])[strays]) / 2),

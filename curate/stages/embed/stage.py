@@ -128,7 +128,10 @@ class Embed(Stage):
 
 def require_seed_set(run: Run) -> None:
     if not run.inputs.seed_set:
-        raise InputError("The run has no seed set. Give --seed-set; --reuse RUN takes the embeddings of a pool.")
+        raise InputError(
+            "The run has no seed set. Give --seed-set, or --want to pick by words alone; "
+            "--reuse RUN takes the embeddings of a pool."
+        )
 
 
 def _request(run: Run) -> str:

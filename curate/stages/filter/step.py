@@ -108,9 +108,11 @@ def _rules(run: Run, batches: list[Batch], scratch: str, *, pixels: bool) -> _Ru
     pool = [file for batch in batches if batch.tier == 0 for file in batch.files]
     seed = [file for batch in batches if batch.tier == 1 for file in batch.files]
     columns = image_columns(pixels)
-    seed_sample = _sample(seed, columns)
+    seed_sample = _sample(seed or pool, columns)
     limits = None
-    if pixels and run.settings.filter.junk:
+    if pixels and run.settings.filter.junk and not seed:
+        limits = junk.JunkLimits.from_seed(_traits(seed_sample), junk.POOL_STRAYS)
+    elif pixels and run.settings.filter.junk:
         slices = (table for batch in batches if batch.tier == 1 for table in batch.slices(columns))
         limits = junk.JunkLimits.from_seed(np.concatenate([_traits(images_of(table)) for table in slices]))
     likeness = ByPixels() if pixels else ByEmbedding.from_samples(seed_sample["data"], _sample(pool, columns)["data"])

@@ -143,16 +143,12 @@ def _meet(condition: Condition, rows: list[dict[str, str]]) -> np.ndarray:
     return np.array([verdicts[each] for each in values], bool)
 
 
-def wanted_classes(run: Run) -> list[int]:
-    """The numbers of the classes that `--want` names."""
-    names = list(filter(None, run.settings.select.want))
+def wanted_classes(run: Run, words: Collection[str]) -> list[int]:
+    """The numbers of the classes that `--want` names, besides the `words` to search for."""
     classes = run.scored.classes
-    if names and not classes:
-        raise _needs_classes(run, "--want")
     numbers = {folded(name): number for number, name in enumerate(classes)}
-    for name in names:
-        if folded(name) not in numbers:
-            raise unknown_name("class", name, classes)
+    others = set(map(folded, ["", *words]))
+    names = [name for name in run.settings.select.want if folded(name) not in others]
     return [classes.index(name) if name in classes else numbers[folded(name)] for name in names]
 
 

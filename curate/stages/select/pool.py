@@ -14,39 +14,30 @@ from ...runfolder import paths
 from ...runfolder.embeddings import (
     FEATURE_COLUMNS,
     EmbeddingsFile,
-    embeddings_files,
     features_of,
     ids_of,
     map_bundles,
-    vectors_of,
 )
 from ...runfolder.record import Run
 from ...scoring.fitted import Fitted, Placed, place
-from ...scoring.neighbours.search import groups
-from ...selection.pool import Columns, Keep, Measure, survivors, take
+from ...selection.pool import Columns, Keep, Measure, among, survivors, take
 from ...storage.arrays import read_arrays, shared_arrays
-from ...workers import Workers
 from ..common.features import block_widths
 from ..common.job_cache import JobCache
+from ..common.pool_files import PoolFiles, Rows, read_bundle, scanned
 from ..score import fitted_file, fitted_of, scores_file
-
-Rows = tuple[EmbeddingsFile, np.ndarray]
-"""An embeddings file, and some of its row numbers."""
 
 
 @dataclass
-class StoredPool:
-    """A `Pool` in the run folder. Its scans add the columns "file" and "row", where an image's embedding lies."""
+class StoredPool(PoolFiles):
+    """A `Pool` in the run folder. Its scans have the scores, and lack the images that are filtered or ruled out."""
 
-    run: Run
-    workers: Workers
     constraints: str | None = None
     """A folder with each embeddings file's `allowed` flags and cap columns."""
     ecle_of: Callable[[Columns], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
-        self.files = embeddings_files(self.run, "pool")
-        self.width = self.files[0].width
+        super().__post_init__()
         self.jobs = JobCache(self.workers, self.run.path(paths.PICK_JOBS))
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
@@ -59,18 +50,7 @@ class StoredPool:
 
     def with_ids(self, ids: Sequence[str]) -> Columns:
         """The rows of a scan for those of `ids` that may be picked, sorted by id."""
-        return self.scan(partial(_among, id_numbers(ids)))
-
-    def rows(self, images: Columns, columns: Sequence[str]) -> pa.Table:
-        """Columns of the embeddings files for rows of a scan, in their order."""
-        order, bundles = self._by_file(images)
-        tables = list(self.workers.map(partial(_read_rows, columns), bundles))
-        if not tables:
-            return self.files[0].read(columns).slice(0, 0)
-        return pa.concat_tables(tables).take(np.argsort(order))
-
-    def embeddings(self, images: Columns) -> np.ndarray:
-        return vectors_of(self.rows(images, ["embedding"]))
+        return self.scan(partial(among, id_numbers(ids)))
 
     def features(self, images: Columns) -> np.ndarray:
         return self.features_in(self.rows(images, FEATURE_COLUMNS))
@@ -99,17 +79,6 @@ class StoredPool:
             return None
         return self.ecle_of(images) if len(images["id"]) else np.empty(0, np.float32)
 
-    def _by_file(self, images: Columns) -> tuple[np.ndarray, list[list[Rows]]]:
-        """Bundles of the files that hold `images`, with their rows there, and the order (N,) in which they come."""
-        found = groups(images["file"])
-        wanted = [(self.files[number], images["row"][members]) for number, members in found]
-        order = np.argsort(images["file"], kind="stable")
-        return order, self.workers.bundles(wanted, [file.rows for file, _ in wanted])
-
-
-def _among(ids: np.ndarray, columns: Columns) -> np.ndarray:
-    return np.flatnonzero(np.isin(columns["id"], ids))
-
 
 def _scan_files(
     run: Run, constraints: str | None, keep: Keep, measure: Measure | None, bundle: list[EmbeddingsFile]
@@ -120,18 +89,12 @@ def _scan_files(
 def _scan_file(run: Run, constraints: str | None, measure: Measure | None, file: EmbeddingsFile) -> Columns:
     table = storage.read_table(scores_file(run, file))
     columns = {name: table[name].to_numpy() for name in table.column_names if name != "id"}
-    columns |= {"id": ids_of(table), "file": np.full(file.rows, file.number, np.int32), "row": np.arange(file.rows)}
+    columns |= scanned(file, ids_of(table), measure)
     if constraints:
         columns |= read_arrays(storage.join(constraints, paths.constraints_name(file.name)))
-    if measure:
-        columns |= measure(vectors_of(file.read(["embedding"])))
     allowed = ~columns.pop("filtered") & columns.pop("allowed", True)
     return take(columns, allowed)
 
 
-def _read_rows(columns: Sequence[str], bundle: list[Rows]) -> pa.Table:
-    return pa.concat_tables(file.read(columns).take(rows) for file, rows in bundle)
-
-
 def _place_rows(fitted: str, bundle: list[Rows]) -> Placed:
-    return place(Fitted.from_arrays(shared_arrays(fitted)), features_of(_read_rows(FEATURE_COLUMNS, bundle)))
+    return place(Fitted.from_arrays(shared_arrays(fitted)), features_of(read_bundle(FEATURE_COLUMNS, bundle)))

@@ -1,6 +1,7 @@
 """Why there are fewer picks than the budget."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ Bar = tuple[str, str, np.ndarray]
 """A reason why images cannot be picked, a column, and the values in it to which the reason applies."""
 
 
-def why_fewer(pool: StoredPool, constraints: Constraints, choice: Choice) -> str:
+def why_fewer(pool: StoredPool, constraints: Constraints, choice: Choice, held_back: Iterable[str]) -> str:
     """The note for the summary. It counts what stands in the way of each eligible image that was not picked."""
     run = pool.run
     settings = run.settings.select
@@ -33,6 +34,7 @@ def why_fewer(pool: StoredPool, constraints: Constraints, choice: Choice) -> str
         ("vetoed", "id", id_numbers(rejected_ids(run))),
         ("answered as not mine", "id", id_numbers(turned_down(run))),
         ("picked or vetoed in earlier rounds", "id", ids_of(settled_before(run, pool.width))),
+        ("held back by --avoid-text", "id", id_numbers(held_back)),
     ]
     if settings.where:
         bars.append((f"ruled out by --where {settings.where!r}", "allowed", np.array([False])))

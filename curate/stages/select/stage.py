@@ -40,16 +40,17 @@ from ...selection.strategies import STRATEGIES
 from ...selection.strategies.colt import plain_contrast
 from ...selection.strategy import Projection, Request, Strategy
 from ...selection.vetoes import HoldingBack
-from ...selection.wanted import with_more_of
 from ...settings.keys import hashed
 from ...training.catalogue import check_method
 from ...workers import Workers
 from ..base import Command, Stage, mentioned
+from ..common.words import check_words
 from ..score import fitted_of
-from .constraints import Constraints, rejected_ids, wanted_classes
+from .constraints import Constraints, rejected_ids
 from .pool import StoredPool
 from .shortfall import why_fewer
-from .table import PICK_SCORES, rescored, selection_table
+from .table import PICK_SCORES, WORD_COLUMNS, held_back_in, rescored, selection_table
+from .words import Steering
 
 
 class Select(Stage):
@@ -62,7 +63,7 @@ class Select(Stage):
         super().__init__(run, workers, command)
         self.budget = budget_of(run)
         self.constraints = Constraints.of(run)
-        self.wanted = wanted_classes(run)
+        self.steering = Steering(run, workers)
         self.rejected = rejected_ids(run)
         self.last_state = run.stages.get(self.name)
         settings = run.settings
@@ -80,6 +81,7 @@ class Select(Stage):
     @staticmethod
     def check(run: Run) -> None:
         budget_of(run)
+        check_words(run)
 
     def key(self) -> str:
         return key_of(self.basis, self.rejected)
@@ -172,12 +174,14 @@ class Select(Stage):
             )
         request = _request(pool, strategy, run.settings.run.random_seed, state if rule is None else None)
         pick = partial(by_rule, rule) if rule else strategy.pick
-        choice = with_more_of(self.wanted, pick, replace(request, budget=budget), self.constraints.caps, kept)
+        choice = self.steering.choose(pick, replace(request, budget=budget), self.constraints, kept)
         table = selection_table(pool, choice.picks)
         if kept is not None:
             state.counts["replacements"] = len(table) - len(kept["id"])
-        if len(table) < budget:
-            state.note(why_fewer(pool, self.constraints, choice))
+        self.steering.report(state, table, budget)
+        held_back = (held_back_in(last) if last is not None and kept is not None else {}) | self.steering.held_back
+        if len(table) < budget and run.inputs.seed_set:
+            state.note(why_fewer(pool, self.constraints, choice, held_back))
         if held and last is not None:
             gone = len(set(last["id"].to_pylist()) - set(table["id"].to_pylist()))
             but = f", but for {gone:,} that can no longer be picked" if gone else ""
@@ -186,6 +190,7 @@ class Select(Stage):
                 f"To pick anew, run: curate select {shlex.quote(run.root)}"
             )
         made = {"basis": self.basis, "rejected": json.dumps(self.rejected), "notes": json.dumps(state.notes)}
+        made |= {"held_back": json.dumps(held_back)} if held_back else {}
         return table.replace_schema_metadata(made | ({"held": "true"} if held else {}))
 
     def _record_request(self, *, picked_anew: bool) -> None:
@@ -200,6 +205,8 @@ class Select(Stage):
     def describe(run: Run) -> str:
         counts = run.selected
         others = {
+            "of them by words": sum(counts.words.values()),
+            "held back by --avoid-text": counts.held_back,
             "vetoed": counts.vetoed,
             "pool images fail the condition": counts.failed_condition,
             "metadata rows match no image": counts.metadata_rows_unmatched,
@@ -210,6 +217,8 @@ class Select(Stage):
 def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[Ref]:
     """Another strategy's picks, on the run's scores and ECLE. `rng_seed` drives only the strategy's own draws."""
     constraints = Constraints.of(run)
+    if not run.inputs.seed_set:
+        raise InputError("Comparing strategies needs a seed set, and this run picked by words alone.")
     pool = StoredPool(run, workers, constraints.apply(workers, StageState(key="other")))
     request = _request(pool, STRATEGIES[strategy], rng_seed, None)
     choice = top_up(STRATEGIES[strategy].pick, request, constraints.caps)
@@ -235,7 +244,7 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
     """
     run = pool.run
     settings = run.settings
-    seed = vectors_of(read_all(run, "seed", ["embedding"]))
+    seed = vectors_of(read_all(run, "seed", ["embedding"])).reshape(-1, pool.width)
     has_images = run.embedded.has_images
     wants_ecle = strategy.ecle == "pool" or (strategy.ecle == "bank" and settings.score.ecle)
     if wants_ecle and has_images:
@@ -290,7 +299,8 @@ def _still_eligible(pool: StoredPool, last: pa.Table, rejected: list[str]) -> Co
     found = pool.with_ids(last["id"].to_pylist())
     last = last.filter(np.isin(ids_of(last), found["id"]))
     found = take(found, np.searchsorted(found["id"], ids_of(last)))
-    return found | {name: last[name].to_numpy() for name in PICK_SCORES}
+    names = [name for name in (*PICK_SCORES, *WORD_COLUMNS) if name in last.column_names]
+    return found | {name: last[name].to_numpy() for name in names}
 
 
 def _write_settled(pool: StoredPool, picks: list[str], rejected: list[str]) -> None:

@@ -1,5 +1,6 @@
 """The columns of `selection.parquet`."""
 
+import json
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ... import storage
-from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, map_bundles, read_all
+from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, map_bundles, seed_or_examples
 from ...runfolder.record import Run
 from ...selection.pool import Columns
 from ..score import scores_file
@@ -15,17 +16,27 @@ from .pool import StoredPool
 
 PICK_SCORES = ("ecle", "diversity", "gain")
 """Columns that only picks have, and only under some strategies."""
+WORD_COLUMNS = ("words", "match")
+"""The text that earned a pick, and the chance that it fits. Only a run that searched by words has them."""
 
 
 def selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
     count = len(picks["id"])
     where = REF_COLUMNS[:3]
     rows = pool.rows(picks, where)
-    seed = read_all(pool.run, "seed", where).take(picks["nearest_seed"])
+    seed = seed_or_examples(pool.run, where).take(picks["nearest_seed"])
     columns = {name: rows[name] for name in where} | {"rank": np.arange(count)} | _scores(pool, picks)
     for name in PICK_SCORES:
         columns[name] = pa.array(picks.get(name, np.full(count, np.nan)).astype(np.float32), from_pandas=True)
+    if "words" in picks:
+        for name, kind in zip(WORD_COLUMNS, (pa.string(), pa.float32()), strict=True):
+            columns[name] = pa.array(picks[name], kind, from_pandas=True)
     return pa.table(columns | {f"nearest_seed_{name}": seed[name] for name in where})
+
+
+def held_back_in(selection: pa.Table) -> dict[str, str]:
+    """By image id, the text of `--avoid-text` that kept it from being picked."""
+    return json.loads((selection.schema.metadata or {}).get(b"held_back", "{}"))
 
 
 def rescored(pool: StoredPool, selection: pa.Table) -> pa.Table:
