@@ -61,7 +61,7 @@ def run(
         eval_test=eval_test,
         eval_labels=eval_labels,
         recipe=recipe,
-        settings=overrides(settings, where, max_per, select__avoid_text=avoid_text or None),
+        settings=overrides(settings, where, max_per),
         image_size=image_size,
         random_seed=random_seed,
         strategy=strategy_of(strategy),
@@ -76,6 +76,7 @@ def run(
         seed_labels=seed_labels,
         avoid=avoid or (),
         want=want or (),
+        avoid_text=avoid_text or (),
     )
     finish(summary, as_json, measured(summary))
 

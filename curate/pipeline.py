@@ -57,6 +57,7 @@ def run(
     seed_labels: Locations | None = None,
     avoid: Locations = (),
     want: str | Sequence[str] = (),
+    avoid_text: str | Sequence[str] = (),
     part: str | None = None,
 ) -> RunFolder:
     """Do what `curate run` does, and return the run. `settings` are overrides by `table.key`.
@@ -74,6 +75,7 @@ def run(
         "select.budget": budget,
         "select.strategy": None if rule else strategy,
         "select.want": ([want] if isinstance(want, str) else list(want)) or None,
+        "select.avoid_text": ([avoid_text] if isinstance(avoid_text, str) else list(avoid_text)) or None,
         "encoder.image_size": image_size,
         "run.random_seed": random_seed,
         "run.device": device,

@@ -138,10 +138,10 @@ def test_avoided_words_hold_back_any_strategys_picks(run, cli):
     settings = {"select.strategy": "random"}
     before = run(settings, budget=30)
     refused = column(before, "id")[kinds(before).index("boat")]
-    after = run(settings | {"select.avoid_text": ["a boat", "otter"]}, budget=30)
-    assert len(kinds(after)) == 30 and not {"boat", "otter"} & set(kinds(after))
+    after = run(settings | {"select.avoid_text": ["a boat", "fox"]}, budget=30)
+    assert len(kinds(after)) == 30 and not {"boat", "fox"} & set(kinds(after))
     assert "“a boat”, which you asked to avoid" in cli("explain", Path(after), refused).stdout
-    short = run(settings | {"select.avoid_text": ["a boat", "otter"]}, budget=100)
+    short = run(settings | {"select.avoid_text": ["a boat", "fox"]}, budget=100)
     assert len(kinds(short)) == 72 and "48 held back by --avoid-text" in notes(short)
 
 
@@ -183,7 +183,7 @@ def test_a_class_is_no_search_and_a_slip_is_refused(run, passes, tmp_path):
 
 def test_wrong_words_and_a_missing_extra_are_refused_before_any_work(run, monkeypatch, tmp_path):
     with pytest.raises(curate.InputError, match="both --want and --avoid-text"):
-        run({"select.avoid_text": ["Fox"]}, want="fox")
+        run(want="fox", avoid_text="Fox")
     monkeypatch.setattr(word_model, "find_spec", lambda name: None)
     with pytest.raises(curate.InputError, match=r"open-world-curate\[words\]"):
         run(want="fox")
