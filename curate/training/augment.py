@@ -1,4 +1,4 @@
-"""Augmented views. Crops are cut in Pillow; colour and blur run on whole batches, with each image's own parameters.
+"""Augmented views. Crops are cut in `crops.py`; colour and blur run on whole batches, with each image's own parameters.
 
 A view is a function of the image and of one row of uniform `draws`, so it can be replayed, and two views share an
 augmentation when they share that part of their rows.
@@ -16,35 +16,7 @@ from torch import Tensor
 
 from ..errors import unknown_name
 from ..models.device import thread_safe
-
-# The parts of a row of draws. Where an augmentation may be left out, its first draw decides that.
-CROP = slice(0, 22)  # left, top, then ten tries of area and aspect
-FLIP = 22
-TURN = slice(23, 25)
-JITTER = slice(25, 34)  # whether, four strengths, four keys that give their order
-GREY = 34
-BLUR = slice(35, 37)
-SOLARISE = 37
-DRAWS = 38
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    """The ranges and chances from which a view is drawn."""
-
-    area: tuple[float, float] = (0.08, 1.0)
-    jitter: tuple[float, float, float, float] = (0.4, 0.4, 0.4, 0.1)
-    """Brightness, contrast, saturation and hue."""
-    flip_p: float = 0.5
-    turn_p: float = 0.0
-    """The chance of one, two or three quarter turns."""
-    jitter_p: float = 0.8
-    grey_p: float = 0.2
-    blur_p: float = 0.5
-    """Sigma is 0.1 to 2 pixels at 224 px, and in proportion at other sizes."""
-    solarise_p: float = 0.0
-    resample: Image.Resampling = Image.Resampling.BILINEAR
-
+from .crops import BLUR, GREY, JITTER, SOLARISE, Augmentation, Cuts
 
 _MAK = Augmentation(resample=Image.Resampling.BICUBIC)
 _ASYM = replace(_MAK, jitter=(0.4, 0.4, 0.2, 0.1))
@@ -60,22 +32,11 @@ TINY = 32
 
 
 @dataclass(frozen=True)
-class Views:
+class Views(Cuts):
     """How a method sees an image. It is sent to loader processes, so it holds no model.
 
     A subclass overrides `draw` to share parameters between views, `cut` for other pixel work, and `extras` for masks.
     """
-
-    augmentations: tuple[Augmentation, ...]
-    sizes: tuple[int, ...]
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """One image's draws, (V, DRAWS). The first rows do not depend on how many views follow."""
-        return rng.random((len(self.sizes), DRAWS))
-
-    def cut(self, image: Image.Image, draws: np.ndarray, rng: np.random.Generator) -> list[Image.Image]:
-        """One image's V crops, not yet coloured."""
-        return [crop(image, *view) for view in zip(self.augmentations, draws, self.sizes, strict=True)]
 
     def extras(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Whatever else is drawn for each image."""
@@ -128,36 +89,6 @@ def make_views(
     crops, extras = views.collate(images, rngs)
     with thread_safe(torch.device(device)):
         return torch.stack(views.finish([pixels.to(device) for pixels in crops], extras["draws"]))
-
-
-def crop_box(width: int, height: int, area: tuple[float, float], draws: Sequence[float]) -> tuple[int, int, int, int]:
-    """A random box with a share of the area and an aspect from 3:4 to 4:3, or the middle where none fits."""
-    left, top, *tries = draws
-    for share, aspect in zip(tries[::2], tries[1::2], strict=True):
-        pixels = width * height * (area[0] + share * (area[1] - area[0]))
-        ratio = (4 / 3) ** (2 * aspect - 1)
-        w = round(math.sqrt(pixels * ratio))
-        h = round(math.sqrt(pixels / ratio))
-        if 0 < w <= width and 0 < h <= height:
-            break
-    else:
-        w = min(width, round(height * 4 / 3))
-        h = min(height, round(width * 4 / 3))
-        left = 0.5
-        top = 0.5
-    x = int(left * (width - w + 1))
-    y = int(top * (height - h + 1))
-    return x, y, x + w, y + h
-
-
-def crop(image: Image.Image, augmentation: Augmentation, draws: np.ndarray, size: int) -> Image.Image:
-    """A random resized crop, perhaps flipped and turned."""
-    box = crop_box(*image.size, augmentation.area, draws[CROP].tolist())
-    view = image.resize((size, size), augmentation.resample, box)
-    if draws[FLIP] < augmentation.flip_p:
-        view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    whether, turns = draws[TURN]
-    return view.rotate(90 * (1 + int(3 * turns))) if whether < augmentation.turn_p else view
 
 
 def colour(x: Tensor, augmentation: Augmentation, draws: Tensor) -> Tensor:

@@ -19,9 +19,6 @@ from .augment import Views
 from .distributed import own_rows, world_size
 from .method import Batch
 
-RAW_PIXELS = 160 * 160
-"""Larger images are kept as JPEG: smaller ones would spend longer in its decoder than they save on disk."""
-
 
 class Images(Protocol):
     """Decoded RGB images by row, such as a list or a `Spool`."""
@@ -32,22 +29,11 @@ class Images(Protocol):
 
 
 class Spool:
-    """Images in one local file, shrunk once to what views of `size` need. Epochs then read no source again."""
+    """Images in one local file, as `crops.packed` gives them. Epochs then read no source again."""
 
-    def __init__(self, path: str, size: int) -> None:
+    def __init__(self, path: str) -> None:
         self.path = path
-        self.size = size
         self.byte_ranges: list[tuple[int, int]] = []
-
-    def pack(self, image: Image.Image) -> bytes:
-        """Shrink and encode an image for `append`. Several threads may pack at once."""
-        scale = 2 * self.size / min(image.size)
-        if scale < 1:
-            image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)
-        raw = image.width * image.height <= RAW_PIXELS or max(image.size) > 65_000  # the limit of JPEG
-        data = io.BytesIO()
-        image.save(data, "PPM" if raw else "JPEG", quality=95, subsampling=0)
-        return data.getvalue()
 
     def append(self, packed: bytes) -> None:
         with open(self.path, "ab") as file:

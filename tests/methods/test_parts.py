@@ -12,7 +12,7 @@ from torch import nn
 from curate.models.encoder import Encoder
 from curate.settings.training import Retrain
 from curate.training import regimes
-from curate.training.augment import JITTER, TURN
+from curate.training.crops import JITTER, TURN
 from curate.training.losses import nt_xent
 from curate.training.methods.parts.momentum import momentum_for
 from curate.training.methods.parts.norms import in_groups

@@ -8,14 +8,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
+import numpy as np
 import psutil
 import pytest
 import torch
 
 from curate.errors import CurateError, InputError
 from curate.models import device
+from curate.runfolder.record import Run
+from curate.scoring.neighbours.search import unit
+from curate.stages.common import images
+from curate.stages.common.encoder import embedded_with, load_embedder
 from curate.stages.embed import feeding, stream
 from curate.stages.embed.feeding import FeederChoice
+from curate.stages.select import ecle_model
+from curate.training.augment import make_views
+from curate.workers import Workers
 from curate.workers import feeders as module
 from curate.workers.feeders import ask, can_send, feeders
 from tests.cluster.servers import is_running, wait_until
@@ -119,3 +127,19 @@ def test_no_feeder_outlives_a_script(tmp_path, number):
         feeder = psutil.Process(int(script.stdout.readline()))
         script.send_signal(number)
     wait_until(lambda: not is_running(feeder), 30)
+
+
+def test_views_and_training_sets_from_feeders_are_those_from_threads(curate_run, tmp_path, monkeypatch, two_cores):
+    curate_run(until="embed")
+    run = Run.read(str(tmp_path / "run"))
+    crops, encoding = images.seed_crops(run), embedded_with(run, Workers())
+    pictures = [images.picture(data, box, 32) for data, box in images.read_crops(crops)]
+    rngs = [np.random.default_rng([5, int(ref.id, 16)]) for ref, _ in crops]
+    expected = [unit(load_embedder(encoding)(view)) for view in make_views(pictures, rngs, "mak", 32, 2)]
+
+    monkeypatch.setattr(ecle_model, "feeders_pay", lambda *_: True)
+    monkeypatch.setattr(images, "MANY_IMAGES", 1)
+    monkeypatch.setattr(images, "picture", lambda *_: pytest.fail("decoded by the owner"))
+    np.testing.assert_allclose(ecle_model.EcleModel(encoding, 2, 5, 0.1).encode(crops)["h"], expected, atol=1e-6)
+    with images.training_set(32, crops) as data:
+        assert [data.images[row].tobytes() for row in range(len(data))] == [each.tobytes() for each in pictures]

@@ -11,6 +11,7 @@ from curate.settings.training import Retrain
 from curate.training import loop, plan
 from curate.training.batches import Spool, _loader_processes
 from curate.training.catalogue import check_method
+from curate.training.crops import packed
 from curate.training.loop import Trainer
 from curate.training.optimizers import Lars, set_rates
 from curate.training.regimes import prepare
@@ -141,9 +142,9 @@ def test_lars_scales_matrices_only():
 
 
 def test_the_spool_keeps_small_images_and_shrinks_large_ones(tmp_path):
-    small, spool = training_set(1).images[0], Spool(str(tmp_path / "spool"), 100)
+    small, spool = training_set(1).images[0], Spool(str(tmp_path / "spool"))
     for image in (small, small.resize((900, 600)), Image.new("RGB", (70_000, 1))):
-        spool.append(spool.pack(image))
+        spool.append(packed(image, 100))
     assert spool[0].tobytes() == small.tobytes() and spool[1].size == (300, 200) and spool[2].size == (70_000, 1)
     assert np.abs(np.asarray(spool[1], int) - np.asarray(small.resize((300, 200)))).mean() < 2
 

@@ -5,7 +5,7 @@ import torchvision.transforms.v2.functional as TF
 from PIL import Image
 
 from curate.errors import InputError
-from curate.training import augment
+from curate.training import augment, crops
 
 
 def noise(rng, width, height):
@@ -14,22 +14,22 @@ def noise(rng, width, height):
 
 def test_colour_matches_torchvision_image_by_image():
     rng = np.random.default_rng(0)
-    augmentation = augment.Augmentation(jitter=(0.8, 0.8, 0.8, 0.2), solarise_p=0.3)
+    augmentation = crops.Augmentation(jitter=(0.8, 0.8, 0.8, 0.2), solarise_p=0.3)
     images = torch.from_numpy(rng.integers(0, 6, (40, 3, 112, 112)) / 5).float()  # many ties between channels
-    draws = torch.from_numpy(rng.random((40, augment.DRAWS))).float()
+    draws = torch.from_numpy(rng.random((40, crops.DRAWS))).float()
     actual = augment.colour(images.clone(), augmentation, draws)
     for image, row, got in zip(images, draws.tolist(), actual, strict=True):
-        whether, *rest = row[augment.JITTER]
+        whether, *rest = row[crops.JITTER]
         if whether < 0.8:
             for kind in np.argsort(rest[4:]):
                 change = (TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation, TF.adjust_hue)[kind]
                 image = change(image, (kind != 3) + (2 * rest[kind] - 1) * augmentation.jitter[kind])
-        if row[augment.GREY] < 0.2:
+        if row[crops.GREY] < 0.2:
             image = TF.rgb_to_grayscale(image, 3)
-        whether, strength = row[augment.BLUR]
+        whether, strength = row[crops.BLUR]
         if whether < 0.5:
             image = TF.gaussian_blur(image, [7, 7], (0.1 + 1.9 * strength) / 2)
-        if row[augment.SOLARISE] < 0.3:
+        if row[crops.SOLARISE] < 0.3:
             image = TF.solarize(image, 0.5)
         torch.testing.assert_close(got, image, atol=2e-3, rtol=0)
 
@@ -48,7 +48,7 @@ def test_views_depend_on_their_own_generator_alone(recipe):
 
 def test_crop_boxes_keep_to_their_ranges():
     rng = np.random.default_rng(2)
-    boxes = np.array([augment.crop_box(400, 300, (0.2, 0.6), rng.random(22)) for _ in range(500)])
+    boxes = np.array([crops.crop_box(400, 300, (0.2, 0.6), rng.random(22)) for _ in range(500)])
     width, height = (boxes[:, 2:] - boxes[:, :2]).T
     assert boxes.min() == 0 and boxes[:, 2].max() <= 400 and boxes[:, 3].max() <= 300
     np.testing.assert_allclose(np.percentile(width * height / 120_000, [0, 50, 100]), [0.2, 0.4, 0.6], atol=0.02)

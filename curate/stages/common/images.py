@@ -1,10 +1,12 @@
 """A run's images as training and evaluation see them: decoded, and cut to their boxes."""
 
 import json
+import operator
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import chain, compress
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +26,17 @@ from ...runfolder import paths
 from ...runfolder.boxes import Boxes, box_of
 from ...runfolder.embeddings import NAMED_COLUMNS, read_all, refs_of
 from ...runfolder.record import Run
+from ...training.crops import Cuts, packed
+from ...workers.feeders import feeders
 from .held_out import held_out_picks, held_out_seed
 
 if TYPE_CHECKING:
     from ...training.batches import TrainingSet
+
+TASK_IMAGES = 4
+"""Images in one call of a function that decodes."""
+MANY_IMAGES = 4096
+"""A training set of this size is worth the start of feeders."""
 
 Crop = tuple[Ref, Box | None]
 """An image, and the box in it that the encoder sees. None is the whole image."""
@@ -112,18 +121,42 @@ def picture(data: bytes, box: Box | None, size: int) -> Image.Image:
     return square(decoded.image, 2 * size, box)
 
 
+def decoders(in_processes: bool) -> AbstractContextManager[Callable[..., Any]]:
+    """Gives a way for each core's thread to call a function that decodes: in a feeder, or else directly."""
+    from ...models.device import core_count
+
+    return feeders() if in_processes and core_count() > 1 else nullcontext(operator.call)
+
+
+def cut_views(cuts: Cuts, rng_seed: int, images: list[tuple[str, CropBytes]]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each image's crops (V, size, size, 3) and draws (V, DRAWS), which depend only on the random seed and its id."""
+    found = []
+    for image_id, (data, box) in images:
+        rng = np.random.default_rng([rng_seed, int(image_id, 16)])
+        draws = cuts.draw(rng)
+        crops = cuts.cut(picture(data, box, max(cuts.sizes)), draws, rng)
+        found.append((np.stack([np.asarray(crop) for crop in crops]), draws.astype(np.float32)))
+    return found
+
+
+def _packed(size: int, images: list[CropBytes]) -> list[bytes]:
+    return [packed(picture(data, box, size), size) for data, box in images]
+
+
 @contextmanager
 def training_set(
     size: int, seed: Sequence[Crop], picks: Iterable[CropBytes] = (), count: int = 0, labels: np.ndarray | None = None
 ) -> Iterator["TrainingSet"]:
     """The seed set, with its class numbers if any, and then `count` picks, in a temporary file."""
-    from ...models.inference import on_every_core
+    from ...models.inference import batches, every_core
     from ...training.batches import Spool, TrainingSet
 
     with tempfile.TemporaryDirectory(prefix="curate-") as folder:
-        spool = Spool(os.path.join(folder, "images"), size)
-        with progress("Reading", len(seed) + count) as advance:
-            for data in on_every_core(lambda item: spool.pack(picture(*item, size)), chain(read_crops(seed), picks)):
+        spool = Spool(os.path.join(folder, "images"))
+        total = len(seed) + count
+        with progress("Reading", total) as advance, every_core() as each, decoders(total >= MANY_IMAGES) as call:
+            tasks = batches(chain(read_crops(seed), picks), TASK_IMAGES)
+            for data in chain.from_iterable(each(partial(call, _packed, size), tasks)):
                 spool.append(data)
                 advance(1)
         classes = np.full(len(spool), -1)

@@ -3,25 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from ...data.decode import Box
-from ...data.samples import Sample
-from ...data.sources import fetch
 from ...models.device import autocast, resolve_device, thread_safe
-from ...models.inference import batches, on_every_core
+from ...models.inference import batches, every_core
 from ...scoring.ecle import Encoded, ecle_against_bank, ecle_in_batches, nt_xent_against_bank
 from ...scoring.neighbours.search import unit
 from ...storage.arrays import read_arrays
-from ...training.augment import make_views
+from ...training.augment import Views, recipe_views
+from ...training.crops import Cuts
 from ...training.frozen_head import load_head, project
 from ...training.losses import nt_xent
 from ..common.encoder import Encoding, load_embedder
 from ..common.features import folded
-from ..common.images import Crop, picture
+from ..common.images import TASK_IMAGES, Crop, cut_views, decoders, read_crops
 from ..common.seed_model import load_seed_model
 
 if TYPE_CHECKING:
@@ -52,11 +51,15 @@ class EcleModel:
 
     def encode(self, images: Sequence[Crop]) -> Arrays:
         """The encoded views of N images, as arrays (V, N, ...). Views depend only on the random seed and the id."""
-        samples = zip(fetch([ref for ref, _ in images], fields=False), (box for _, box in images), strict=True)
-        size = load_embedder(self.encoding).batch_size
+        embedder = load_embedder(self.encoding)
         if self.method:
             _method(self.method, self.encoding.device)  # load it now, or each thread would
-        done = list(on_every_core(self._encode_batch, batches(samples, size)))
+        views = recipe_views(RECIPE, self.encoding.settings.image_size, self.views)
+        cut = partial(cut_views, Cuts(views.augmentations, views.sizes), self.rng_seed)
+        tasks = batches(zip((ref.id for ref, _ in images), read_crops(images), strict=True), TASK_IMAGES)
+        with every_core() as each, decoders(feeders_pay(embedder.device, len(images))) as call:
+            crops = chain.from_iterable(each(partial(call, cut), tasks))
+            done = list(each(partial(self._encode_batch, views), batches(crops, embedder.batch_size)))
         return {name: np.concatenate([batch[name] for batch in done], axis=1) for name in done[0]}
 
     def project(self, features: np.ndarray) -> np.ndarray:
@@ -84,11 +87,12 @@ class EcleModel:
         device = resolve_device(self.encoding.device)
         return {name: torch.tensor(values, device=device) for name, values in arrays.items()}
 
-    def _encode_batch(self, samples: list[tuple[Sample, Box | None]]) -> Arrays:
+    def _encode_batch(self, recipe: Views, cut: list[tuple[np.ndarray, np.ndarray]]) -> Arrays:
         embedder = load_embedder(self.encoding)
-        rngs = [np.random.default_rng([self.rng_seed, int(sample.ref.id, 16)]) for sample, _ in samples]
-        pictures = [picture(sample.image, box, self.encoding.settings.image_size) for sample, box in samples]
-        views = make_views(pictures, rngs, RECIPE, self.encoding.settings.image_size, self.views, embedder.device)
+        crops = torch.from_numpy(np.stack([pixels for pixels, _ in cut], axis=1))
+        draws = torch.from_numpy(np.stack([draws for _, draws in cut]))
+        with thread_safe(embedder.device):
+            views = recipe.finish(crops.to(embedder.device).unbind(), draws)
         if self.method:
             with thread_safe(embedder.device):
                 with torch.inference_mode(), autocast(embedder.device, self.encoding.precision):
@@ -96,6 +100,11 @@ class EcleModel:
                 return {name: torch.stack([view[name] for view in each]).float().cpu().numpy() for name in each[0]}
         features = np.stack([unit(folded(rows, self.width) if self.width else rows) for rows in map(embedder, views)])
         return {"z": self.project(features)} if self.head else {"h": features}
+
+
+def feeders_pay(device: torch.device, images: int) -> bool:
+    """On a CPU, colouring and encoding the views take far longer than decoding, and threads keep up."""
+    return device.type != "cpu" and images >= 256
 
 
 @lru_cache(maxsize=1)

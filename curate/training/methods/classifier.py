@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from ...models.encoder import Encoder
 from ...scoring.space import WIDTH
-from ..augment import FLIP, Augmentation, Views, recipe_views
+from ..augment import Augmentation, Views, recipe_views
 from ..batches import TrainingSet
+from ..crops import FLIP
 from ..distributed import agreed, gather
 from ..losses import full_precision
 from ..method import Batch, Context, LossOutput, Method, Options, Schedule, Setup

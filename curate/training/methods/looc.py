@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ...models.encoder import Encoder
-from ..augment import JITTER, TURN, Views
+from ..augment import Views
+from ..crops import JITTER, TURN
 from ..method import Batch, Setup
 from .moco import MoCo
 from .parts.queue import info_nce, own_cosines
