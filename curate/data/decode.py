@@ -30,6 +30,8 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg
 
 NEEDS_HEIC = "HEIC needs an extra: pip install 'open-world-curate[heic]'"
 
+_RAW = re.compile(rb"P6 ([1-9]\d{0,5}) ([1-9]\d{0,5}) 255\n")
+"""The header of a video's frame. Pillow takes longer to read it than to copy a small frame's pixels."""
 _PLUGINS = {"jpg": "JPEG", "jp2": "JPEG2000", "heic": "HEIF"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -70,6 +72,9 @@ def extension(data: bytes) -> str:
 
 def decode(data: bytes, side: int | None = None) -> Decoded:
     """Decode an image's first frame. Given `side`, a JPEG may come out smaller, but no side falls below it."""
+    if (raw := _RAW.match(data)) and len(data) - raw.end() == 3 * int(raw[1]) * int(raw[2]) <= 3 * MAX_PIXELS:
+        size = int(raw[1]), int(raw[2])
+        return Decoded(Image.frombytes("RGB", size, memoryview(data)[raw.end() :]), *size)  # type: ignore[arg-type]
     kind = extension(data)
     with _explaining_errors(kind):
         if header := _deep_tiff(kind, data):

@@ -65,6 +65,8 @@ class Frame(NamedTuple):
     time: float
     image: Image.Image
     """Upright 8-bit RGB with square pixels."""
+    pixels: np.ndarray
+    """The same as (H, W, 3)."""
     fingerprint: bytes
     """A hash of the picture as the codec defines it. The rounding of `image` may differ between processors."""
 
@@ -275,13 +277,17 @@ class Video:
         width, height = picture.width, picture.height
         if 1 / 4 <= self._stretch <= 4:  # anything else is a wrong header
             width, height = round(width * max(self._stretch, 1)), round(height / min(self._stretch, 1))
-        plane = self._reformatter.reformat(picture, width, height, "rgb24", threads=1).planes[0]
-        image = Image.frombuffer("RGB", (width, height), plane, "raw", "RGB", plane.line_size, 1)  # type: ignore[arg-type]
+        pixels = np.ascontiguousarray(
+            self._reformatter.reformat(picture, width, height, "rgb24", threads=1).to_ndarray()
+        )
+        image = Image.frombytes("RGB", (width, height), pixels)
         fingerprint = hashlib.sha256(f"{image.size} {self._turn}".encode())
-        for data in _planes(picture) if picture.format.is_planar else [image.tobytes()]:
+        for data in _planes(picture) if picture.format.is_planar else [pixels]:
             fingerprint.update(data)
-        upright = image if self._turn is None else image.transpose(self._turn)
-        return Frame(tick, float(tick * self.unit), upright, fingerprint.digest())
+        if self._turn is not None:
+            image = image.transpose(self._turn)
+            pixels = np.asarray(image)
+        return Frame(tick, float(tick * self.unit), image, pixels, fingerprint.digest())
 
 
 def _decode(codec: Any, packet: av.Packet | None) -> tuple[list[av.VideoFrame], bool]:

@@ -13,8 +13,6 @@ from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from PIL import Image
-
 from .... import storage
 from ....errors import CurateError
 from ....hashing import key_of
@@ -28,7 +26,7 @@ from ..base import Content, Kind, Scan
 from .sampling import EXTENSIONS, TIME_MARK, Sampling, Thinner
 
 if TYPE_CHECKING:
-    from .decoder import Video
+    from .decoder import Frame, Video
 
 NEEDS_VIDEO = "a video, which needs an extra: pip install 'open-world-curate[video]'"
 UNIT_SLOTS = 300
@@ -90,7 +88,7 @@ class VideoUnit:
                 row = (file.row or {}) | {"video": name, "time": round(frame.time, 3)}
                 member = f"{file.name}{TIME_MARK}{frame.time:.3f}"
                 ref = make_ref("frame", file, member, frame.fingerprint, [frame.tick, reading, row], frame.tick)
-                yield Sample(ref, _raw(frame.image), row_fields(row))
+                yield Sample(ref, _raw(frame), row_fields(row))
         yield from tally(file.base, {"unchanged frames": read - kept})
         start, stop = self._seconds
         reason = None
@@ -112,8 +110,8 @@ def _opened(location: str, size: int | None = None) -> "Video":
     return Video(location, size)
 
 
-def _raw(image: Image.Image) -> bytes:
-    return b"P6 %d %d 255\n" % image.size + image.tobytes()
+def _raw(frame: "Frame") -> bytes:
+    return b"".join([b"P6 %d %d 255\n" % frame.image.size, frame.pixels.data])
 
 
 def fetch_frame(locator: Locator, fields: bool) -> Content:
@@ -127,7 +125,7 @@ def fetch_frame(locator: Locator, fields: bool) -> Content:
     if frame is None:
         raise ValueError("the video has no such frame")
     if not fields:
-        return _raw(frame.image), {}
+        return _raw(frame), {}
     file = io.BytesIO()
     frame.image.save(file, "PNG", compress_level=1)
     return file.getvalue(), row_fields(row)
