@@ -177,8 +177,13 @@ def _suggestions(fitted: Fitted, placed: Placed) -> dict[str, np.ndarray]:
     if not fitted.classes[0]:
         return {}
     chances = fitted.covers[1].shares[placed.landmark][:, : fitted.classes[0]]
-    if not len(placed.landmark):
-        return {"suggested_class": np.empty(0, np.int32), "confidence": np.empty(0, np.float32)}
-    best = chances.max(axis=1).toarray().ravel()
-    suggested = np.where(best > 0, chances.argmax(axis=1), -1)
+    chances.sum_duplicates()
+    # SciPy's own argmax loops over the rows in Python.
+    rows = np.repeat(np.arange(chances.shape[0]), np.diff(chances.indptr))
+    best = np.zeros(chances.shape[0], chances.dtype)
+    np.maximum.at(best, rows, chances.data)
+    is_best = chances.data == best[rows]
+    first = np.full(len(best), fitted.classes[0], chances.indices.dtype)
+    np.minimum.at(first, rows[is_best], chances.indices[is_best])
+    suggested = np.where(best > 0, first, -1)
     return {"suggested_class": suggested.astype(np.int32), "confidence": (best * placed.proximity).astype(np.float32)}

@@ -30,6 +30,8 @@ from .web import is_web, read_range
 
 T = TypeVar("T")
 
+DECODED_ROWS = 1024
+"""Rows of a Parquet file that are decoded at once."""
 PARTIAL = ".partial"
 """The ending of a local file that is still being written."""
 OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"})
@@ -323,7 +325,10 @@ def write_json(location: str, value: object) -> None:
 def read_table(location: str, columns: Sequence[str] | None = None) -> pa.Table:
     """One of curate's own Parquet files."""
     with open_read(location, read_ahead=1 << 16) as file:
-        return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
+        reader = pq.ParquetFile(file, pre_buffer=False)
+        # Decoding embeddings needs several times their size, so it is done in pieces that stay in the cache.
+        pieces = list(reader.iter_batches(DECODED_ROWS, columns=columns, use_threads=False))
+        return pa.Table.from_batches(pieces) if pieces else reader.read(columns, use_threads=False)
 
 
 def write_table(location: str, table: pa.Table, **options: Any) -> None:
