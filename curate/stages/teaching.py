@@ -40,4 +40,4 @@ def teacher_of(run: Run, settings: Settings, device: "torch.device") -> "Teacher
     from ..training.teacher import Teacher
 
     student = network_of(settings.retrain, settings.encoder)
-    return Teacher.of(student, device, settings.retrain.precision, knows_start=student.model in run.embedded.features)
+    return Teacher.of(student, device, settings.retrain.precision)

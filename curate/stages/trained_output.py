@@ -77,7 +77,7 @@ def write_trained(run: Run, trained: "Trained", state: StageState, curriculum: C
         )
         kept = blend.agreement[settings.blend]
         fault = (
-            f"found no clearly better neighbours than the untrained ones ({kept:.2f} against {blend.agreement[0]:.2f})"
+            f"found neighbours of likeness {kept:.3f}, against {blend.agreement[blend.weight]:.3f} at {blend.weight:g}"
             if entry_of(settings).has_teacher
             else f"changed {1 - kept:.0%} of the nearest neighbours, too many for what they gained"
         )

@@ -1,8 +1,8 @@
 """Making sure, without labels, that a student is no worse than its start.
 
 A few images are kept out of training. The neighbours that the student finds for them must look more alike to the
-teacher than those that it found before. The training targets would be an unfair judge where half of each is the
-untrained student.
+teacher than those that it found before. A student that has forgotten much may still pass that test. It is found out by
+moving it back towards its start, which then does better.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from .teacher import centred
 
 HELD_OUT = (32, 256)
 """The fewest and the most images that are kept out. It is never more than a tenth of all."""
-GALLERY = 2048
+GALLERY = 1024
 """Their neighbours are sought among so many training images."""
 
 
@@ -57,9 +57,10 @@ class StudentGuard:
 
     @torch.no_grad()
     def blend(self, trainer: Trainer, weight: float, least_agreement: float) -> Blend:
-        """Leave the student at the first of `weight`, its half and its quarter that beats the start, or at the start.
+        """Leave the student at `weight`, its half or its quarter, or at the start if none of them beats that.
 
-        A `least_agreement` of 0 takes `weight` in any case.
+        Of those that do, a smaller share is taken only if it is clearly better. A `least_agreement` of 0 takes `weight`
+        in any case.
         """
         trained = self._state()
         others = np.setdiff1d(np.arange(len(trainer.data)), self.held_out)
@@ -68,16 +69,27 @@ class StudentGuard:
         taught = self.taught[rows]
         before = neighbour_likeness(taught, self.start_features[rows], queries)
         agreement = {0.0: before.mean().item()}
+        kept = 0.0
+        to_beat = before
         for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
-            blended = {name: start.lerp(trained[name], share) for name, start in self.start.items()}
-            self.encoder.load_state_dict(blended, strict=False)
+            self._move_to(trained, share)
             features = trainer.embed(self.encoder, rows)
             after = neighbour_likeness(taught, features, queries)
             agreement[share] = after.mean().item()
-            if features.isfinite().all() and (least_agreement == 0 or is_gain(after - before)):
+            is_finite = bool(features.isfinite().all())
+            if is_finite and least_agreement == 0:
                 return Blend(share, agreement, {})
-        self.encoder.load_state_dict(self.start, strict=False)
-        return Blend(0.0, agreement, {})
+            if is_finite and is_gain(after - before) and is_gain(after - to_beat):
+                kept = share
+                to_beat = after
+            elif kept:
+                break
+        self._move_to(trained, kept)
+        return Blend(kept, agreement, {})
+
+    def _move_to(self, trained: dict[str, Tensor], share: float) -> None:
+        blended = {name: start.lerp(trained[name], share) if share else start for name, start in self.start.items()}
+        self.encoder.load_state_dict(blended, strict=False)
 
     def _state(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.encoder.state_dict().items() if value.is_floating_point()}

@@ -1,7 +1,7 @@
 """What a student learns: each training image's *place* in the space that the run's fit learnt from its features.
 
-That space tells kinds apart better than any one network's features. Where the untrained student's are not among those
-that it was learnt from, they are joined to it: networks err in different ways, and a student should keep what it knew.
+That space tells kinds apart better than any one network's features. But a few thousand places are soon learnt by heart,
+and a student that learns nothing else forgets what it knew. So its untrained *start* is a second teacher.
 """
 
 import hashlib
@@ -27,14 +27,14 @@ from .student import build_student
 
 @dataclass(frozen=True)
 class Lesson:
-    """For each training image, centred unit rows on the CPU."""
+    """What a student is taught. The tensors hold a centred unit row for each training image, on the CPU."""
 
     taught: Tensor
     """(N, W) its place."""
     start: Tensor | None
     """(N, F) the untrained student's features of its clean view. None if its weights are random."""
-    targets: Tensor
-    """(N, T) what the student is drawn to."""
+    anchor: Callable[[Tensor], np.ndarray] | None
+    """The untrained student, from views (B, 3, H, W) to features (B, F). None if its weights are random."""
 
 
 def centred(features: Tensor) -> Tensor:
@@ -79,18 +79,15 @@ class Teacher:
 
     start: Frozen
     """The untrained student."""
-    knows_start: bool
-    """Whether the space was learnt from its features too."""
 
     @classmethod
-    def of(cls, student: EncoderSettings, device: torch.device, precision: str, *, knows_start: bool) -> "Teacher":
+    def of(cls, student: EncoderSettings, device: torch.device, precision: str) -> "Teacher":
         precision = resolve_precision(precision, device)
-        return cls(Frozen(lambda: Embedder(build_student(student), device, precision)), knows_start)
+        return cls(Frozen(lambda: Embedder(build_student(student), device, precision)))
 
     def lesson(self, images: Images, places: np.ndarray, *, pretrained: bool) -> Lesson:
         """A student that is not `pretrained` has nothing to add to the places (N, W)."""
         taught = centred(torch.tensor(places))
-        start = centred(self.start.features(images)) if pretrained else None
-        if start is None or self.knows_start:
-            return Lesson(taught, start, taught)
-        return Lesson(taught, start, F.normalize(torch.cat([taught, start], dim=1), dim=1))
+        if not pretrained:
+            return Lesson(taught, None, None)
+        return Lesson(taught, centred(self.start.features(images)), self.start.embedder)

@@ -3,7 +3,7 @@
 import copy
 import json
 import shutil
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,7 +26,9 @@ from curate.stages.evaluate.probe_sets import Probing
 from curate.stages.score import fitted_of
 from curate.training import regimes
 from curate.training.batches import shuffled_passes
+from curate.training.catalogue import network_of
 from curate.training.loop import Trainer
+from curate.training.method import Batch
 from curate.training.methods.distil import Distillation, aligned
 from curate.training.student import keep_depthwise_in_float32
 from curate.training.student_guard import StudentGuard, held_out_rows
@@ -89,14 +91,27 @@ def test_depthwise_layers_in_float32_compute_the_same(student):
 
 def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_company(tmp_path, monkeypatch):
     data, embedded, embed = with_places(training_set(12)), [], Embedder.__call__
-    fresh, shared = (Teacher.of(saved_vit(tmp_path), CPU, "float32", knows_start=False) for _ in range(2))
-    expected = fresh.lesson(data.images, data.places, pretrained=True).targets
+    fresh, shared = (Teacher.of(saved_vit(tmp_path), CPU, "float32") for _ in range(2))
+    expected = fresh.lesson(data.images, data.places, pretrained=True).start
     monkeypatch.setattr(Embedder, "__call__", lambda self, x: embedded.append(len(x)) or embed(self, x))
     shared.lesson(data.images[4:], data.places[4:], pretrained=True)
-    torch.testing.assert_close(shared.lesson(data.images, data.places, pretrained=True).targets, expected)
-    assert embedded == [8, 4] and expected.shape == (12, 27 + 64)
-    knowing = replace(shared, knows_start=True).lesson(data.images, data.places, pretrained=True)
-    torch.testing.assert_close(knowing.targets, centred(torch.tensor(data.places)))
+    torch.testing.assert_close(shared.lesson(data.images, data.places, pretrained=True).start, expected)
+    assert embedded == [8, 4] and expected.shape == (12, 64)
+
+
+def test_the_target_joins_the_place_and_the_untrained_features_of_the_very_view(student, tmp_path):
+    data, settings = with_places(training_set(12)), Retrain(student=student, precision="float32")
+    method, _ = regimes.prepare(settings, saved_vit(tmp_path), data, CPU)
+    untrained = copy.deepcopy(method.encoder).eval()
+    teacher = Teacher.of(network_of(settings, saved_vit(tmp_path)), CPU, "float32")
+    regimes.teach(method, teacher, data, 0, guarded=False)
+    view, index = F.interpolate(torch.rand(6, 3, 3, 3), 32), torch.arange(3, 9)
+    with torch.no_grad():
+        method.encoder.backbone.conv_stem.weight.neg_()
+        target = centred(method.places[index]) + centred(untrained(view))
+        expected = 1 - F.cosine_similarity(centred(method.eval().encoder(view)), centred(target))
+        found = method.loss(Batch([view], index, index < 0, index, {})).per_image
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 def test_each_training_image_is_given_its_own_place(curate_run, student, tmp_path, monkeypatch):
@@ -123,7 +138,7 @@ def test_a_student_learns_without_seeing_the_images_that_judge_it(student, tmp_p
     assert np.mean(trained.history["loss"][-4:]) < 0.8 * np.mean(trained.history["loss"][:4])
 
 
-def test_the_guard_keeps_the_largest_share_that_beats_the_start(tmp_path):
+def test_the_guard_keeps_a_student_that_beats_its_start(tmp_path):
     data = training_set(60)
     method, plan = regimes.prepare(Retrain(method="distil", precision="float32"), saved_vit(tmp_path), data, CPU)
     trainer, encoder = Trainer(method, data, plan, CPU), method.encoder
@@ -138,6 +153,26 @@ def test_the_guard_keeps_the_largest_share_that_beats_the_start(tmp_path):
     torch.testing.assert_close(encoder.state_dict(), moved)
     guard.taught = start  # and one whom only the start does
     assert guard.blend(trainer, 1.0, 0.6).weight == 0 and torch.equal(centred(trainer.embed(encoder)), start)
+
+
+@pytest.mark.parametrize(
+    ("noise", "kept"),
+    [((1, 1, 1), 1), ((2, 1, 1), 0.5), ((2, 1.4, 0.5), 0.25), ((4, 4, 1), 0.25), ((1, 2, 2), 1), ((4, 3, 3), 0)],
+)
+def test_the_guard_moves_back_while_that_is_clearly_better(noise, kept):
+    """The start's features are the teacher's with a noise of 3, and the shares 1, 0.5 and 0.25 have these."""
+    torch.manual_seed(0)
+    taught, error = centred(torch.randn(300, 8)), centred(torch.randn(300, 8))
+    network, levels = torch.nn.Linear(1, 1), dict(zip((1, 0.5, 0.25), noise, strict=True))
+    torch.nn.init.zeros_(network.weight)
+    guard = StudentGuard(network, taught, taught + 3 * error, np.arange(100))
+    torch.nn.init.ones_(network.weight)
+    trainer = SimpleNamespace(
+        data=taught,
+        context=lambda purpose: SimpleNamespace(rng=np.random.default_rng(0)),
+        embed=lambda network, rows: (taught + levels[network.weight.item()] * error)[rows],
+    )
+    assert guard.blend(trainer, 1.0, 0.6).weight == network.weight.item() == kept
 
 
 def test_a_ruined_student_is_handed_back_as_it_began(curate_run, student, tmp_path, monkeypatch):

@@ -1,4 +1,7 @@
-"""Distillation without labels: the student's features of a random view are drawn to the image's target."""
+"""Distillation without labels.
+
+The student's features of a random view are drawn to the image's place, and to its own untrained features of that view.
+"""
 
 from typing import Any
 
@@ -54,12 +57,19 @@ class Distillation(Method):
         if start is None:  # any rotation will do
             start = torch.randn(len(lesson.taught), self.encoder.width, generator=torch.Generator().manual_seed(0))
         # Not a buffer: it follows from the images, and would be saved in each checkpoint and sent at each step.
-        self.targets = agreed(aligned(lesson.targets, start))
+        self.places = agreed(aligned(lesson.taught, start))
+        self.anchor = lesson.anchor
         self.rows = np.setdiff1d(np.arange(len(start)), held_out)
 
     def loss(self, batch: Batch) -> LossOutput:
-        features = gather(self.encoder(batch.views[0]))
-        per_image = cosine_loss(features, self.targets[gather(batch.index).cpu()].to(features.device))
+        (view,) = batch.views
+        features = gather(self.encoder(view))
+        targets = centred(self.places[gather(batch.index).cpu()].to(features.device))
+        if self.anchor:
+            with torch.autocast(view.device.type, enabled=False):  # it has a precision of its own
+                untrained = torch.from_numpy(self.anchor(view))
+            targets = targets + centred(gather(untrained.to(features.device)))
+        per_image = cosine_loss(features, targets)
         return LossOutput(per_image.mean(), per_image.detach(), features)
 
     def before_epoch(self, context: Context) -> list[np.ndarray]:
