@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ...errors import InputError
 from ...progress import log
@@ -25,6 +26,7 @@ NAME_COLUMNS = (*PATH_COLUMNS, *KEY_COLUMNS, "source")
 # The ways in which a name can fit an image, the surest first: as its id or whole path, as its name within its
 # source, as the end of its path, as that without the extension, or as a row number or numeric key.
 _EXACT, _MEMBER, _ENDING, _STEM, _ROW = range(5)
+_ROW_NUMBER = re.compile(r"\d+(-\d+)?")
 
 Named = Ref | tuple[Ref, Mapping[str, str]]
 """An image, perhaps with the metadata of its stored embedding, which may hold a path."""
@@ -70,6 +72,8 @@ class Index:
                 self._by_name[row[ids]].append(i)
             if column != self.column and row[column]:  # a row of `picks.csv` also names the exported copy
                 self._by_name[_normal(row[column])].append(i)
+        self._cores = set(map(_core, self._by_name))
+        self._depths = {name.count("/") + 1 for name in self._by_name}
 
     def lookup(self, ref: Ref) -> list[int]:
         """The rows that fit an image best. Only `match` can tell that they fit another image too."""
@@ -140,11 +144,40 @@ class Index:
 
     def _fits(self, ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, int]]:
         """Each row that fits an image, after the way in which it fits."""
-        for row in self._by_location.get(_normal(_full_path(ref)), ()):
+        place = _normal(_full_path(ref))
+        for row in self._by_location.get(place, ()):
             yield _EXACT, row
-        for way, name in _names(ref, metadata):
+        for way, name in self._names(ref, place, metadata):
             for row in self._by_name.get(name, ()):
                 yield way, row
+
+    def _names(self, ref: Ref, place: str, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+        """The names that this table might have for an image, after the way in which each fits."""
+        yield _EXACT, ref.id
+        member = _normal(ref.member)
+        if _ROW_NUMBER.fullmatch(member) and _has_rows(ref.source):
+            for ending in self._endings(place):
+                yield _ENDING if "/" in ending else _ROW, ending
+            own = [metadata[name] for name in NAME_COLUMNS if metadata.get(name)]
+            own += Locator.of(ref).place[1:] if ref.locator else []
+            paths = [(name, name) for name in map(_normal, own)]
+        else:
+            paths = [(member, place)]
+        for short, full in paths:
+            yield _MEMBER, short
+            for ending in self._endings(full):
+                yield _ENDING, ending
+                yield _STEM, stem(ending)
+            key = stem(full.rpartition("/")[2])
+            if key.isdecimal():
+                yield _ROW, key.lstrip("0") or "0"  # a spreadsheet drops a key's leading zeros
+
+    def _endings(self, path: str) -> list[str]:
+        """Of `a/b/c`, `b/c` and `c`, those that look like one of the table's names. Most of a pool has none."""
+        if _core(path) not in self._cores:
+            return []
+        parts = path.split("/")
+        return [ending for depth in self._depths if depth <= len(parts) and (ending := "/".join(parts[-depth:]))]
 
 
 def _normal(name: str) -> str:
@@ -157,34 +190,15 @@ def _full_path(ref: Ref) -> str:
     return f"{ref.source.rstrip('/')}/{ref.member}"
 
 
-def _endings(path: str) -> Iterator[str]:
-    """For `a/b/c`: `a/b/c`, `b/c` and `c`."""
-    while path:
-        yield path
-        path = path.partition("/")[2]
+def _core(path: str) -> str:
+    """A path's last part up to its first dot, which stays when folders or an extension are left out."""
+    return path.rpartition("/")[2].partition(".")[0]
 
 
-def _names(ref: Ref, metadata: Mapping[str, str]) -> Iterator[tuple[int, str]]:
-    """Every name that a user might write for an image, after the way in which it fits."""
-    yield _EXACT, ref.id
-    place = _normal(_full_path(ref))
-    member = _normal(ref.member)
-    container = CONTAINERS.get(suffix(ref.source)) if re.fullmatch(r"\d+(-\d+)?", member) else None
-    if container and container.has_rows:
-        yield from ((_ENDING if "/" in ending else _ROW, ending) for ending in _endings(place))
-        own = [metadata[name] for name in NAME_COLUMNS if metadata.get(name)]
-        own += Locator.of(ref).place[1:] if ref.locator else []
-        paths = [(name, name) for name in map(_normal, own)]
-    else:
-        paths = [(member, place)]
-    for short, full in paths:
-        yield _MEMBER, short
-        for ending in _endings(full):
-            yield _ENDING, ending
-            yield _STEM, stem(ending)
-        key = stem(full.rpartition("/")[2])
-        if key.isdecimal():
-            yield _ROW, key.lstrip("0") or "0"  # a spreadsheet drops a key's leading zeros
+@lru_cache(maxsize=64)
+def _has_rows(source: str) -> bool:
+    container = CONTAINERS.get(suffix(source))
+    return bool(container and container.has_rows)
 
 
 def read_image_list(location: str) -> Index:
