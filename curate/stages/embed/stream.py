@@ -13,6 +13,7 @@ from itertools import chain
 
 from ... import storage
 from ...data.samples import Sample, Skipped
+from ...progress import under_way
 from ...runfolder.boxes import Boxes
 from ...workers.feeders import InFeeder, can_send, feeders
 from ..common.encoder import Encoding
@@ -87,6 +88,7 @@ def _stream(steps: Steps, tasks: Iterable[Task], each: Callable[..., Iterator[li
     for entry in entries:
         if isinstance(entry, Row):
             rows.append(entry)
+            under_way(entry.embedding is not None)
         elif isinstance(entry, Skipped):
             skipped.append(entry)
         else:
