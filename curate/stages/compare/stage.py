@@ -44,6 +44,8 @@ if TYPE_CHECKING:
 
 COLT = "colt training"
 """The arm that is given candidates in place of picks, and draws from them as it trains."""
+DISTILLATION_RECIPE = 2
+"""Raised when students are trained otherwise, so that kept trainings are not compared with new ones."""
 Hits = dict[str, np.ndarray]
 """By measure, how far each test image was classified rightly. A training adds `steps`, `held_back` and `drawn`."""
 
@@ -178,6 +180,8 @@ class _Trials:
         self.seed, self.labels = training_seed(run, labels)
         self.sized_for = len(self.seed) + most_picks
         self.key = key_of(training_key(run, labels), probing.key, self.sized_for, *sorted(held_out_seed(run)))
+        if entry_of(run.settings.retrain).has_teacher:
+            self.key = key_of(self.key, DISTILLATION_RECIPE)
         self.seconds: list[float] = []
 
     def time_for(self, trials: int) -> str:
