@@ -17,7 +17,7 @@ from ..errors import CurateError
 from ..hashing import id_numbers, key_of, uniform_by_id
 from ..runfolder import paths
 from ..runfolder.answers import rows_of
-from ..runfolder.embeddings import embeddings_files, read_all, vectors_of
+from ..runfolder.embeddings import embeddings_files, read_all, seed_or_examples, vectors_of
 from ..runfolder.labelling.spelling import spelt_as_known
 from ..runfolder.record import Run
 from ..scoring.sample import place_in_group
@@ -110,7 +110,7 @@ def _cross_validated(train: Labelled, known: np.ndarray) -> np.ndarray:
 
 
 def _training_set(run: Run, labels: Labels, classes: Sequence[str]) -> Labelled:
-    seed = read_all(run, "seed", ["id", "embedding"])
+    seed = seed_or_examples(run, ["id", "embedding"])
     answered = rows_of(run, labels.keys() - set(seed["id"].to_pylist()), ["embedding"])
     table = pa.concat_tables([seed, answered]) if answered else seed
     ids = table["id"].to_pylist()

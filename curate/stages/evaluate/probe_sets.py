@@ -19,7 +19,7 @@ from ...errors import InputError
 from ...hashing import key_of
 from ...progress import progress
 from ...runfolder import paths
-from ...runfolder.embeddings import NAMED_COLUMNS, read_all, vectors_of
+from ...runfolder.embeddings import NAMED_COLUMNS, read_all, seed_or_examples, vectors_of
 from ...runfolder.record import Run
 from ...scoring.neighbours.search import unit
 from ...settings.keys import hashed
@@ -184,7 +184,7 @@ class Probing:
         source = "the seed labels"
         counts = np.array([counted[name] for name in classes])
         if not counts.any():
-            predicted = linear_probe(self.start[0], vectors_of(read_all(self.run, "seed", ["embedding"])))
+            predicted = linear_probe(self.start[0], vectors_of(seed_or_examples(self.run, ["embedding"])))
             counts = np.bincount(predicted, minlength=len(classes))
             source = "the probe's predictions on the seed set"
             if seed_labels:
