@@ -186,6 +186,19 @@ def at_hand() -> AbstractContextManager:
     return nullcontext() if _open else for_command()
 
 
+@contextmanager
+def borrowed(address: Address | None) -> Iterator[None]:
+    """In a helper process: use its owner's cache until the block ends, and leave it in place."""
+    caches = [Cache(address)] if address else []
+    _open.extend(caches)
+    try:
+        yield
+    finally:
+        for cache in caches:
+            _open.remove(cache)
+            cache._sign_of_life.release()
+
+
 _joined: list[Cache] = []
 
 

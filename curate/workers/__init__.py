@@ -1,9 +1,7 @@
 """Mapping a plain function over work units."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -11,24 +9,21 @@ R = TypeVar("R")
 
 BUNDLE_ROWS = 131_072
 BUNDLES_PER_WORKER = 4
-LOOK_AHEAD = 256
-"""Items that a stream counts ahead, for each worker."""
 
 
-class Backlog(Iterator[T]):
-    """An iterator that `operator.length_hint` can ask how many items are left. It then draws up to `most` ahead."""
+class Counted(Iterator[T]):
+    """`count` items that are made one by one. `operator.length_hint` tells how many are left, as for a list."""
 
-    def __init__(self, items: Iterable[T], most: int) -> None:
+    def __init__(self, items: Iterable[T], count: int) -> None:
         self.items = iter(items)
-        self.most = most
-        self.ahead: deque[T] = deque()
+        self.left = count
 
     def __next__(self) -> T:
-        return self.ahead.popleft() if self.ahead else next(self.items)
+        self.left -= 1
+        return next(self.items)
 
     def __length_hint__(self) -> int:
-        self.ahead.extend(islice(self.items, self.most - len(self.ahead)))
-        return len(self.ahead)
+        return max(0, self.left)
 
 
 class Workers:
@@ -47,9 +42,9 @@ class Workers:
     def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
         """`map`, for a function that gives a result for each of many items and so can overlap its work on them.
 
-        `operator.length_hint` tells the function about how many more items it will get.
+        Give a list or a `Counted`. `operator.length_hint` then tells the function about how many more it will get.
         """
-        return function(Backlog(items, LOOK_AHEAD))
+        return function(iter(items))
 
     def on_each(self, function: Callable[[T], R], item: T) -> list[R]:
         """The result of one call on every worker that there is now."""

@@ -34,7 +34,7 @@ from .. import storage
 from ..errors import CurateError, InputError
 from ..progress import log
 from ..secrets import refuse_secret_address
-from . import LOOK_AHEAD, Backlog, R, T, Workers
+from . import R, T, Workers
 from .dask_stream import depth
 from .dask_worker import Admission, one_item
 
@@ -127,7 +127,7 @@ class ClusterWorkers(Workers):
         return self._map(function, items, streamed=False)
 
     def stream(self, function: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
-        backlog = Backlog(items, LOOK_AHEAD * self.count)
+        backlog = iter(items)
         if length_hint(backlog) < LONG_STREAM * self.count:
             return self.map(partial(one_item, function), backlog)
         return self._map(function, ((item, length_hint(backlog) // self.count) for item in backlog), streamed=True)

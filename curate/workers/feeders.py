@@ -21,6 +21,7 @@ import cloudpickle
 import fsspec
 
 from ..errors import CurateError
+from ..storage import cache
 
 IDLE_SECONDS = 10.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -93,7 +94,8 @@ class _Feeder:
                 fcntl.fcntl(self.process.stdout, fcntl.F_SETPIPE_SZ, 1 << 18)
 
     def call(self, function: Callable[..., Any], arguments: tuple, serve: Any) -> Any:
-        kind, value = self._exchange((fsspec.config.conf, function, arguments))
+        downloads = cache.current()
+        kind, value = self._exchange((fsspec.config.conf, downloads and downloads.address, function, arguments))
         while kind == "ask":
             kind, value = self._exchange(serve(*value))
         if kind == "error":
@@ -179,9 +181,11 @@ def main() -> None:
     threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"),), daemon=True).start()
     while True:
         try:
-            store_options, function, arguments = _hear()
+            store_options, downloads, function, arguments = _hear()
             fsspec.config.conf.update(store_options)
-            _tell("result", function(*arguments))
+            with cache.borrowed(downloads):
+                result = function(*arguments)
+            _tell("result", result)
         except Exception as error:
             error.add_note(f"In a process that decodes:\n{traceback.format_exc()}")
             _tell("error", _sendable(error))
