@@ -18,6 +18,7 @@ from ..progress import log
 from .device import core_count, thread_safe
 from .encoder import Encoder
 from .gpu_errors import is_out_of_gpu_memory
+from .openvino_net import openvino_net
 from .patches import PatchMeans
 from .streamline import streamline
 
@@ -32,12 +33,14 @@ class Embedder:
         self.device = device
         self.dtype = getattr(torch, precision)
         self.encoder = encoder.eval().requires_grad_(False).to(device)
-        streamline(self.encoder.backbone, device, self.dtype)
         # On a CPU, a batch's activations should stay in the core's cache; a GPU needs a large batch to be busy.
         pixels = 16 * 112**2 if device.type == "cpu" else 128 * 224**2
         self.batch_size = int(np.clip(pixels // encoder.image_size**2, 4, 64 if device.type == "cpu" else 256))
         # Threads queue their work on a GPU one at a time.
         self._gpu_lock = threading.Lock() if device.type == "cuda" else nullcontext()
+        on_cpu = device.type == "cpu"
+        self._openvino = openvino_net(self.encoder, self.batch_size, self.dtype) if on_cpu else None
+        streamline(self.encoder.backbone, device, self.dtype)
         self._patches = PatchMeans(self.encoder.backbone)
 
     def __call__(self, images: Tensor) -> np.ndarray:
@@ -70,6 +73,12 @@ class Embedder:
         count = len(images)
         if count < size:
             images = torch.cat([images, images[:1].expand(size - count, -1, -1, -1)])
+        features, patches = (each[:count] for each in (self._openvino or self._in_torch)(images))
+        if not (np.isfinite(features).all() and np.isfinite(patches).all()):
+            raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
+        return features, patches
+
+    def _in_torch(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
         if self.device.type == "cuda" and not images.is_cuda:
             images = images.pin_memory()
         with torch.inference_mode():
@@ -79,11 +88,7 @@ class Embedder:
                 output = self.encoder.backbone(
                     self.encoder.normalise(images).to(self.dtype, memory_format=torch.channels_last)
                 )
-            features = self.encoder.pooled(output[:count].float()).cpu().numpy()
-            patches = self._patches.take(len(images))[:count].cpu().numpy()
-        if not (np.isfinite(features).all() and np.isfinite(patches).all()):
-            raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
-        return features, patches
+            return self.encoder.pooled(output.float()).cpu().numpy(), self._patches.take(len(images)).cpu().numpy()
 
 
 def pixels(images: Sequence[Image.Image]) -> Tensor:

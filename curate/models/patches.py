@@ -10,6 +10,15 @@ DEPTH = 0.75
 """Earlier layers hold little more than colour, and later ones little that the output lacks."""
 
 
+def patch_layer(backbone: nn.Module) -> tuple[nn.Module | None, int]:
+    """The layer at `DEPTH`, if the backbone names one, and its channels."""
+    layers = getattr(backbone, "feature_info", None) or []
+    if len(layers) < 2:
+        return None, 0
+    layer = layers[int(DEPTH * len(layers)) - 1]
+    return dict(backbone.named_modules()).get(layer["module"]), layer["num_chs"]
+
+
 class PatchMeans:
     """Listens to one layer of a timm backbone. Each thread gets the result of its own last pass."""
 
@@ -18,13 +27,9 @@ class PatchMeans:
         self._prefix_tokens = getattr(backbone, "num_prefix_tokens", 0)
         norm = getattr(backbone, "norm", None)
         self._norm = norm if isinstance(norm, nn.LayerNorm) else None
-        layers = getattr(backbone, "feature_info", None) or []
-        if len(layers) > 1:
-            layer = layers[int(DEPTH * len(layers)) - 1]
-            self._channels = layer["num_chs"]
-            module = dict(backbone.named_modules()).get(layer["module"])
-            if module is not None:
-                module.register_forward_hook(self._hear)
+        module, self._channels = patch_layer(backbone)
+        if module is not None:
+            module.register_forward_hook(self._hear)
 
     def take(self, count: int) -> Tensor:
         """Means (count, C) in float32. They are zeros for a network that names no such layer."""

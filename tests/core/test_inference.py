@@ -1,4 +1,6 @@
 import copy
+import platform
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +15,7 @@ from curate.models.device import resolve_precision
 from curate.models.encoder import Encoder
 from curate.models.gpu_errors import explaining_gpu_errors
 from curate.models.inference import Embedder, on_every_core
+from curate.models.patches import PatchMeans
 from curate.scoring.neighbours.search import unit
 
 CPU = torch.device("cpu")
@@ -69,7 +72,7 @@ def test_on_every_core_keeps_order_and_restores_threads():
 def test_threads_take_turns_on_mps(monkeypatch):
     embed, inside = Embedder(encoder("test_resnet"), CPU, "float32"), []
 
-    def batch(images):
+    def batch(images, size):
         inside.append(None)
         time.sleep(0.01)
         company = len(inside)
@@ -109,3 +112,29 @@ def test_cores_keep_to_a_quota_and_are_shared_out_under_torchrun(monkeypatch):
     assert devices.core_count() == 1
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert devices.core_count() == 3
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform == "darwin", reason="OpenVINO serves x86 alone")
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.99999), ("bfloat16", 0.99)])
+def test_mobilenet_through_openvino_is_torchs_and_ignores_its_batch_mates(precision, least):
+    torch.manual_seed(0)
+    images = torch.randint(256, (70, 3, 32, 32), dtype=torch.uint8)
+    encoder = Encoder(timm.create_model("mobilenetv4_conv_small_035", num_classes=0), 32)
+    with torch.no_grad():
+        encoder.train()(images / 255)  # so that the batch norms have statistics
+        patches = PatchMeans(encoder.eval().backbone)
+        expected = encoder(images / 255).numpy(), patches.take(70).numpy()
+    embedder = Embedder(encoder, CPU, precision)
+    assert embedder._openvino
+    assert sys.modules["openvino_telemetry"] is None
+    found = embedder.with_patches(images)
+    for ours, torchs in [*zip(found, expected, strict=True), (embedder(images / 255), expected[0])]:
+        assert (unit(ours) * unit(torchs)).sum(axis=1).min() > least
+    with ThreadPoolExecutor(2) as threads:
+        assert np.array_equal(np.concatenate(list(threads.map(embedder, images.split(27)))), found[0])
+
+
+def test_a_mobilenet_with_other_layers_stays_in_torch():
+    assert not Embedder(
+        Encoder(timm.create_model("mobilenetv3_small_050", num_classes=0), 32), CPU, "float32"
+    )._openvino
