@@ -16,7 +16,7 @@ from .neighbours.kmeans import build_ivf
 from .neighbours.search import Search, nearest, quantise, unit
 from .sample import sample_keys, uniform_count
 from .seed_set import POOL_NEIGHBOURS, burst_leaders, burst_means, strays_among, within_reach
-from .space import Space, learn_space, main_block
+from .space import Space, in_slices, learn_space, main_block
 
 NEIGHBOURS = 20
 """Walks step among this many neighbours."""
@@ -98,10 +98,8 @@ def landmark_graph(
     answers = answers or Answers(seed[:0], np.empty(0, int))
     seed_labels = np.full(len(seed), UNKNOWN) if seed_labels is None else seed_labels
     main_seed = quantise(main_block(seed, blocks[0]))
-    main_sample = quantise(main_block(sample, blocks[0]))
     keys = sample_keys(sample_ids, rng_seed)
-    rows = _distinct(main_sample, np.lexsort((sample_ids, keys)))
-    main_sample = main_sample[rows]
+    rows, main_sample = _distinct(sample, np.lexsort((sample_ids, keys)), blocks[0])
 
     similarity, around = search(main_seed, main_sample, POOL_NEIGHBOURS, build_ivf(main_sample, len(seed), search))
     leader, stray = _bursts_and_strays(main_seed, 1 - similarity, around, seed_labels, search)
@@ -110,6 +108,7 @@ def landmark_graph(
     related[around[kept]] = True
     labelled = quantise(main_block(answers.rows[answers.labels >= 0], blocks[0]))
     related[search(labelled, main_sample, POOL_NEIGHBOURS, build_ivf(main_sample, len(labelled), search))[1]] = True
+    del main_sample
     # The rows are in the order of their draws, so the first are an even sample as far as the survey's one goes.
     nodes = rows[related][: max(LEAST_POOL, POOL_PER_SEED * len(kept))]
     drawn_evenly = np.isin(nodes, np.argsort(keys, kind="stable")[: uniform_count(len(seed))])
@@ -144,14 +143,20 @@ def landmark_graph(
         seed_rows=kept,
         seed_leader=leader,
         seed_stray=stray,
-        unrelated=space.project(sample[rows[~related][: uniform_count(len(seed))]]),
+        unrelated=space.project(sample, rows[~related][: uniform_count(len(seed))]),
     )
 
 
-def _distinct(x: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """`order` without the rows of `x` that repeat an earlier one. A crowd of copies would pass for a concept."""
-    first = {hash(x[row].tobytes()): row for row in order[::-1].tolist()}
-    return order[np.isin(order, list(first.values()))]
+def _distinct(sample: np.ndarray, order: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """`order` without the rows that repeat an earlier one, and those rows under the main encoder, quantised.
+
+    A crowd of copies would pass for a concept.
+    """
+    x = in_slices(lambda rows: quantise(main_block(rows, width)), sample, order)
+    kept = sorted({hash(x[place].tobytes()): place for place in reversed(range(len(x)))}.values())
+    for new, old in enumerate(kept):  # in place, since a second copy would set the run's peak memory
+        x[new] = x[old]
+    return order[kept], x[: len(kept)]
 
 
 def _bursts_and_strays(

@@ -6,7 +6,7 @@ neighbours in place of its class, then plays down pose, colour and background, w
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ SHRINKAGE = 0.2
 """The scatter between neighbours is regularised by at least this share of its mean variance."""
 MOST_IMAGES = 24_000
 """The space is learnt from at most about this many images."""
+SLICE_ROWS = 1024
 
 
 class Space(NamedTuple):
@@ -36,13 +37,22 @@ class Space(NamedTuple):
     scales: np.ndarray  # (W,)
     origin: np.ndarray  # (W,)
 
-    def project(self, x: np.ndarray) -> np.ndarray:
-        """Quantised unit rows (N, W) for embeddings (N, D)."""
-        z = np.empty((len(x), len(self.scales)), np.float32)
-        for start in range(0, len(x), 8192):
-            chunk = slice(start, start + 8192)
-            z[chunk] = quantise(unit((quantise(x[chunk]) @ self.directions.T - self.origin) * self.scales))
-        return z
+    def project(self, x: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Quantised unit rows (N, W) for embeddings (N, D), or for those `rows` of them."""
+        return in_slices(self._project, x, np.arange(len(x)) if rows is None else rows)
+
+    def _project(self, x: np.ndarray) -> np.ndarray:
+        return quantise(unit((quantise(x) @ self.directions.T - self.origin) * self.scales))
+
+
+def in_slices(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`function(x[rows])`, for a function of single rows. It spares the memory of several copies of a large `x`."""
+    first = function(x[rows[:SLICE_ROWS]])
+    result = np.empty((len(rows), first.shape[1]), first.dtype)
+    result[:SLICE_ROWS] = first
+    for start in range(SLICE_ROWS, len(rows), SLICE_ROWS):
+        result[start : start + SLICE_ROWS] = function(x[rows[start : start + SLICE_ROWS]])
+    return result
 
 
 def main_block(rows: np.ndarray, width: int) -> np.ndarray:
