@@ -104,14 +104,15 @@ class SlowStore:
             return 404, {}, b""
         status = os.stat(path)
         if method == "HEAD":
-            return 200, {"Content-Length": status.st_size, "ETag": _tag(status)}, b""
+            return 200, _about(status) | {"Content-Length": status.st_size}, b""
         asked = self.sends_ranges and re.search(r"(?i)\nrange: bytes=(\d+)-(\d+)", request)
         start, end = (int(asked[1]), int(asked[2]) + 1) if asked else (0, status.st_size)
         with open(path, "rb") as file:
             file.seek(start)
             data = file.read(end - start)
         self.counts["bytes"] += len(data)
-        return 206 if asked else 200, {"ETag": _tag(status)}, data
+        part = {"Content-Range": f"bytes {start}-{start + len(data) - 1}/{status.st_size}"} if asked else {}
+        return 206 if asked else 200, _about(status) | part, data
 
     def _listing(self, bucket: str, query: dict[str, str]) -> Answer:
         """One page of one folder, as ListObjectsV2 gives it with the delimiter `/`."""
@@ -132,6 +133,10 @@ class SlowStore:
                     f"<Contents><Key>{key}</Key>{about}<LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
                 )
         return 200, {}, f"<ListBucketResult>{''.join(parts)}</ListBucketResult>".encode()
+
+
+def _about(status: os.stat_result) -> dict[str, object]:
+    return {"ETag": _tag(status), "Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
 
 
 def _tag(status: os.stat_result) -> str:

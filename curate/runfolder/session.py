@@ -100,25 +100,27 @@ def workers_for(run: Run, count: int | None, scheduler: str | None) -> Iterator[
         raise InputError(f"--workers must be at least 1, not {count}.")
     if scheduler is not None and not scheduler.strip():
         raise InputError("--scheduler is empty. Give the address that `dask scheduler` prints.")
-    with cache.for_command(has_all_workers=scheduler is None):
+    with cache.for_command(has_all_workers=scheduler is None) as downloads:
         if count is None and scheduler is None:
             yield Workers()
             return
         from ..workers.dask_client import cluster
 
-        with admission_for(run) as admission, cluster(admission, count, scheduler) as workers:
+        with admission_for(run, downloads.address) as admission, cluster(admission, count, scheduler) as workers:
             yield workers
+            if scheduler and any(map(storage.is_remote, admission.inputs)):
+                workers.on_each(cache.join, None)  # these outlive the command, which its downloads must not
 
 
 @contextmanager
-def admission_for(run: Run) -> Iterator[Admission]:
+def admission_for(run: Run, downloads: cache.Address) -> Iterator[Admission]:
     """What each worker must be able to reach. The probe file is there until the block ends."""
     roots = dict.fromkeys(map(root_of, [*run.inputs.seed_set, *run.inputs.pools, *run.inputs.exclude]))
     probe = run.path(paths.PROBE_PREFIX + uuid.uuid4().hex)
     storage.write_bytes(probe, b"")
     try:
         wants_gpu = run.settings.run.device in ("auto", "cuda")
-        yield Admission(run.root, probe, tuple(filter(storage.exists, roots)), wants_gpu)
+        yield Admission(run.root, probe, tuple(filter(storage.exists, roots)), wants_gpu, downloads)
     finally:
         briefly(lambda: storage.remove(probe))
 

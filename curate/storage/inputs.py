@@ -12,7 +12,7 @@ from typing import IO, NamedTuple, TypeVar, cast
 
 from .. import storage
 from ..hashing import key_of
-from . import ahead, cache
+from . import ahead, cache, s3_reads
 
 T = TypeVar("T")
 
@@ -33,6 +33,10 @@ class Extent(NamedTuple):
     end: int
 
 
+def _request(location: str, start: int | None, end: int | None) -> bytes:
+    return (s3_reads.read if location.startswith(("s3://", "s3a://")) else storage.read_bytes)(location, start, end)
+
+
 def _cached(key: str, download: Callable[[], bytes]) -> bytes:
     kept = cache.current()
     data = kept.get(key) if kept else None
@@ -49,7 +53,7 @@ def read_input(location: str, start: int | None = None, end: int | None = None) 
         return storage.read_bytes(location, start, end)
     if end is not None and (data := _from_blocks(location, start or 0, end)) is not None:
         return data
-    return _cached(key_of(location, start, end), lambda: storage.read_bytes(location, start, end))
+    return _cached(key_of(location, start, end), lambda: _request(location, start, end))
 
 
 def _from_blocks(location: str, start: int, end: int) -> bytes | None:
@@ -72,11 +76,11 @@ def _block(location: str, start: int, end: int) -> bytes:
     key = key_of(location, start)
     kept = cache.current()
     if not kept:
-        return storage.read_bytes(location, start, end)
+        return _request(location, start, end)
     if (data := kept.get(key)) is not None:
         return data
     with kept.turn(key):
-        return _cached(key, lambda: storage.read_bytes(location, start, end))
+        return _cached(key, lambda: _request(location, start, end))
 
 
 class _RemoteInput(io.RawIOBase):

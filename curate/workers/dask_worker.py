@@ -22,6 +22,8 @@ from .. import storage
 from ..errors import CurateError, InputError
 from ..hashing import key_of
 from ..models.gpu_errors import explaining_gpu_errors
+from ..storage.cache import Address
+from ..storage.cache import join as join_cache
 from ..storage.retry import Outage
 from . import R, T
 from .dask_stream import Entry, depth, join
@@ -40,6 +42,7 @@ class Admission:
     inputs: tuple[str, ...]
     """The input locations that the command itself can see."""
     wants_gpu: bool
+    downloads: Address
 
 
 def perform(admission: bytes, function: bytes, item: bytes, streamed: bool) -> bytes:
@@ -104,6 +107,7 @@ def _admit(worker: str, pickled: bytes) -> None:
         else:
             cause = str(getattr(error, "strerror", None) or error)
         raise InputError(f"The worker {worker} cannot {what}: {cause.rstrip('.')}. {needs}") from None
+    join_cache(admission.downloads)
     _keep_freed_memory()
     if admission.wants_gpu:
         take_one_gpu()

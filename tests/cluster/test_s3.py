@@ -8,7 +8,7 @@ import pytest
 
 from curate import storage
 from curate.errors import InputError
-from curate.storage import retry
+from curate.storage import inputs, retry, s3_reads
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import KEY, SECRET, wait_until
 
@@ -100,3 +100,16 @@ def test_a_range_past_the_end_is_no_outage(s3, monkeypatch):
 def test_a_name_that_no_bucket_can_have_is_refused_at_once(s3):
     with pytest.raises(InputError, match="not a valid location"):
         storage.exists("s3://no bucket/run")
+
+
+def test_the_quick_client_reads_what_s3fs_reads(s3):
+    names = ["first", "a b+c%20d", "é/[1]*?#&=~", "a::b", "x/y\\z"]
+    for name in names:
+        storage.write_bytes(f"s3://bucket/quick/{name}", name.encode())
+    inputs.read_input("s3://bucket/quick/first")
+    client = s3_reads._clients[storage.filesystem("s3://bucket")[0], "bucket"]
+    for name in names:
+        assert client.get(f"quick/{name}").bytes() == name.encode()
+        assert inputs.read_input(f"s3://bucket/quick/{name}", 1, 3) == name.encode()[1:3]
+    with pytest.raises(FileNotFoundError):
+        inputs.read_input("s3://bucket/quick/missing")
