@@ -33,7 +33,7 @@ class TextImageModel:
                 "To work without a download, give a folder with --set select.words_model=local-dir:FOLDER."
             ) from error
         self.model = model.eval().requires_grad_(False).to(device)
-        self.image_size = model.config.vision_config.image_size
+        self.image_size = self.processor.size["height"]
         self.batch_size = 4 if device.type == "cpu" else 64
 
     def images(self, images: Sequence[Image.Image]) -> np.ndarray:
