@@ -1,5 +1,7 @@
 """The `curate` command: its subcommands, and how it ends."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -77,6 +79,9 @@ def _terminated(number: int, frame: FrameType | None) -> NoReturn:
 
 def main() -> None:
     """Exit status: 0 done, 2 wrong input or usage, 1 anything else."""
+    # Looking for cycles among the libraries' objects, as they load and at exit, took a third of a short command.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may lie outside the terminal's character set
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("curate")
