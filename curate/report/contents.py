@@ -20,6 +20,7 @@ from . import charts, turned_down
 from .gallery import Gallery
 from .outcomes import SCORE_MEANINGS, Concepts, Fate, filtered_reason
 from .pool_stats import FOR_MAP, LEFT_OF, SCORES, histogram, pool_stats_of
+from .screened_out import add_screened_out
 from .thumbnails import thumbnails
 
 PAGE_BYTES = 13_000_000
@@ -83,6 +84,7 @@ class Contents:
         ranks = np.unique(np.concatenate([listed_ranks(count), replacements, *examples.values(), *by_words.values()]))
         picks, embeddings = self._picks(ranks)
         groups = self._pool_examples()
+        screened_out = add_screened_out(self.run, self.workers, self.gallery, self.filtered)
         turned_down.link_originals(self.run, self.gallery, self.filtered)
         listed = [
             self._concept(concept)
@@ -118,6 +120,7 @@ class Contents:
             "unfilled_count": len(self.unfilled),
             "passed_over": {fate.name.lower(): groups.get(fate, []) for fate in Fate if fate > Fate.FILTERED},
             "why_passed_over": self.gallery.reasons.why_unchosen,
+            "screened_out": {"count": self.run.scored.screened_out, "examples": screened_out},
             "filtered": self._filtered(),
             "skipped": turned_down.skipped_examples(self.run),
             "histograms": {

@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from .. import storage
 from ..hashing import id_numbers
 from ..runfolder import paths
-from ..runfolder.embeddings import ROLES, EmbeddingsFile, read_all, seed_or_examples
+from ..runfolder.embeddings import ROLES, EmbeddingsFile, embeddings_files, read_all, seed_or_examples
 from ..runfolder.record import Run
 from ..stages.select.table import PICK_SCORES, WORD_COLUMNS
 from ..storage.parquet import pieces_of
 from .find_image import Found, find_image
 from .outcomes import (
     SCORE_MEANINGS,
+    SCREENED_OUT,
     STRAY,
     Concepts,
     Fate,
@@ -51,10 +52,13 @@ def explain(run: Run, image: str) -> dict[str, Any]:
         original = {name: dropped[f"copy_of_{name}"] for name in ("source", "member")}
         about |= {"outcome": "filtered", "reason": filtered_reason(dropped["reason"])}
         return about | ({"copy_of": original} if dropped["copy_of"] else {})
+    file = _scored_file(run, found.ref.id, found.file)
+    if file is None:
+        return about | {"outcome": "screened out", "reason": f"{SCREENED_OUT} --set embed.screen=false embeds all."}
     if not run.is_done("select"):
         reason = f"The run has no current picks. Run: curate select {shlex.quote(run.root)}"
         return about | {"outcome": "undecided", "reason": reason}
-    return about | _decision(run, found.ref.id, found.file)
+    return about | _decision(run, found.ref.id, file)
 
 
 def explanation_lines(about: dict[str, Any]) -> list[str]:
@@ -73,6 +77,12 @@ def explanation_lines(about: dict[str, Any]) -> list[str]:
 
 def _place(image: dict[str, Any]) -> str:
     return storage.join(image["source"], image["member"])
+
+
+def _scored_file(run: Run, image: str, whole: EmbeddingsFile) -> EmbeddingsFile | None:
+    """The pool file with an image's main embedding, given its file in `whole_pool`. None if it was screened out."""
+    files = (file for file in embeddings_files(run, "pool") if file.unit == whole.name)
+    return next((file for file in files if image in file.read(["id"])["id"].to_pylist()), None)
 
 
 def _row_of(location: str, image: str) -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ from ..data.samples import Ref
 from ..data.user_tables import Table
 from ..errors import InputError
 from ..runfolder import paths
-from ..runfolder.embeddings import NAMED_COLUMNS, EmbeddingsFile, embeddings_files, named
+from ..runfolder.embeddings import NAMED_COLUMNS, EmbeddingsFile, embeddings_files, named, whole_pool
 from ..runfolder.record import Run
 
 SEARCH_ORDER = ("pool", "seed", "exclude", "avoid", "earlier")
@@ -86,7 +86,7 @@ def _with_text(table: pa.Table, text: str, columns: list[str]) -> pa.Table:
 def _holding(run: Run, text: str, columns: list[str]) -> Iterator[Found]:
     """The images that have `text` anywhere in one of these columns."""
     for role in SEARCH_ORDER:
-        for file in embeddings_files(run, role):
+        for file in whole_pool(run) if role == "pool" else embeddings_files(run, role):
             for ref, metadata in named(_with_text(file.read(NAMED_COLUMNS), text, columns)):
                 yield Found(role, ref, metadata, file)
 

@@ -48,6 +48,7 @@ FILTERED = {
     "junk: flat": "Junk: one flat colour.",
     "junk: noise": "Junk: nothing but noise.",
 }
+SCREENED_OUT = "To the small encoder it looks unrelated to your images, so the main encoder never scored it."
 STRAY = (
     "It is unlike all your other images, so nothing was picked for it. If it belongs, label it or add another like it."
 )

@@ -9,7 +9,7 @@ from .. import storage
 from ..errors import InputError
 from ..progress import log
 from . import paths
-from .embeddings import embeddings_files, read_rows
+from .embeddings import EXTRA, embeddings_files, files_of, read_rows
 from .labelling.history import all_rounds, answers_in, earlier_rounds
 from .labelling.picks_table import PicksTable
 from .labelling.spelling import NOT_MINE, checked
@@ -95,6 +95,7 @@ def rows_of(run: Run, ids: Collection[str], columns: Sequence[str]) -> pa.Table 
     for location in (
         *settled,
         *(file.location for role in ("earlier", "pool") for file in embeddings_files(run, role)),
+        *sorted(files_of(run, EXTRA).values()),
     ):
         if not missing:
             break

@@ -19,6 +19,11 @@ from .record import Run
 
 ROLES = {"seed": "seed set", "pool": "pool", "exclude": "excluded set", "avoid": "set to avoid"}
 """The sets of images that a user gives, each with its name in messages."""
+SCREEN = "screen"
+SCREEN_SEED = "screen-seed"
+"""In a screened run: the whole pool and the seed set under the small encoder. "pool" then holds only what passed."""
+EXTRA = "extra"
+"""Main embeddings of images that are screened out, kept for when they are needed. No list names these files."""
 REF_COLUMNS = ["id", "source", "member", "locator"]
 NAMED_COLUMNS = [*REF_COLUMNS, "metadata"]
 FEATURE_COLUMNS = ["embedding", "features"]
@@ -36,6 +41,11 @@ class EmbeddingsFile:
     """A hash of the rows' ids and of how they were embedded; it does not change when the pool moves."""
     number: int
     """Its place among the files of its role."""
+
+    @property
+    def unit(self) -> str:
+        """The `name` of the file in `whole_pool` that a pool file's images come from."""
+        return self.name.partition("-")[0]
 
     @property
     def width(self) -> int:
@@ -79,6 +89,17 @@ def embeddings_files(run: Run, role: str) -> list[EmbeddingsFile]:
         EmbeddingsFile(name, run.path(paths.embeddings_file(role, name)), rows, content, number)
         for number, (name, rows, content) in enumerate(with_rows)
     ]
+
+
+def whole_pool(run: Run) -> list[EmbeddingsFile]:
+    """Files with a row for every pool image. In a screened run, their embeddings are the small encoder's."""
+    return embeddings_files(run, SCREEN) or embeddings_files(run, "pool")
+
+
+def files_of(run: Run, role: str) -> dict[str, str]:
+    """The locations of the embeddings files that a role has in the run folder, by name, whether listed or not."""
+    names = storage.list_names(run.path(paths.EMBEDDINGS, role))
+    return {n.removesuffix(".parquet"): run.path(paths.EMBEDDINGS, role, n) for n in names if n.endswith(".parquet")}
 
 
 def map_bundles(
@@ -139,5 +160,5 @@ def named(table: pa.Table) -> list[tuple[Ref, dict[str, str]]]:
 def named_images(run: Run, *roles: str) -> Iterator[tuple[Ref, dict[str, str]]]:
     """Every image of these roles with its metadata, read one file at a time."""
     for role in roles:
-        for file in embeddings_files(run, role):
+        for file in whole_pool(run) if role == "pool" else embeddings_files(run, role):
             yield from named(file.read(NAMED_COLUMNS))

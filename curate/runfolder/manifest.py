@@ -17,7 +17,7 @@ from ..workers import Workers
 from . import paths
 from .record import Run
 
-KEYED_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})?\.parquet")
+KEYED_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16}){0,2}\.parquet")
 """How curate names the files in `embeddings/` and `scores/`."""
 HARD_TO_REPLACE = (paths.SELECTION, paths.SETTLED, paths.REJECTED, paths.ANSWERS)
 """Small tables, which are read to their end to learn whether they are whole."""

@@ -65,6 +65,8 @@ PROBE_PREFIX = f"{OWN_PREFIX}probe-"
 WORK = "work"
 EMBEDDINGS_LIST = f"{WORK}/parts.json"
 """The name, row count and content hash of each embeddings file, by role."""
+SCREEN_JOBS = f"{WORK}/screening"
+"""What the workers need while a screen is learnt and applied."""
 SEED_MODELS = f"{WORK}/scorer"
 """Models trained on the seed set alone."""
 CURRENT_SEED_MODEL = f"{SEED_MODELS}/current.json"
@@ -141,6 +143,7 @@ CACHES = (
     SEED_MODELS,
     ECLE_CACHE,
     WORDS,
+    SCREEN_JOBS,
     PICK_JOBS,
     CHECKPOINTS,
     PROBE_FEATURES,

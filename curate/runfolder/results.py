@@ -29,6 +29,12 @@ class Embedded(BaseModel):
     """Files that are no pictures of their set, by extension or kind."""
     unread: str = ""
     """A hash of what listing left out, by which a change is noticed that needs no new embedding."""
+    screened_out: int = 0
+    """Pool images that only the small encoder has seen. `pool` counts them too."""
+    screen_request: str = ""
+    """A hash of what the screen was asked for, if one was tried."""
+    least_passing: int = 0
+    """About how many images it had to pass for the budget."""
 
     @property
     def has_images(self) -> bool:
@@ -48,6 +54,8 @@ class Scored(BaseModel):
     """Pool images that were not."""
     on_target: int
     """Eligible images that look related to the seed set."""
+    screened_out: int = 0
+    """Eligible images that have no scores, since they did not pass the screen."""
     strays: int = 0
     """Seed images that are unlike all the others, and were left out of the fit."""
     repeats: int = 0

@@ -1,8 +1,8 @@
 """Settings of the stages from embed to export."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ..names import StrategyName
 from .table import Table
@@ -27,6 +27,8 @@ class Embed(Table):
     features: list[str] | None = None
     """What `fill` sees besides the embedding: `patches`, `edges` and timm models, or `none`. Unset: the first two and,
     unless the encoder's weights are local, MobileNetV4-small."""
+    screen: Annotated[Literal["auto", "true", "false"], BeforeValidator(lambda value: str(value).lower())] = "auto"
+    """Whether a [small encoder](screen.md) chooses the pool images that the main one sees. `auto`: in large pools."""
 
 
 class Filter(Table):

@@ -13,6 +13,7 @@ from ..runfolder import paths
 from ..runfolder.answers import NOT_MINE, refuse_unread_labels, rows_of
 from ..runfolder.embeddings import (
     FEATURE_COLUMNS,
+    SCREEN,
     EmbeddingsFile,
     embeddings_files,
     features_of,
@@ -44,6 +45,7 @@ from .common.job_cache import JobCache, ivf_in
 from .common.words import Words, texts
 from .embed.stage import require_seed_set
 from .filter.output import dropped_ids
+from .filter.screened_out import count_screened_out, write_screened_out
 from .filter.step import filter_pool
 
 SCORED_ROWS = 65_536
@@ -108,18 +110,22 @@ class Score(Stage):
         remove_stale(run.path(paths.SCORES), self._file_names())
         storage.keep_only(run.path(paths.FITS), {state.key})
         filtered = _filter_once(run, self.workers)
-        eligible = sum(file.rows for file in pool) - sum(filtered.values())
+        eligible = run.embedded.pool - sum(filtered.values())
+        screened_out = count_screened_out(run, self.workers)
         jobs = JobCache(self.workers, run.path(paths.FITS, state.key, "fitting"))
         if not storage.exists(fitted_file(run)):
             if not run.inputs.seed_set:
                 self._write_examples(state)
             labels = None if self.seed_labels is None else self.numbered(self.seed_labels).clip(landmarks.UNKNOWN)
             answers = dict(zip(self.answered, self.numbered(self.answered.values()).tolist(), strict=True))
-            write_arrays(fitted_file(run), _fit(run, jobs, eligible, labels, answers).arrays())
+            write_arrays(fitted_file(run), _fit(run, jobs, eligible - screened_out, labels, answers).arrays())
         jobs.discard()
         on_target = sum(map_bundles("Scoring the pool", self.workers, partial(_score_files, run), pool))
         strays, repeats = _list_strays(run, state)
         state.count(Scored(filtered=filtered, eligible=eligible, on_target=on_target, strays=strays, repeats=repeats))
+        if run.embedded.screened_out:
+            state.counts["screened_out"] = screened_out
+            write_screened_out(run, self.workers, partial(scores_file, run))
         if fitted_of(run).classes[0]:
             state.counts["classes"] = self.classes
             state.counts["seed_sizes"] = dict(Counter(filter(None, self.seed_labels or ())))
@@ -140,13 +146,15 @@ class Score(Stage):
     def describe(run: Run) -> str:
         counts = run.scored
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.filtered.items() if count)
-        return f"{counts.eligible:,} eligible, {counts.on_target:,} on target; filtered: {reasons or 'none'}" + (
-            f"; {counts.repeats:,} seed images repeat another" if counts.repeats else ""
-        )
+        unseen = f" {counts.screened_out:,} screened out," if counts.screened_out else ""
+        repeats = f"; {counts.repeats:,} seed images repeat another" if counts.repeats else ""
+        found = f"{counts.eligible:,} eligible,{unseen} {counts.on_target:,} on target"
+        return f"{found}; filtered: {reasons or 'none'}{repeats}"
 
     def _file_names(self) -> set[str]:
         """The names of the scores files that a finished stage has: one for each embeddings file of the pool."""
-        return {scores_file(self.run, file).rpartition("/")[2] for file in embeddings_files(self.run, "pool")}
+        files = [file for role in ("pool", SCREEN) for file in embeddings_files(self.run, role)]
+        return {scores_file(self.run, file).rpartition("/")[2] for file in files}
 
 
 def fitted_file(run: Run) -> str:

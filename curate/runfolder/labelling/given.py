@@ -18,7 +18,7 @@ from ...data.user_tables import Table
 from ...errors import InputError
 from ...progress import log
 from .. import paths
-from ..embeddings import NAMED_COLUMNS, REF_COLUMNS, embeddings_files, named, named_images, read_rows, refs_of
+from ..embeddings import NAMED_COLUMNS, REF_COLUMNS, named, named_images, read_rows, refs_of, whole_pool
 from ..manifest import Manifest
 from ..record import Run
 from .picks_table import read_picks_table
@@ -127,7 +127,7 @@ def _from_folders(run: Run, location: str) -> dict[str, str]:
 def _ids_by_digest(run: Run, digests: set[str]) -> dict[str, str]:
     """Where several images have the same bytes, the picked one."""
     found: dict[str, str] = {}
-    for location in (run.path(paths.SETTLED), *(file.location for file in embeddings_files(run, "pool"))):
+    for location in (run.path(paths.SETTLED), *(file.location for file in whole_pool(run))):
         if len(found) == len(digests):
             break
         for ref in refs_of(read_rows(location, REF_COLUMNS)):

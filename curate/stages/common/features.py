@@ -49,8 +49,11 @@ def packed(blocks: Sequence[tuple[str, np.ndarray]]) -> list[bytes]:
 
 def block_widths(run: Run) -> list[int]:
     """Of the blocks in a row of `features_of`, the main embedding's first."""
-    others = (_WIDTHS.get(name, _ENCODER_WIDTH) for name in run.embedded.features)
-    return [embeddings_files(run, "pool")[0].width, *others]
+    return widths_of(embeddings_files(run, "pool")[0].width, run.embedded.features)
+
+
+def widths_of(embedding_width: int, features: Sequence[str]) -> list[int]:
+    return [embedding_width, *(_WIDTHS.get(name, _ENCODER_WIDTH) for name in features)]
 
 
 def folded(block: np.ndarray, width: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from ...data.samples import Sample, Skipped, Unit
 from ...errors import CurateError
 from ...hashing import key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import embeddings_files, read_all, vectors_of
+from ...runfolder.embeddings import SCREEN, embeddings_files, read_all, vectors_of
 from ...runfolder.record import Run, StageState
 from ...scoring.filters.copies import ByEmbedding
 from ...scoring.neighbours.search import nearest, quantise
@@ -45,7 +45,8 @@ def held_out_picks(run: Run, ids: Collection[str] | None = None) -> set[str]:
         return set()
     if ids is None:
         ids = storage.read_table(run.path(paths.SETTLED), ["id"])["id"].to_pylist()[: run.selected.picks]
-    return held_out_among(run, _locations(run), ids, lambda: rows_with_ids(run, "pool", ids, COLUMNS))
+    role, columns = (SCREEN, SIGNED_COLUMNS) if run.embedded.screened_out else ("pool", COLUMNS)
+    return held_out_among(run, _locations(run), ids, lambda: rows_with_ids(run, role, ids, columns))
 
 
 def held_out_among(run: Run, locations: Sequence[str], ids: Collection[str], rows: Callable[[], pa.Table]) -> set[str]:

@@ -9,22 +9,20 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import islice
 from typing import Any
 
 from ... import storage
 from ...errors import CurateError, InputError
 from ...hashing import key_of
-from ...progress import progress
 from ...runfolder import paths
+from ...runfolder.embeddings import ROLES
 from ...runfolder.record import Run
 from ...workers import Workers
 from ..common.model_use import recorded_devices
 from .array_state import ArrayPart
-from .plan import EmbedPlan, is_embedded, jobs_of, plan_embed
-from .prefetch import downloaded_ahead
-from .stream import embed_units
+from .passes import embedded_units
+from .plan import EmbedPlan, is_embedded, plan_embed
+from .screen.small_encoder import plan_screen
 
 PRECISION = "the precision that auto came to"
 WEIGHTS = "the hash of the weights as loaded"
@@ -85,19 +83,15 @@ def _plan(run: Run, workers: Workers, part: ArrayPart, agreed: dict[str, Any] | 
 
 
 def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan) -> None:
-    """Embed this part's units, and record that it has finished."""
-    everything = [(role, unit) for role, units in plan.units.items() for unit in units.values()]
-    own = everything[part.number - 1 :: part.count]
-    jobs = downloaded_ahead(islice(jobs_of(run, workers, plan), part.number - 1, None, part.count))
-    results = workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
+    """Embed this part's units, and record that it has finished. A screened pool gets only the small encoder."""
+    screen = plan_screen(run, workers, plan, in_parts=True)
     passes = Counter[str]()
     missed = []
-    size = sum(unit.size for _, unit in own) or 1
-    with progress(f"Embedding part {part.number}") as advance:
-        for (role, unit), summary in zip(own, results, strict=True):
-            passes[role] += summary.passes
+    for each in [plan.of_roles(pool=False), screen] if screen else [plan]:
+        for role, _, _, summary in embedded_units(run, workers, each, part.number - 1, part.count):
+            if role in ROLES:
+                passes[role] += summary.passes
             missed += [item for item in summary.skipped if item.retry]
-            advance(summary.rows, unit.size / size)
     if missed:
         raise CurateError(
             f"{len(missed):,} inputs of part {part.number} could not be read, such as {missed[0].source} "

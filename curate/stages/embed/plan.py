@@ -1,7 +1,7 @@
 """The plan of the embed stage: its work units, its encoder, and the files that hold some of its images already."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import accumulate
@@ -17,12 +17,13 @@ from ...errors import InputError
 from ...hashing import key_of
 from ...runfolder import paths
 from ...runfolder.boxes import Boxes
-from ...runfolder.embeddings import ROLES
+from ...runfolder.embeddings import EXTRA, ROLES, files_of
 from ...runfolder.record import FEATURES, Run
 from ...runfolder.results import STORED
 from ...runfolder.rounds import earlier_runs
 from ...workers import Workers
 from ..common.encoder import Encoding, all_loaded_on, encoding_of
+from .screen_request import screen_serves
 from .unit_file import UnitJob, read_summary
 
 
@@ -39,6 +40,12 @@ class EmbedPlan:
     key: str
     unread: list[tuple[str, Skipped]]
     """What listing left out, each with its role. It shapes no result, and so is not part of the key."""
+    roles: tuple[str, ...] = (*ROLES, EXTRA)
+    """Those whose files this encoder may have written."""
+
+    def of_roles(self, *, pool: bool) -> "EmbedPlan":
+        """The plan for the pool alone, or for all but the pool."""
+        return replace(self, units={role: units for role, units in self.units.items() if (role == "pool") == pool})
 
 
 def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:
@@ -81,7 +88,7 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
                 f"{other.root} was embedded with another encoder, image size, precision or features ({theirs.model} at "
                 f"{theirs.image_size} px), so its embeddings do not fit this run. Use the same settings."
             )
-    units = _by_file_name(listing, (encoder, boxes and boxes.key), [run, *reused_runs], workers)
+    units = by_file_name(listing, (encoder, boxes and boxes.key), [run, *reused_runs], workers, ROLES)
     rounds = [other.result("select") for other in reused_runs if other.root in run.inputs.after]
     key = key_of({role: list(found) for role, found in units.items()}, rounds)
     plan = EmbedPlan(units, encoding, boxes, reused_runs, key, _unread(listing))
@@ -90,8 +97,8 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
     return plan
 
 
-def _by_file_name(
-    listing: dict[str, list[Unit]], shaped_by: tuple, runs: list[Run], workers: Workers
+def by_file_name(
+    listing: dict[str, list[Unit]], shaped_by: tuple, runs: list[Run], workers: Workers, roles: Collection[str]
 ) -> dict[str, dict[str, Unit]]:
     """Each role's units by the name of their file. The excluded set comes first, since a fault in it stops the run.
 
@@ -99,7 +106,7 @@ def _by_file_name(
     unless it lacks HEIC images that can now be read.
     """
     reads_heic = find_spec("pillow_heif") is not None
-    files = {name: file for run in runs[::-1] for role in ROLES for name, file in _files(run, role).items()}
+    files = {name: file for run in runs[::-1] for role in roles for name, file in files_of(run, role).items()}
     names = {
         unit.key: (key_of(unit.key, (*shaped_by, reads_heic)), key_of(unit.key, (*shaped_by, not reads_heic)))
         for units in listing.values()
@@ -135,47 +142,50 @@ def _require_an_image(role: str, locations: Sequence[str], units: list[Unit]) ->
 
 
 def is_embedded(run: Run, plan: EmbedPlan) -> bool:
-    return run.finished_under("embed", plan.key) and has_all_files(run, plan)
+    return run.finished_under("embed", plan.key) and has_all_files(run, plan) and screen_serves(run)
 
 
 def has_all_files(run: Run, plan: EmbedPlan) -> bool:
+    """For a stage that has finished under the plan's key."""
     if not all(storage.exists(run.path(path)) for path in (paths.SKIPPED, paths.EMBEDDINGS_LIST)):
         return False
-    return all(set(_files(run, role)) == set(units) for role, units in plan.units.items())
+    names = {role: set(units) for role, units in plan.units.items()}
+    if run.embedded.screened_out:  # the pool's files are not named after its units
+        listed = storage.read_json(run.path(paths.EMBEDDINGS_LIST))
+        names = {role: {name for name, *_ in files} for role, files in listed.items()}
+    return all(set(files_of(run, role)) == wanted for role, wanted in names.items())
 
 
-def _files(run: Run, role: str) -> dict[str, str]:
-    """The locations of the embeddings files that a role has in the run folder, by name."""
-    names = storage.list_names(run.path(paths.EMBEDDINGS, role))
-    return {n.removesuffix(".parquet"): run.path(paths.EMBEDDINGS, role, n) for n in names if n.endswith(".parquet")}
+class OlderFiles:
+    """Embeddings files that may hold some of a unit's images. Those of another encoder are left out."""
+
+    def __init__(self, files: Sequence[str], workers: Workers, encoding: Encoding | None) -> None:
+        self.files = sorted(
+            (summary.span, file)
+            for file, summary in zip(files, workers.map(read_summary, files), strict=True)
+            if summary and summary.rows and encoding and summary.encoder == encoding.key
+        )
+        # A span is the names of a unit's first and last input. Both lists are sorted, so that bisecting them finds the
+        # files whose span may overlap a unit's.
+        self.starts = [span[0] for span, _ in self.files]
+        self.furthest_ends = list(accumulate((span[1] for span, _ in self.files), max))
+
+    def overlapping(self, span: tuple[str, str]) -> list[str]:
+        first, last = span
+        near = self.files[bisect_left(self.furthest_ends, first) : bisect_right(self.starts, last)]
+        return [file for (_, end), file in near if end >= first]
 
 
 def jobs_of(run: Run, workers: Workers, plan: EmbedPlan) -> Iterator[UnitJob]:
     """A job for each unit, with the files of this run and of reused runs that may hold its images already."""
-    own_files = {role: _files(run, role) for role in ROLES}
-    reused_files = {
-        name: file for other in plan.reused_runs for role in ROLES for name, file in _files(other, role).items()
-    }
+    files = [item for each in (run, *plan.reused_runs) for role in plan.roles for item in files_of(each, role).items()]
+    by_name = dict(files)
     wanted = {name for units in plan.units.values() for name in units}
-    # A file that no unit is named after is of inputs that have changed. Most of its embeddings may still serve.
-    spare = [
-        file for files in (*own_files.values(), reused_files) for name, file in files.items() if name not in wanted
-    ]
-    older_files = sorted(
-        (summary.span, file)
-        for file, summary in zip(spare, workers.map(read_summary, spare), strict=True)
-        if summary and summary.rows and plan.encoding and summary.encoder == plan.encoding.key
+    # A file that no unit is named after is of inputs that have changed, or holds what passed a screen. Most of its
+    # embeddings may still serve.
+    older = OlderFiles([file for name, file in files if name not in wanted], workers, plan.encoding)
+    return (
+        UnitJob(unit, run.path(paths.embeddings_file(role, name)), older.overlapping(unit.span), by_name.get(name))
+        for role, units in plan.units.items()
+        for name, unit in units.items()
     )
-    # A span is the names of a unit's first and last input. Both lists are sorted, so that bisecting them finds the
-    # files whose span may overlap a unit's.
-    starts = [span[0] for span, _ in older_files]
-    furthest_ends = list(accumulate((span[1] for span, _ in older_files), max))
-
-    def job(role: str, name: str, unit: Unit) -> UnitJob:
-        first, last = unit.span
-        near = older_files[bisect_left(furthest_ends, first) : bisect_right(starts, last)]
-        overlapping = [file for span, file in near if span[1] >= first]
-        same_file = reused_files.get(name) or next((files[name] for files in own_files.values() if name in files), None)
-        return UnitJob(unit, run.path(paths.embeddings_file(role, name)), overlapping, same_file)
-
-    return (job(role, name, unit) for role, units in plan.units.items() for name, unit in units.items())

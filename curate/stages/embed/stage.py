@@ -1,7 +1,7 @@
-"""The embed stage: every image once through the encoder, and no image twice."""
+"""The embed stage: every image that may matter through the encoder, and no image twice."""
 
 from dataclasses import astuple
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +11,10 @@ from ...data.samples import Skipped
 from ...data.unread import counts_in_words, ignored_counts, require_whole
 from ...errors import InputError
 from ...hashing import key_of
-from ...progress import progress
+from ...progress import log
 from ...runfolder import paths
-from ...runfolder.embeddings import REF_COLUMNS, ROLES, embeddings_files, refs_of
+from ...runfolder.answers import all_answers
+from ...runfolder.embeddings import EXTRA, ROLES, SCREEN, SCREEN_SEED, named_images
 from ...runfolder.manifest import remove_stale
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import STORED, Embedded
@@ -22,9 +23,12 @@ from ...settings.keys import hashed
 from ..base import Stage, mentioned
 from ..common.exclusions import has_new_exclusions, remember_exclusions
 from .array_state import absorb_parts
-from .plan import EmbedPlan, has_all_files, jobs_of, plan_embed
-from .prefetch import downloaded_ahead
-from .stream import embed_units
+from .passes import embedded_units
+from .plan import EmbedPlan, is_embedded, plan_embed
+from .screen.chosen import embed_aside
+from .screen.small_encoder import plan_screen
+from .screen.step import embed_what_passes
+from .screen_request import least_passing, screen_request, screen_serves
 from .unit_file import read_summary
 
 Listed = dict[str, list[tuple[str, int, str]]]
@@ -51,13 +55,14 @@ class Embed(Stage):
         last = self.run.stages.get(self.name)
         if self.command.rescan or last is None or last.state != "done":  # an incomplete one is tried again
             return False
-        return self.run.embedded.request == _request(self.run) and not has_new_exclusions(self.run)
+        is_same = self.run.embedded.request == _request(self.run)
+        return is_same and screen_serves(self.run) and not has_new_exclusions(self.run)
 
     def key(self) -> str:
         return self.run.stages[self.name].key if self.trusts_last_listing else self.plan.key
 
     def is_intact(self) -> bool:
-        return self.trusts_last_listing or has_all_files(self.run, self.plan)
+        return self.trusts_last_listing or is_embedded(self.run, self.plan)
 
     def skip(self) -> None:
         """Record the request, so that later commands with the same one need not list the inputs again."""
@@ -65,10 +70,14 @@ class Embed(Stage):
         if not self.trusts_last_listing and counts.unread != _unread_key(self.plan):
             counts = counts.model_copy(update=_report_skipped(self.run, self.plan, self._skipped_in_units()))
         self.run.stages[self.name].count(counts)
+        embed_aside(self.run, self.workers, all_answers(self.run))
 
     def _skipped_in_units(self) -> list[tuple[str, Skipped]]:
-        files = [(role, name) for role, named in self.plan.units.items() for name in named]
-        summaries = self.workers.map(read_summary, [self.run.path(paths.embeddings_file(*file)) for file in files])
+        listed = storage.read_json(self.run.path(paths.EMBEDDINGS_LIST))
+        folders = {role: SCREEN if role == "pool" and SCREEN in listed else role for role in self.plan.units}
+        files = [(role, name) for role, folder in folders.items() for name, *_ in listed[folder]]
+        locations = [self.run.path(paths.embeddings_file(folders[role], name)) for role, name in files]
+        summaries = self.workers.map(read_summary, locations)
         found = zip(files, summaries, strict=True)
         return [(role, item) for (role, _), summary in found if summary for item in summary.skipped]
 
@@ -76,34 +85,19 @@ class Embed(Stage):
         run = self.run
         plan = self.plan
         absorb_parts(run)
+        screen = plan_screen(run, self.workers, plan)
         listed: Listed = {role: [] for role in ROLES}
-        skipped: list[tuple[str, Skipped]] = []
-        units = [(role, name, unit) for role, named in plan.units.items() for name, unit in named.items()]
-        jobs = downloaded_ahead(jobs_of(run, self.workers, plan))
-        summaries = self.workers.stream(partial(embed_units, plan.encoding, plan.boxes), jobs)
-        width = 0
-        size = sum(unit.size for *_, unit in units) or 1
-        with progress("Embedding") as advance:
-            for (role, name, unit), summary in zip(units, summaries, strict=True):
-                if summary.rows:
-                    width = width or summary.width
-                    if summary.width != width:
-                        raise InputError(
-                            f"Some embeddings are {width} wide and those of {unit.span[0]} in the {ROLES[role]} "
-                            f"{summary.width}. Embed everything with the same model."
-                        )
-                if role == "exclude":
-                    require_whole(summary.skipped, ROLES[role])
-                listed[role].append((name, summary.rows, summary.content))
-                skipped += [(role, item) for item in summary.skipped]
-                run.encoder_passes[role] += summary.passes
-                advance(summary.rows, unit.size / size)
+        skipped = self._embed(plan.of_roles(pool=False) if screen else plan, listed)
         listed["earlier"] = carry_over(run, plan.reused_runs)
+        if screen:
+            skipped += self._embed_screened(screen, listed)
         reported = _report_skipped(run, plan, skipped)
         _write_list(run, listed)
         remember_exclusions(run, plan.units["exclude"].values())
         state.result = key_of(listed)
         state.count(_counts(run, plan, listed, reported))
+        if screen or run.settings.embed.screen == "true":
+            state.counts |= {"screen_request": screen_request(run), "least_passing": least_passing(run)}
         missed = [item for _, item in skipped if item.retry]
         if missed:
             state.state = "incomplete"
@@ -111,6 +105,45 @@ class Embed(Stage):
                 f"{len(missed):,} inputs could not be read, such as {missed[0].source} {missed[0].member} "
                 f"({missed[0].reason}). The run is incomplete: the same command tries them again."
             )
+
+    def tidy(self) -> None:
+        embed_aside(self.run, self.workers, all_answers(self.run))
+
+    def _embed(self, plan: EmbedPlan, listed: Listed) -> list[tuple[str, Skipped]]:
+        """Embed a plan's units, and add their files to `listed`. Returns what was skipped, with its role."""
+        skipped = []
+        width = 0
+        for role, name, unit, summary in embedded_units(self.run, self.workers, plan):
+            if summary.rows:
+                width = width or summary.width
+                if summary.width != width:
+                    raise InputError(
+                        f"Some embeddings are {width} wide and those of {unit.span[0]} in the {ROLES[role]} "
+                        f"{summary.width}. Embed everything with the same model."
+                    )
+            if role == "exclude":
+                require_whole(summary.skipped, ROLES[role])
+            if role in ROLES:
+                self.run.encoder_passes[role] += summary.passes
+            listed.setdefault(role, []).append((name, summary.rows, summary.content))
+            skipped += [(role, item) for item in summary.skipped]
+        return skipped
+
+    def _embed_screened(self, screen: EmbedPlan, listed: Listed) -> list[tuple[str, Skipped]]:
+        """`_embed` for the pool, through the screen. Where that turns out not to pay, all of the pool is embedded."""
+        run = self.run
+        small: Listed = {}
+        skipped = self._embed(screen, small)
+        # The screen reads its files through the list. The old pool stays there until the new one is whole.
+        location = run.path(paths.EMBEDDINGS_LIST)
+        old_pool = storage.read_json(location)["pool"] if storage.exists(location) else []
+        storage.write_json(location, listed | small | {"pool": old_pool})
+        passed = embed_what_passes(run, self.workers, self.plan)
+        if passed is None:
+            log.info("Much of this pool may matter, so all of it is embedded, without a screen.")
+            return self._embed(self.plan.of_roles(pool=True), listed)
+        listed |= small | {"pool": passed}
+        return [("pool", item) for role, item in skipped if role == SCREEN]
 
     @staticmethod
     def describe(run: Run) -> str:
@@ -122,8 +155,9 @@ class Embed(Stage):
             f"skipped (see {paths.SKIPPED})": counts.skipped,
             "box rows match no image": counts.box_rows_unmatched,
         }
+        passed = f" ({counts.pool - counts.screened_out:,} passed the screen)" if counts.screened_out else ""
         ignored = f"; not pictures: {counts_in_words(counts.ignored)}" if counts.ignored else ""
-        return f"{counts.seed:,} seed and {counts.pool:,} pool images{mentioned(others)}{ignored}"
+        return f"{counts.seed:,} seed and {counts.pool:,} pool images{passed}{mentioned(others)}{ignored}"
 
 
 def require_seed_set(run: Run) -> None:
@@ -144,7 +178,8 @@ def _request(run: Run) -> str:
 
 def _write_list(run: Run, listed: Listed) -> None:
     """Record the embeddings files. Those of inputs that have gone are deleted."""
-    for role, files in listed.items():
+    unused: Listed = {} if SCREEN in listed else {role: [] for role in (SCREEN, SCREEN_SEED, EXTRA)}
+    for role, files in (listed | unused).items():
         remove_stale(run.path(paths.EMBEDDINGS, role), {f"{name}.parquet" for name, *_ in files})
     storage.write_json(run.path(paths.EMBEDDINGS_LIST), listed)
 
@@ -168,8 +203,11 @@ def _report_skipped(run: Run, plan: EmbedPlan, in_units: list[tuple[str, Skipped
 
 
 def _counts(run: Run, plan: EmbedPlan, listed: Listed, reported: dict[str, Any]) -> Embedded:
+    images = {role: sum(rows for _, rows, _ in files) for role, files in listed.items() if role != SCREEN_SEED}
+    if whole := images.pop(SCREEN, 0):
+        images |= {"pool": whole, "screened_out": whole - images["pool"]}
     counts = Embedded(
-        **{role: sum(rows for _, rows, _ in files) for role, files in listed.items()},
+        **images,
         **reported,
         request=_request(run),
         encoder=plan.encoding.key if plan.encoding else STORED,
@@ -178,8 +216,6 @@ def _counts(run: Run, plan: EmbedPlan, listed: Listed, reported: dict[str, Any])
     if plan.encoding and not any(unit.stored for units in plan.units.values() for unit in units.values()):
         counts.features = list(plan.encoding.features)
     if plan.boxes:
-        refs = (
-            ref for role in ROLES for file in embeddings_files(run, role) for ref in refs_of(file.read(REF_COLUMNS))
-        )
+        refs = (ref for ref, _ in named_images(run, *ROLES))
         counts.box_rows_unmatched = plan.boxes.table().check(refs)
     return counts

@@ -114,18 +114,29 @@ class Draft:
         return self._write(STORED, table, values, [item for item in items if isinstance(item, Skipped)])
 
     def _write(self, encoder: str, table: pa.Table, shaped_by: object, skipped: list[Skipped]) -> Summary:
-        content = key_of(encoder, table["id"].to_pylist(), shaped_by)
-        width = table["embedding"].type.list_size
-        summary = Summary(encoder, self.job.unit.span, len(table), width, content, skipped)
-        footer = json.dumps(vars(summary) | {"skipped": [astuple(item) for item in skipped]})
-        storage.write_table(
-            self.job.location,
-            table.replace_schema_metadata({"curate": footer}),
-            use_dictionary=["source"],
-            write_statistics=False,
-            compression={name: "none" if name == "embedding" else "zstd" for name in table.column_names},
-        )
-        return summary
+        return _write(self.job.location, encoder, self.job.unit.span, table, shaped_by, skipped)
+
+
+def write_rows(location: str, encoder: str, span: tuple[str, str], table: pa.Table) -> Summary:
+    """Write a file of images that are embedded already, all of them from one unit with this span."""
+    return _write(location, encoder, span, table, list(map(box_of, table["metadata"].to_pylist())), [])
+
+
+def _write(
+    location: str, encoder: str, span: tuple[str, str], table: pa.Table, shaped_by: object, skipped: list[Skipped]
+) -> Summary:
+    content = key_of(encoder, table["id"].to_pylist(), shaped_by)
+    width = table["embedding"].type.list_size
+    summary = Summary(encoder, span, len(table), width, content, skipped)
+    footer = json.dumps(vars(summary) | {"skipped": [astuple(item) for item in skipped]})
+    storage.write_table(
+        location,
+        table.replace_schema_metadata({"curate": footer}),
+        use_dictionary=["source"],
+        write_statistics=False,
+        compression={name: "none" if name == "embedding" else "zstd" for name in table.column_names},
+    )
+    return summary
 
 
 def _table(refs: list[Ref], embeddings: np.ndarray, columns: dict[str, list[Any]]) -> pa.Table:

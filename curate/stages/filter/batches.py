@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ...runfolder.embeddings import EmbeddingsFile, embeddings_files
+from ...runfolder.embeddings import EmbeddingsFile, embeddings_files, whole_pool
 from ...runfolder.record import Run
 from ..common.signed import PIXEL_COLUMNS
 
@@ -62,7 +62,9 @@ def batches_of(run: Run, roles: Sequence[str]) -> list[Batch]:
     batches: list[Batch] = []
     start = 0
     for tier, role in enumerate(TIERS):
-        own_files = embeddings_files(run, role) if role in roles else []
+        if role not in roles:
+            continue
+        own_files = whole_pool(run) if role == "pool" else embeddings_files(run, role)
         first = 0  # the file that opens the batch
         rows = 0
         for index, file in enumerate(own_files, 1):

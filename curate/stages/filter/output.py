@@ -27,9 +27,9 @@ SCHEMA = pa.schema(dict.fromkeys([*NAMES, "reason", "copy_of", "copy_of_source",
 
 
 def dropped_ids(run: Run, file: EmbeddingsFile) -> np.ndarray:
-    """The uint64 ids that were filtered in one embeddings file of the pool, once `filter_pool` has finished."""
+    """The uint64 ids that were filtered in the work unit of a pool file, once `filter_pool` has finished."""
     try:
-        return np.frombuffer(storage.read_bytes(run.path(paths.FILTERED_IDS, file.name)), "<u8")
+        return np.frombuffer(storage.read_bytes(run.path(paths.FILTERED_IDS, file.unit)), "<u8")
     except FileNotFoundError:
         return np.empty(0, np.uint64)
 

@@ -59,6 +59,8 @@ def why_fewer(pool: StoredPool, constraints: Constraints, choice: Choice, held_b
         text += "the pool has no more eligible images."
     if by_relevance:
         text += " --set select.stop_early=false adds unrelated images."
+    if screened_out := run.scored.screened_out:
+        text += f" Another {screened_out:,} were screened out; --set embed.screen=false embeds them too."
     return text
 
 
