@@ -12,9 +12,11 @@ ARG TORCH=cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/${TORCH}
 RUN python3 -m venv /opt/curate && pip install --index-url "${TORCH_INDEX}" torch torchvision
 
-ARG EXTRAS=s3,faiss-cpu
+# A CUDA build also gets FAISS, to search on the GPU.
+ARG EXTRAS=s3
 COPY . /src
-RUN pip install "/src[${EXTRAS}]" && rm -r /src \
+RUN case "${TORCH}" in cu*) extras="${EXTRAS:+${EXTRAS},}faiss-gpu" ;; *) extras="${EXTRAS}" ;; esac \
+    && pip install "/src[${extras}]" && rm -r /src \
     && useradd --create-home --uid 1000 curate \
     && install -d -o curate /data \
     && install -d -m 1777 /models

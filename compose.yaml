@@ -5,6 +5,8 @@
 #   docker compose run --rm client run --seed-set mine --pool web --budget 1000 --out runs/first \
 #       --scheduler tcp://scheduler:8786
 #
+# For GPUs, put `-f compose.yaml -f compose.gpu.yaml` after `docker compose`.
+#
 # No port is published: whoever reaches a scheduler can run code on its workers.
 x-curate: &curate
   image: curate

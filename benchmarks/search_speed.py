@@ -78,7 +78,9 @@ def compare_kmeans(x: np.ndarray, k: int, iterations: int) -> None:
     ours = timed(lambda: kmeans(x, k, np.random.default_rng(0), iterations=iterations))
     rival = faiss.Kmeans(x.shape[1], k, niter=iterations, spherical=True, min_points_per_centroid=1)
     theirs = timed(lambda: (rival.train(x), rival.centroids)[1])
-    cells = [f"{seconds:.2f} s, mean cosine {nearest(x, centres, 1)[0].mean():.3f}" for seconds, centres in (ours, theirs)]
+    cells = [
+        f"{seconds:.2f} s, mean cosine {nearest(x, centres, 1)[0].mean():.3f}" for seconds, centres in (ours, theirs)
+    ]
     print(f"| {k:,} centres of {len(x):,} x {x.shape[1]}, {iterations} iterations | {' | '.join(cells)} |", flush=True)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import storage
 from ..data.locations import root_of
 from ..errors import InputError
+from ..scoring.neighbours.search import allow_gpu
 from ..settings import Settings
 from ..storage import cache
 from ..storage.lease import FOLDER as LEASES
@@ -100,7 +101,7 @@ def workers_for(run: Run, count: int | None, scheduler: str | None) -> Iterator[
         raise InputError(f"--workers must be at least 1, not {count}.")
     if scheduler is not None and not scheduler.strip():
         raise InputError("--scheduler is empty. Give the address that `dask scheduler` prints.")
-    with cache.for_command(has_all_workers=scheduler is None) as downloads:
+    with cache.for_command(has_all_workers=scheduler is None) as downloads, _searching_on_device(run):
         if count is None and scheduler is None:
             yield Workers()
             return
@@ -112,6 +113,19 @@ def workers_for(run: Run, count: int | None, scheduler: str | None) -> Iterator[
                 workers.on_each(cache.join, None)  # these outlive the command, which its downloads must not
 
 
+def _wants_gpu(run: Run) -> bool:
+    return run.settings.run.device in ("auto", "cuda")
+
+
+@contextmanager
+def _searching_on_device(run: Run) -> Iterator[None]:
+    allow_gpu(_wants_gpu(run))
+    try:
+        yield
+    finally:
+        allow_gpu(True)
+
+
 @contextmanager
 def admission_for(run: Run, downloads: cache.Address) -> Iterator[Admission]:
     """What each worker must be able to reach. The probe file is there until the block ends."""
@@ -119,8 +133,7 @@ def admission_for(run: Run, downloads: cache.Address) -> Iterator[Admission]:
     probe = run.path(paths.PROBE_PREFIX + uuid.uuid4().hex)
     storage.write_bytes(probe, b"")
     try:
-        wants_gpu = run.settings.run.device in ("auto", "cuda")
-        yield Admission(run.root, probe, tuple(filter(storage.exists, roots)), wants_gpu, downloads)
+        yield Admission(run.root, probe, tuple(filter(storage.exists, roots)), _wants_gpu(run), downloads)
     finally:
         briefly(lambda: storage.remove(probe))
 

@@ -22,6 +22,7 @@ from .. import storage
 from ..errors import CurateError, InputError
 from ..hashing import key_of
 from ..models.gpu_errors import explaining_gpu_errors
+from ..scoring.neighbours.search import allow_gpu
 from ..storage.cache import Address
 from ..storage.cache import join as join_cache
 from ..storage.retry import Outage
@@ -109,6 +110,7 @@ def _admit(worker: str, pickled: bytes) -> None:
         raise InputError(f"The worker {worker} cannot {what}: {cause.rstrip('.')}. {needs}") from None
     join_cache(admission.downloads)
     _keep_freed_memory()
+    allow_gpu(admission.wants_gpu)
     if admission.wants_gpu:
         take_one_gpu()
 

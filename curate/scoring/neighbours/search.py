@@ -15,6 +15,8 @@ GPU_PAIRS = 1 << 26
 """Smaller searches are not worth the copy to a GPU, nor the import of FAISS."""
 GPU_MAX_K = 2048
 
+_may_use_gpu = True
+
 
 class IvfIndex(NamedTuple):
     """An inverted-file (IVF) index: a query is compared only with the inverted list of its nearest centre."""
@@ -74,9 +76,15 @@ def nearest(queries: np.ndarray, base: np.ndarray, k: int, ivf: IvfIndex = EXACT
             rows[members] = listed[found]
         return similarity, rows
     suits_gpu = len(queries) * len(base) >= GPU_PAIRS and k < min(len(base), GPU_MAX_K)
-    if suits_gpu and (gpu := _gpu()) is not None:
+    if suits_gpu and _may_use_gpu and (gpu := _gpu()) is not None:
         return _on_gpu(gpu, queries, base, k)
     return _on_cpu(queries, base, k)
+
+
+def allow_gpu(allowed: bool) -> None:
+    """Say whether this process's searches may use a GPU from now on."""
+    global _may_use_gpu
+    _may_use_gpu = allowed
 
 
 def groups(codes: np.ndarray) -> list[tuple[int, np.ndarray]]:
