@@ -28,6 +28,8 @@ class Sample:
     """The file's bytes, unchanged."""
     fields: dict[str, bytes] = field(default_factory=dict)
     """Captions, labels and the like, by WebDataset field name: `txt`, `cls`, `json`."""
+    in_between: bool = False
+    """True for a frame that is read only so that its copies are found. The sample before it is much the same."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from ..progress import log
 from ..report.page import write_report
 from ..runfolder import paths
 from ..runfolder.embeddings import embeddings_files
+from ..runfolder.frames import sampling_of
 from ..runfolder.record import Run
 from ..scoring.sample import NEIGHBOURS, uniform_count
 from ..selection.fill import candidate_count
@@ -45,7 +46,9 @@ class Forecast:
         rng = np.random.default_rng(run.settings.run.random_seed)
         units = list_units(run, str(folder / "index"))
         if evaluates:
-            units |= find_units({"labelled": [str(run.inputs.eval_train), str(run.inputs.eval_test)]})
+            units |= find_units(
+                {"labelled": [str(run.inputs.eval_train), str(run.inputs.eval_test)]}, sampling=sampling_of(run)
+            )
         self.settings = run.settings
         self.run = run
         self.stored = any(unit.stored for role in ("seed", "pool") for unit in units[role])

@@ -18,6 +18,7 @@ from ..hashing import id_numbers, key_of, uniform_by_id
 from ..runfolder import paths
 from ..runfolder.answers import rows_of
 from ..runfolder.embeddings import embeddings_files, read_all, seed_or_examples, vectors_of
+from ..runfolder.frames import sampling_of
 from ..runfolder.labelling.spelling import spelt_as_known
 from ..runfolder.record import Run
 from ..scoring.sample import place_in_group
@@ -133,9 +134,8 @@ def _test_set(run: Run, classes: Sequence[str]) -> Features | None:
     inputs = run.inputs
     if not inputs.eval_test or inputs.eval_test not in inputs.exclude:
         return None
-    given = {
-        ref.id: name for ref, name in read_labelled(inputs.eval_test, inputs.eval_labels, ignore=[run.root]) if name
-    }
+    labelled = read_labelled(inputs.eval_test, inputs.eval_labels, ignore=[run.root], sampling=sampling_of(run))
+    given = {ref.id: name for ref, name in labelled if name}
     spelt = spelt_as_known(given.values(), classes)
     numbers = {name: number for number, name in enumerate(classes)}
     table = read_all(run, "exclude", ["id", "embedding"])

@@ -122,6 +122,8 @@ class Run:
         self.amended: set[str] = set()
         """The settings, by `table.key`, and the inputs that commands on single stages have changed."""
         self.carried: Carried | None = None
+        self.reads_videos = True
+        """False if a release that read none began the run, whose picks must stay. `embed.frame_rate` overrides it."""
         self.damaged: set[str] = set()
         """The finished stages that have lost files, as `damage.py` finds them. It is not stored."""
         self.diverted: dict[str, str] = {}
@@ -146,6 +148,7 @@ class Run:
             run.asked = Asked.model_validate(record["asked"]) if record.get("asked") else None
             run.amended = set(record.get("amended", ()))
             run.carried = Carried.model_validate(record["carried"]) if record.get("carried") else None
+            run.reads_videos = record.get("reads_videos", False)
             if version == 1:  # its embeddings files have no features, and the run goes on without them
                 run.resolved[FEATURES] = ""
             run.encoder_passes = Counter(record["encoder_passes"])
@@ -169,6 +172,7 @@ class Run:
             "asked": self.asked and self.asked.model_dump(),
             "amended": sorted(self.amended),
             "carried": self.carried and self.carried.model_dump(),
+            "reads_videos": self.reads_videos,
             "encoder_passes": self.encoder_passes,
             "stages": {name: state.model_dump() for name, state in self.stages.items()},
         }

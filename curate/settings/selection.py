@@ -27,6 +27,10 @@ class Embed(Table):
     features: list[str] | None = None
     """What `fill` sees besides the embedding: `patches`, `edges` and timm models, or `none`. Unset: the first two and,
     unless the encoder's weights are local, MobileNetV4-small."""
+    frame_rate: float | None = Field(None, ge=0, le=1000)
+    """Frames a second that [videos](video.md) give; 0 reads none. Unset: 1, or 0 in a run that 0.3.0 or older began."""
+    thin_frames: bool = True
+    """Leave out a video's frames that look the same as the one kept before."""
     screen: Annotated[Literal["auto", "true", "false"], BeforeValidator(lambda value: str(value).lower())] = "auto"
     """Whether a [small encoder](screen.md) chooses the pool images that the main one sees. `auto`: in large pools."""
 

@@ -21,6 +21,7 @@ from ...errors import InputError
 from ...progress import log, progress
 from ...runfolder import paths
 from ...runfolder.boxes import Boxes
+from ...runfolder.frames import sampling_of
 from ...runfolder.record import Run
 from ...runfolder.request import Location, Locations
 from ...settings import EncoderSettings
@@ -116,7 +117,7 @@ def predictions(run: Run, images: Sequence[str], boxes: str | None = None) -> It
         raise InputError("Give --images, the images to classify.")
     require_model(run, classifier=True)
     table = Boxes.checked(boxes) if boxes else None
-    units = find_units({"images": images})["images"]
+    units = find_units({"images": images}, sampling=sampling_of(run))["images"]
     if any(unit.stored for unit in units):
         raise InputError("The classifier needs images, and --images names stored embeddings.")
     if run.inputs.boxes and not boxes:

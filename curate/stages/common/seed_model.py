@@ -15,6 +15,7 @@ from ...errors import CurateError, InputError
 from ...hashing import key_of
 from ...models.weights import weights_hash
 from ...runfolder import paths
+from ...runfolder.frames import sampling_of
 from ...runfolder.record import Run
 from ...settings import EncoderSettings, Scorer
 from ...settings.keys import hashed
@@ -102,7 +103,8 @@ def _seed_refs(run: Run) -> list[Ref]:
     """
     refs = {}
     sets = {"seed": run.inputs.seed_set, "pool": run.inputs.pools}  # a pool may lie inside the seed set's folder
-    for unit in find_units(sets, ignore=[run.root], cache=run.path(paths.TAR_INDEXES))["seed"]:
+    units = find_units(sets, ignore=[run.root], cache=run.path(paths.TAR_INDEXES), sampling=sampling_of(run))
+    for unit in units["seed"]:
         for item in unit.read():
             if isinstance(item, Sample):
                 refs[item.ref.id] = item.ref

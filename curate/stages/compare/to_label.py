@@ -21,7 +21,7 @@ def offer(run: Run, unlabelled: Sequence[Ref], labelled: Sequence[Ref], labels: 
     """
     unlabelled = sorted(unlabelled, key=lambda ref: ref.id)
     readable = [ref for ref in unlabelled if ref.locator]  # a stored embedding has no image
-    names = {sample.ref.id: f"{sample.ref.id}.{extension(sample.image)}" for sample in fetch(readable, fields=False)}
+    names = {sample.ref.id: f"{sample.ref.id}.{extension(sample.image)}" for sample in fetch(readable)}
     known = sorted(labelled, key=lambda ref: ref.id)
     rows = ((names.get(ref.id), labels.get(ref.id), ref.id, ref.source, ref.member) for ref in (*unlabelled, *known))
     table = csv_file(("look_at", "label", "id", "source", "member"), rows)
@@ -32,7 +32,7 @@ def offer(run: Run, unlabelled: Sequence[Ref], labelled: Sequence[Ref], labels: 
             break
         if storage.exists(location) and storage.read_bytes(location) == table:
             return location
-    for sample in fetch(readable, fields=False):
+    for sample in fetch(readable):
         storage.write_bytes(storage.join(folder, names[sample.ref.id]), sample.image)
     storage.write_bytes(location, table)
     return location

@@ -38,7 +38,7 @@ class DecodeImage:
             decoded = encoding.decode(sample.image)  # the signature must not depend on the box
             large, box = region.decode(sample.image, encoding.settings.image_size) if region else (decoded, None)
             embedding, features = known.get((sample.ref.id, box), (None, None))
-            view = encoding.clean_view(large.image, box) if embedding is None else None
+            view = encoding.clean_view(large.image, box) if embedding is None and not sample.in_between else None
         except BadImage as error:
             return [Skipped(sample.ref.source, sample.ref.member, str(error))]
         cells = {
@@ -50,7 +50,7 @@ class DecodeImage:
             "metadata": json.dumps(sample_metadata(sample, decoded) | box_text(box)),
             "features": features,
         }
-        return [Row(sample.ref, cells, view, embedding)]
+        return [Row(sample.ref, cells, view, embedding, borrows=sample.in_between)]
 
 
 @dataclass(frozen=True)

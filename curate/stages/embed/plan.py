@@ -18,6 +18,7 @@ from ...hashing import key_of
 from ...runfolder import paths
 from ...runfolder.boxes import Boxes
 from ...runfolder.embeddings import EXTRA, ROLES, files_of
+from ...runfolder.frames import sampling_of
 from ...runfolder.record import FEATURES, Run
 from ...runfolder.results import STORED
 from ...runfolder.rounds import earlier_runs
@@ -52,7 +53,12 @@ def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:
     """The run's inputs by role. A set without a readable image is refused."""
     inputs = run.inputs
     sets = {"seed": inputs.seed_set, "pool": inputs.pools, "exclude": inputs.exclude, "avoid": inputs.avoid}
-    units = find_units({role: found for role, found in sets.items() if found}, ignore=[run.root], cache=cache)
+    units = find_units(
+        {role: found for role, found in sets.items() if found},
+        ignore=[run.root],
+        cache=cache,
+        sampling=sampling_of(run),
+    )
     require_whole((item for _, item in _unread({"exclude": units.get("exclude", [])})), ROLES["exclude"])
     for role, found in units.items():
         _require_an_image(role, sets[role], found)

@@ -29,6 +29,8 @@ class Row:
     embedding: np.ndarray | None = None
     new: bool = False
     """Whether the embedding was made just now."""
+    borrows: bool = False
+    """Whether it takes the embedding of the row before it, and so costs no model's time."""
 
 
 class Prepare(Protocol):

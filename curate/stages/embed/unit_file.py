@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,10 @@ class Draft:
         """Write the file of a unit of images, unless it was finished already. Rows without an embedding stay out."""
         if self.finished:
             return self.finished
+        for before, row in pairwise(rows):
+            if row.borrows:
+                row.embedding = before.embedding
+                row.cells["features"] = before.cells["features"]
         rows = [row for row in rows if row.embedding is not None]
         table = schema(1).empty_table()
         if rows:

@@ -20,6 +20,7 @@ from ...hashing import key_of
 from ...progress import progress
 from ...runfolder import paths
 from ...runfolder.embeddings import NAMED_COLUMNS, read_all, seed_or_examples, vectors_of
+from ...runfolder.frames import sampling_of
 from ...runfolder.record import Run
 from ...scoring.neighbours.search import unit
 from ...settings.keys import hashed
@@ -59,7 +60,10 @@ def labelled_sets(run: Run, *, needs_train: bool = True) -> LabelledSets:
     if not inputs.eval_test or (needs_train and not inputs.eval_train):
         raise InputError("Probes need two labelled sets. Pass --eval-train and --eval-test.")
     locations = [inputs.eval_test, *filter(None, [inputs.eval_train])]
-    sets = [read_labelled(location, ignore=[run.root], is_test=location == inputs.eval_test) for location in locations]
+    sets = [
+        read_labelled(location, ignore=[run.root], is_test=location == inputs.eval_test, sampling=sampling_of(run))
+        for location in locations
+    ]
     if inputs.eval_labels:
         given = table_labels(inputs.eval_labels, (ref for images in sets for ref, _ in images))
         sets = [[(ref, given.get(ref.id)) for ref, _ in images] for images in sets]

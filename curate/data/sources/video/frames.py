@@ -81,14 +81,19 @@ class VideoUnit:
         reading = sampling.rate, self.start, self.stop, sampling.every_frame
         read = 0
         kept = 0
+        last_slot = None
         for slot, frame in video.sampled(*reading):
             read += 1
             if thinner.keeps(slot, frame.image):
                 kept += 1
                 row = (file.row or {}) | {"video": name, "time": round(frame.time, 3)}
                 member = f"{file.name}{TIME_MARK}{frame.time:.3f}"
-                ref = make_ref("frame", file, member, frame.fingerprint, [frame.tick, reading, row], frame.tick)
-                yield Sample(ref, _raw(frame), row_fields(row))
+                in_between = slot == last_slot
+                last_slot = slot
+                # Such a frame gets an id of its own, or a pool could later reuse its borrowed embedding.
+                repeat = -frame.tick if in_between else frame.tick
+                ref = make_ref("frame", file, member, frame.fingerprint, [frame.tick, reading, row], repeat)
+                yield Sample(ref, _raw(frame), row_fields(row), in_between)
         yield from tally(file.base, {"unchanged frames": read - kept})
         start, stop = self._seconds
         reason = None
