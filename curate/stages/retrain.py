@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..hashing import key_of
 from ..models.weights import weights_file, weights_hash
 from ..runfolder import paths
-from ..runfolder.embeddings import NAMED_COLUMNS
+from ..runfolder.embeddings import NAMED_COLUMNS, SCREEN
 from ..runfolder.record import Run, StageState
 from ..runfolder.seed_labels import seed_classes
 from ..settings import Settings
@@ -227,7 +227,8 @@ def start_and_retrained(run: Run) -> tuple["Encoder | None", "Encoder"]:
 def candidate_rows(run: Run, workers: Workers, rng_seed: int) -> pa.Table:
     """The embeddings rows, by id, of the images from which a method may draw. Held-out ones are not among them."""
     ids = _candidate_ids(run, workers, rng_seed)
-    return rows_with_ids(run, "pool", ids - held_out_picks(run, ids), NAMED_COLUMNS).sort_by("id")
+    role = SCREEN if run.embedded.screened_out else "pool"
+    return rows_with_ids(run, role, ids - held_out_picks(run, ids), NAMED_COLUMNS).sort_by("id")
 
 
 def held_out_candidates(run: Run) -> set[str]:
@@ -241,7 +242,7 @@ def _candidate_ids(run: Run, workers: Workers, rng_seed: int) -> set[str]:
     """A random part of the images that may be picked."""
     wider = copy.copy(run)
     wider.settings = changed(run.settings, {"select.budget": CANDIDATES_PER_PICK * budget_of(run)})
-    return {ref.id for ref in picks_for(wider, workers, "random", rng_seed)}
+    return set(picks_for(wider, workers, "random", rng_seed))
 
 
 def follow() -> None:

@@ -12,7 +12,7 @@ import pytest
 
 import curate
 from curate import storage
-from curate.stages.embed import stage as embed
+from curate.stages.embed import passes
 from tests.cluster.servers import PROJECT, S3, Dask, end, s3_environment
 from tests.cluster.tasks import Gate
 from tests.pictures import encoded, picture, pictures, write_folder, write_tar
@@ -92,7 +92,7 @@ def outcome(run):
 @pytest.fixture
 def gate(tmp_path, monkeypatch):
     gate = Gate(tmp_path / "gate")
-    monkeypatch.setattr(embed, "embed_units", gate.embed_units)
+    monkeypatch.setattr(passes, "embed_units", gate.embed_units)
     yield gate
     gate.open()
 

@@ -97,8 +97,8 @@ def second(first, item):
 if __name__ == "__main__":
     from curate_cli.main import main
 
-    from curate.stages.embed import stage as embed
+    from curate.stages.embed import passes
     from tests.cluster import tasks
 
-    embed.embed_units = tasks.Gate(sys.argv.pop(1)).embed_units
+    passes.embed_units = tasks.Gate(sys.argv.pop(1)).embed_units
     main()

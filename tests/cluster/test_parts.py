@@ -10,7 +10,6 @@ from curate import storage
 from curate.errors import InputError
 from curate.runfolder.record import Run
 from curate.stages.common import encoder
-from curate.stages.embed import array_job
 from curate.stages.embed.array_state import ArrayPart, as_ranges
 from tests.cluster.conftest import outcome
 from tests.cluster.servers import wait_until
@@ -25,7 +24,6 @@ def no_more_embedding(monkeypatch):
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_parts_at_the_same_time_on_a_new_folder(job, gate, tmp_path, monkeypatch, request, place):
     out = tmp_path / "run" if place == "disk" else request.getfixturevalue("s3") and "s3://bucket/parts"
-    monkeypatch.setattr(array_job, "embed_units", gate.embed_units)
     with ThreadPoolExecutor(3) as threads:
         parts = [threads.submit(job.run, out, until="embed", part=f"{number}/3") for number in range(3)]
         try:

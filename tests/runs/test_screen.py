@@ -14,7 +14,9 @@ import curate
 from curate.models.encoder import Encoder, save_encoder
 from curate.report.explain import explain
 from curate.runfolder.record import Run
+from curate.stages.compare.pick_sets import arms_of
 from curate.stages.embed.screen import chosen, small_encoder
+from curate.workers import Workers
 from tests.pictures import column, encoded, picture, pictures, write_folder, write_tar
 
 KINDS = 40
@@ -188,3 +190,16 @@ def test_auto_screens_a_large_pool_unless_it_is_embedded_or_all_needed(wide, tmp
     assert is_screened("large")
     assert not is_screened("no seed set", seed_set=(), reuse=tmp_path / "large")
     assert not is_screened("large", strategy="k-center")
+
+
+def test_the_random_arm_of_a_comparison_is_that_of_a_run_without_a_screen(wide, copy, tmp_path):
+    steering = {"select.where": "width > 10", "select.max_per": {"height": 30}, "compare.strategies": []}
+    wide(copy, steering, budget=40)
+    before = embedded(copy)
+    wide(tmp_path / "whole", steering | {"embed.screen": False}, budget=40, reuse=copy)
+    screened, whole = (arms_of(Run.read(str(run)), Workers(), [], [0, 1]) for run in (copy, tmp_path / "whole"))
+    for ours, theirs in zip(screened["random"], whole["random"], strict=True):
+        assert len(ours) == 30
+        assert ours.select(["id", "embedding"]).equals(theirs.select(["id", "embedding"]))
+        assert not set(ours["id"].to_pylist()) <= before
+    assert embedded(copy) == before

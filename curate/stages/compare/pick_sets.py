@@ -1,7 +1,7 @@
 """What `compare` compares: the picks of each arm, and what their labels would be worth."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from pathlib import PurePath
 
@@ -13,12 +13,14 @@ from ... import storage
 from ...data.annotations.labels import own_labels, table_labels
 from ...data.annotations.matching import listed_ids
 from ...errors import InputError
+from ...runfolder.answers import rows_of
 from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images, read_all, refs_of, vectors_of
 from ...runfolder.record import Run
 from ...runfolder.seed_labels import seed_label_names
 from ...training.probes import Features, linear_probe
 from ...workers import Workers
 from ..common.held_out import held_out_seed
+from ..embed.screen.chosen import embed_aside
 from ..evaluate.probe_sets import Probing
 from ..select.stage import budget_of, picks_for
 from .to_label import offer
@@ -48,13 +50,18 @@ def arms_of(run: Run, workers: Workers, lists: Sequence[str], rng_seeds: Sequenc
         brought[name] = [listed[: budget_of(run)]] * len(rng_seeds)
     ids: dict[str, list[list[str]]] = {SEED_ONLY: [[]] * len(rng_seeds)}
     for name, (strategy_name, offset) in strategies.items():
-        ids[name] = [[ref.id for ref in picks_for(run, workers, strategy_name, each + offset)] for each in rng_seeds]
+        ids[name] = [picks_for(run, workers, strategy_name, each + offset) for each in rng_seeds]
     ids |= brought
-    wanted = [image for repeats in ids.values() for picks in repeats for image in picks]
-    rows = pa.concat_tables(
-        _among(file.read([*NAMED_COLUMNS, "embedding"]), wanted) for file in embeddings_files(run, "pool")
-    )
-    return {name: [_among(rows, picks).sort_by("id") for picks in repeats] for name, repeats in ids.items()}
+    wanted = {image for repeats in ids.values() for picks in repeats for image in picks}
+    rows = embedded_rows(run, workers, wanted)
+    return {name: [_among(rows, picks) for picks in repeats] for name, repeats in ids.items()}
+
+
+def embedded_rows(run: Run, workers: Workers, ids: Collection[str]) -> pa.Table:
+    """These pool images' names and embeddings, sorted by id. Those that were screened out are embedded now."""
+    embed_aside(run, workers, ids)
+    columns = [*NAMED_COLUMNS, "embedding"]
+    return rows_of(run, ids, columns) or embeddings_files(run, "pool")[0].read(columns).slice(0, 0)
 
 
 class Rehearsal:

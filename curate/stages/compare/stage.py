@@ -26,7 +26,7 @@ from ...training.catalogue import check_student, entry_of
 from ...workers import Workers
 from ..base import Command, Stage
 from ..common.array_cache import write_if_missing
-from ..common.held_out import arms_without, held_out_seed, rows_with_ids
+from ..common.held_out import arms_without, held_out_seed
 from ..common.images import Crop, crops_of, read_crops, training_seed, training_set
 from ..common.model_use import training_device
 from ..evaluate.probe_sets import Probing
@@ -34,7 +34,7 @@ from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
 from ..retrain import candidate_rows, training_key, training_labels, untrained_student
 from ..select.stage import budget_of
 from ..teaching import places_of, teacher_of
-from .pick_sets import RANDOM, SEED_ONLY, START, Rehearsal, arms_of
+from .pick_sets import RANDOM, SEED_ONLY, START, Rehearsal, arms_of, embedded_rows
 
 if TYPE_CHECKING:
     import torch
@@ -99,6 +99,8 @@ class Compare(Stage):
         self.probing.leave_out_learnt(retrained=False)
         for note in self.probing.sets.notes:
             state.note(note)
+        if run.embedded.screened_out and (others := [s for s in self.settings.strategies if s not in ("fill", RANDOM)]):
+            state.note(f"{', '.join(others)} picked among the images that passed the screen; random among all.")
         counts = {name: [len(table) for table in tables] for name, tables in arms.items()}
         for name, sizes in counts.items():
             if name != SEED_ONLY and min(sizes) < budget:
@@ -137,9 +139,7 @@ class Compare(Stage):
             table = arms[name][repeat]
             result = trainer.hits(crops_of(table), self.rng_seeds[repeat], as_colt=name == COLT)
             if name == COLT and self.rehearsal:
-                drawn = rows_with_ids(
-                    self.run, "pool", table["id"].take(result["drawn"]).to_pylist(), ["id", "embedding"]
-                )
+                drawn = embedded_rows(self.run, self.workers, table["id"].take(result["drawn"]).to_pylist())
                 result["labelled"] = self.rehearsal.hits(drawn)
             hits[name][repeat] |= result
         for name, repeats in hits.items():

@@ -17,7 +17,7 @@ from ...errors import InputError, unknown_name
 from ...hashing import id_numbers, key_of
 from ...progress import progress
 from ...runfolder import paths
-from ...runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of, named_images
+from ...runfolder.embeddings import SCREEN, EmbeddingsFile, embeddings_files, ids_of, named_images
 from ...runfolder.labelling.spelling import folded
 from ...runfolder.labelling.store import rejected_ids
 from ...runfolder.record import Run, StageState
@@ -60,10 +60,13 @@ class Constraints:
         """`limits`, by the name of the column in which a scan of the pool gives each image's group."""
         return {f"cap:{name}": limit for name, limit in self.limits.items()}
 
-    def apply(self, workers: Workers, state: StageState, settled: Collection[str] = ()) -> str | None:
+    def apply(
+        self, workers: Workers, state: StageState, settled: Collection[str] = (), *, unscored: bool = False
+    ) -> str | None:
         """Write which images meet the condition and their groups under each cap. Returns the folder, if any.
 
-        A changed suggestion never rules out one of the `settled` ids.
+        A changed suggestion never rules out one of the `settled` ids. `unscored` is for the screen's files, which hold
+        every pool image and know no suggestions.
         """
         run = self.run
         condition = parse_condition(run.settings.select.where) if run.settings.select.where else None
@@ -77,10 +80,10 @@ class Constraints:
             state.counts["metadata_rows_unmatched"] = unmatched
         folder = run.path(paths.CONSTRAINTS, state.key)
         storage.remove(folder)
-        files = embeddings_files(run, "pool")
+        files = embeddings_files(run, SCREEN if unscored else "pool")
         bundles = workers.bundles(files, [file.rows for file in files])
         stay = id_numbers(settled if used & SUGGESTED else ())
-        check = partial(_check_files, self, condition, sorted(used), stay, folder)
+        check = partial(_check_files, self, condition, sorted(used - SUGGESTED if unscored else used), stay, folder)
         results = workers.map(check, ([(file, _cells_of(file, table)) for file in bundle] for bundle in bundles))
         left_out = 0
         with progress("Checking the metadata", sum(file.rows for file in files)) as advance:

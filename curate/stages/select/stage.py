@@ -12,19 +12,16 @@ import pyarrow.compute as pc
 
 from ... import storage
 from ...data.annotations.metadata import MetadataTable
-from ...data.samples import Ref
 from ...errors import InputError
-from ...hashing import id_numbers, key_of
+from ...hashing import id_numbers, id_strings, key_of
 from ...runfolder import paths
 from ...runfolder.answers import NOT_MINE, all_answers, rows_of
 from ...runfolder.embeddings import (
     FEATURE_COLUMNS,
-    REF_COLUMNS,
     EmbeddingsFile,
     ids_of,
     map_bundles,
     read_all,
-    refs_of,
     schema,
     vectors_of,
 )
@@ -50,6 +47,7 @@ from .constraints import Constraints, rejected_ids
 from .pool import StoredPool
 from .shortfall import why_fewer
 from .table import PICK_SCORES, WORD_COLUMNS, held_back_in, rescored, selection_table
+from .whole_pool import with_screened_out
 from .words import Steering
 
 
@@ -214,16 +212,21 @@ class Select(Stage):
         return f"{counts.picks:,} picks of a budget of {counts.budget:,} by {counts.strategy}{mentioned(others)}"
 
 
-def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[Ref]:
-    """Another strategy's picks, on the run's scores and ECLE. `rng_seed` drives only the strategy's own draws."""
+def picks_for(run: Run, workers: Workers, strategy: str, rng_seed: int) -> list[str]:
+    """The ids of another strategy's picks, on the run's scores and ECLE. `rng_seed` drives only its own draws.
+
+    Random picks are of the whole pool, also where it was screened.
+    """
     constraints = Constraints.of(run)
     if not run.inputs.seed_set:
         raise InputError("Comparing strategies needs a seed set, and this run picked by words alone.")
     pool = StoredPool(run, workers, constraints.apply(workers, StageState(key="other")))
     request = _request(pool, STRATEGIES[strategy], rng_seed, None)
+    if strategy == "random" and run.embedded.screened_out:
+        request = with_screened_out(request, pool, constraints)
     choice = top_up(STRATEGIES[strategy].pick, request, constraints.caps)
     pool.jobs.discard()
-    return refs_of(pool.rows(choice.picks, REF_COLUMNS))
+    return id_strings(choice.picks["id"])
 
 
 def budget_of(run: Run) -> int:
