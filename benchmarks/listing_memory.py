@@ -1,8 +1,9 @@
 """The peak memory of a run over loose files, and over ten times as many.
 
-    python benchmarks/listing_memory.py [--files 2000] [--until export] [--stages]
+    python benchmarks/listing_memory.py [--files 2000] [--until export]
 
-The encoder is tiny, so that its own memory hides nothing.
+The encoder is tiny, so that its own memory hides nothing. Its rows are about as wide as the default's with its
+features, since the fit holds those of up to 20,000 images drawn evenly.
 """
 
 import argparse
@@ -21,7 +22,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        given = [f"{name}={value}" for name, value in encoder_settings("free", work).items()] + options.set
+        settings = encoder_settings("wide", work) | {"embed.features": "patches,edges"}
+        given = [f"{name}={value}" for name, value in settings.items()] + options.set
         flags = [word for setting in given for word in ("--set", setting)]
         write_pool(work / "seed", "loose", [photo(10**9 + number, (48, 48)) for number in range(100)])
         peaks = []

@@ -1,4 +1,4 @@
-"""A store on loopback that answers late and counts what it sends. It serves a folder over HTTP, and as S3 to read from.
+"""A store on loopback that answers late and counts what it sends. It serves a folder as a web server, S3 or the hub.
 
 python benchmarks/slow_store.py FOLDER SECONDS      # prints its address; each folder in FOLDER is a bucket
 """
@@ -96,10 +96,13 @@ class SlowStore:
         url = urlsplit(target)
         path = os.path.normpath(f"{self.folder}/{unquote(url.path)}")
         query = dict(parse_qsl(url.query))
-        if method not in ("GET", "HEAD") or not path.startswith(f"{self.folder}/"):
+        if method not in ("GET", "HEAD") or ".." in unquote(target):
             return 403, {}, b""
+        if url.path.startswith("/api/datasets/"):
+            return self._hub_listing(*url.path.split("/")[3:])
+        path = re.sub("/datasets/(.+)/resolve/main/", r"/\1/", path)
         if "list-type" in query:
-            return self._listing(path, query) if ".." not in query.get("prefix", "") else (403, {}, b"")
+            return self._listing(path, query)
         if not os.path.isfile(path):
             return 404, {}, b""
         status = os.stat(path)
@@ -113,6 +116,14 @@ class SlowStore:
         self.counts["bytes"] += len(data)
         part = {"Content-Range": f"bytes {start}-{start + len(data) - 1}/{status.st_size}"} if asked else {}
         return 206 if asked else 200, _about(status) | part, data
+
+    def _hub_listing(self, owner: str, name: str, *tree: str) -> Answer:
+        """What the Hugging Face hub says of a data set without folders, or of its files."""
+        files = [
+            {"type": "file", "path": file.name, "size": file.stat().st_size, "oid": _tag(file.stat())}
+            for file in (self.folder / owner / name).iterdir()
+        ]
+        return 200, {}, json.dumps(files if "tree" in tree else {"id": f"{owner}/{name}"}).encode()
 
     def _listing(self, bucket: str, query: dict[str, str]) -> Answer:
         """One page of one folder, as ListObjectsV2 gives it with the delimiter `/`."""

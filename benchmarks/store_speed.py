@@ -29,7 +29,12 @@ from slow_store import environment
 import curate
 
 FORMS = ("tars", "small-tars", "one-tar", "zip", "parquet", "loose", "sidecars")
-ENCODERS = {"free": ("test_vit", 32), "small": ("mobilenetv4_conv_small", 112), "default": (None, 112)}
+ENCODERS = {
+    "free": ("test_vit", 32),
+    "wide": ("mobilenetv3_small_050", 32),
+    "small": ("mobilenetv4_conv_small", 112),
+    "default": (None, 112),
+}
 DIFFERENT = 200
 
 

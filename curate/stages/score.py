@@ -35,6 +35,7 @@ from ..scoring.landmarks import Answers, landmark_graph
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import quantise
 from ..scoring.sample import Survey, merge, survey
+from ..scoring.space import SLICE_ROWS
 from ..selection.pool import Columns
 from ..settings.keys import hashed
 from ..storage.arrays import shared_arrays, write_arrays
@@ -219,8 +220,8 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, ans
     ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
     for rows, table in map_bundles("Reading the sample", jobs.workers, partial(_sample_files, ids_file), pool):
-        if len(rows):
-            sample[rows] = features_of(table)
+        for start in range(0, len(rows), SLICE_ROWS):
+            sample[rows[start : start + SLICE_ROWS]] = features_of(table.slice(start, SLICE_ROWS))
     avoid = features_of(read_all(run, "avoid", FEATURE_COLUMNS)) if embeddings_files(run, "avoid") else None
     answered = rows_of(run, answers, FEATURE_COLUMNS)
     graph = landmark_graph(

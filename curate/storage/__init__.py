@@ -11,9 +11,10 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache as once
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -36,6 +37,8 @@ PARTIAL = ".partial"
 """The ending of a local file that is still being written."""
 OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"})
 """These have no folders, and show an object only once it is whole."""
+_SHARED_CLIENTS = OBJECT_STORES | {"http", "https", "hf"}
+"""All threads share one client for these. For others, such as SFTP, each thread would log in anew."""
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _UPLOAD_PARTS = 4
 """How many parts of a large file go to S3 at once."""
@@ -46,6 +49,12 @@ write_guards: dict[str, Callable[[str], None]] = {}
 
 def is_remote(location: str) -> bool:
     return re.match(r"[A-Za-z][\w+.:-]+://", location) is not None  # one letter is a Windows drive
+
+
+def take_many_requests(locations: Iterable[str]) -> bool:
+    """Whether some of these locations are on stores, and all those stores may be asked for many things at once."""
+    protocols = {location.partition("://")[0] for location in set(locations) if is_remote(location)}
+    return bool(protocols) and protocols <= _SHARED_CLIENTS
 
 
 def with_slashes(path: str) -> str:
@@ -101,8 +110,14 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         options["config_kwargs"] = {"max_pool_connections": 2 * REQUESTS} | configured  # botocore's own limit is 10
     if _is_public(location):
         options |= {"token": "anon"} if "gs" in store_class.protocol else {"anon": True}
-    store = patiently(location, lambda: store_class(**options))
+    store = hub() if protocol == "hf" else patiently(location, lambda: store_class(**options))
     return store, store._strip_protocol(location)
+
+
+@once
+def hub() -> fsspec.AbstractFileSystem:
+    """The client for `hf://`. fsspec would make one for each thread, and each lists every folder and never forgets."""
+    return fsspec.filesystem("hf", skip_instance_cache=True)
 
 
 def _is_public(location: str) -> bool:
@@ -184,8 +199,10 @@ def read_bytes(location: str, start: int | None = None, end: int | None = None) 
     store, path = filesystem(location)
     if is_web(location) and end is not None:
         return patiently(location, lambda: read_range(store, path, start or 0, end))
-    # The Hugging Face hub's `cat_file` would download 5 MB more than it returns.
-    options = {"cache_type": "none"} if location.startswith("hf://") else {}
+    options: dict[str, Any] = {}
+    if location.startswith("hf://") and (end or not start):
+        # Or else the hub's client lists the folder to learn the size, and downloads 5 MB more than it returns.
+        options = {"cache_type": "none", "size": end} if end else {"block_size": 0}
     return patiently(location, lambda: store.cat_file(path, start=start, end=end, **options))
 
 

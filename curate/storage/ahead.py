@@ -20,8 +20,8 @@ AHEAD_BYTES = 32 << 20
 class Request(Generic[R]):
     """A call that waits for a thread."""
 
-    def __init__(self, call: Callable[[], R]) -> None:
-        self.call = call
+    def __init__(self, function: Callable[..., R], *arguments: object) -> None:
+        self.call = partial(function, *arguments)
         self.future: Future[R] = Future()
 
     def result(self) -> R:
@@ -43,7 +43,7 @@ class Threads:
         self._unstarted = threading.Semaphore(count)
 
     def ask(self, function: Callable[..., R], *arguments: object) -> Request[R]:
-        request = Request(partial(function, *arguments))
+        request = Request(function, *arguments)
         self._waiting.put((request.future, request.call))
         if self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._work, daemon=True).start()

@@ -172,6 +172,7 @@ def current() -> Cache | None:
 @contextmanager
 def for_command(*, has_all_workers: bool = False) -> Iterator[Cache]:
     """A new cache until the block ends. Inputs are taken not to change meanwhile."""
+    storage.hub.cache_clear()
     cache = Cache(Address(), has_all_workers=has_all_workers)
     _open.append(cache)
     try:

@@ -95,6 +95,7 @@ class _RemoteInput(io.RawIOBase):
         self.asked: dict[tuple[int, int], ahead.Request[bytes]] = {}
         """The last used last. Some that were passed stay, since Parquet's columns are read in turns."""
         self.held = 0, b""
+        self.ask = ahead.ask if storage.take_many_requests([location]) else ahead.Request
 
     def readable(self) -> bool:
         return True
@@ -152,7 +153,7 @@ class _RemoteInput(io.RawIOBase):
     def _ask_from(self, number: int) -> None:
         room = ahead.AHEAD_BYTES
         for start, end in self.expected[number : number + ahead.REQUESTS]:
-            self.asked[start, end] = self.asked.pop((start, end), None) or ahead.ask(self._download, start, end)
+            self.asked[start, end] = self.asked.pop((start, end), None) or self.ask(self._download, start, end)
             room -= end - start
             if room < BLOCK:
                 break
@@ -202,7 +203,7 @@ def prefetched(items: Iterable[T], extent_of: Callable[[T], Extent | None]) -> I
             extent = extent_of(item)
             requests = []
             most = 0
-            if kept and kept.has_all_workers and extent and storage.is_remote(extent.location):
+            if kept and kept.has_all_workers and extent and storage.take_many_requests([extent.location]):
                 most = min(PREFETCH_BYTES, kept.limit // 4) // BLOCK
                 starts = _block_starts(extent.start, min(extent.end, extent.size))[:most]
                 requests = [_prefetch(keep, extent.location, at, min(at + BLOCK, extent.size)) for at in starts]

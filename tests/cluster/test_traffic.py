@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,12 +17,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.slow_store import SlowStore, environment
+from curate import storage
 from curate.data.sources import arrow, fetch, parquet, tar
 from curate.data.sources import zip as zips
 from curate.errors import InputError
 from curate.storage import ahead, cache, inputs, web
+from tests.cluster.servers import wait_until
 from tests.data.inputs import items_of, put, tar_bytes, units_of, zip_bytes
 from tests.pictures import column
+from tests.runs.test_screen import wide  # noqa: F401 - a fixture
 
 POOL = "s3://bucket/pool"
 BLOCK = 1 << 15
@@ -52,7 +56,8 @@ def store(server, tmp_path, monkeypatch):
     for module in (tar, zips, parquet, arrow):
         monkeypatch.setattr(module, "UNIT_BYTES", 12 * BLOCK)
     tar._shared_index.cache_clear()
-    return server
+    yield server
+    wait_until(lambda: not server.in_flight)  # requests made ahead must not be counted in the next test
 
 
 def written(tmp_path, form, count=200):
@@ -193,6 +198,35 @@ def test_a_whole_run_reads_the_pool_once(store, tmp_path, task, curate_run):
     curate_run(pool=POOL, until="export")
     assert store.take_counts()["bytes"] <= 1.1 * sum(map(len, files.values()))
     assert column(tmp_path / "run", "id") == column(tmp_path / "disk", "id")
+
+
+@pytest.mark.parametrize("stands_down", [False, True])
+def test_a_screened_run_reads_the_pool_once(store, tmp_path, task, wide, stands_down):  # noqa: F811
+    inputs = task if stands_down else wide.root
+    pool = shutil.copytree(inputs / "pool", tmp_path / "bucket" / "pool")
+    summary = wide(tmp_path / "run", seed_set=inputs / "seed", pool=POOL, until="export")
+    assert bool(summary["stages"]["embed"]["counts"].get("screened_out")) != stands_down
+    assert store.take_counts()["bytes"] <= 1.1 * sum(file.stat().st_size for file in pool.iterdir())
+
+
+@pytest.fixture
+def hub(store, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": store.url, "token": False})
+    storage.hub.cache_clear()
+    yield "hf://datasets/bucket/pool"
+    storage.hub.cache_clear()
+
+
+@pytest.mark.parametrize("form", ["tar", "parquet"])
+def test_the_hub_sends_no_more_than_is_read(store, hub, tmp_path, form):
+    size = written(tmp_path, form)
+    with cache.for_command():
+        samples = items_of(units_of(hub))
+    counts = store.take_counts()
+    assert len(samples) == 200 and counts["bytes"] <= 1.1 * size and counts["requests"] <= size / BLOCK + 10
+    assert list(fetch([samples[7].ref])) == [samples[7]]
+    assert store.take_counts()["bytes"] <= size / 10
+    assert len(storage.read_bytes(f"{hub}/0.{form}")) == size
 
 
 def test_any_reads_of_a_remote_file_give_its_bytes(store, tmp_path):

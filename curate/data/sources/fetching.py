@@ -53,7 +53,7 @@ def fetch(refs: Sequence[Ref], *, fields: bool = True) -> Iterator[Sample]:
 
     with tempfile.SpooledTemporaryFile(64 << 20) as file:
         spool = _Spool(file)
-        if any(map(storage.is_remote, {locator.source for locator in locators})):
+        if storage.take_many_requests(locator.source for locator in locators):
             results = ahead.map_ahead(partial(read, spool), tasks.values(), size)
         else:
             results = map(partial(read, spool), tasks.values())

@@ -50,9 +50,9 @@ class FilesUnit:
         return sum(file.size for file in self.files)
 
     def read(self) -> Iterator[Sample | Skipped]:
-        is_remote = any(map(storage.is_remote, {file.base for file in self.files}))
+        at_once = storage.take_many_requests(file.base for file in self.files)
         ignored = []
-        for item in map_ahead(_examine, self.files, _bytes_read) if is_remote else map(_examine, self.files):
+        for item in map_ahead(_examine, self.files, _bytes_read) if at_once else map(_examine, self.files):
             if isinstance(item, str):
                 ignored.append(item)
             else:

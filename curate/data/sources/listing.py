@@ -99,7 +99,8 @@ class Lister:
 
         requests = dict.fromkeys(
             (self._look_up, each) if suffix(each) in CONTAINERS or is_web(each) else (self._parent, split(each)[0])
-            for each in filter(storage.is_remote, locations)
+            for each in locations
+            if storage.take_many_requests([each])
         )
         list(ahead.map_ahead(ask, requests))
 
@@ -120,7 +121,7 @@ class Lister:
             raise InputError(f"There is no file or folder {printable(base)}.")
         names = iter(brace_names(location[len(base) :].strip("/")))
         while some := list(islice(names, 4 * ahead.REQUESTS)):
-            if storage.is_remote(base):
+            if storage.take_many_requests([base]):
                 list(ahead.map_ahead(self._look_up, [storage.join(base, name) for name in some]))
             for name in some:
                 member = storage.join(base, name)
@@ -189,10 +190,10 @@ class Lister:
         seen = set()
         links: list[Found] = []
         hidden = 0
-        is_remote = storage.is_remote(base)
+        at_once = storage.take_many_requests([base])
         asked: dict[str, ahead.Request[Listing]] = {}
         while folders:
-            for path, _ in islice(folders, FOLDERS_AT_ONCE if is_remote else 0):
+            for path, _ in islice(folders, FOLDERS_AT_ONCE if at_once else 0):
                 if path not in asked:
                     asked[path] = ahead.ask(list_folder, storage.join(base, path) if path else base)
             path, real_folder = folders.popleft()
@@ -201,7 +202,7 @@ class Lister:
             seen.add(real_folder)
             folder = storage.join(base, path) if path else base
             try:
-                listing = asked.pop(path).result() if is_remote else list_folder(folder)
+                listing = asked.pop(path).result() if at_once else list_folder(folder)
             except OSError as error:
                 yield out_of_reach(base, path, error)
                 continue
@@ -235,7 +236,7 @@ class Lister:
                         yield Found(File(base, name, entry.size, entry.stamp), real, may_be_input=False)
                 elif not enter(name):
                     continue
-                elif is_remote:  # level by level, so that many folders are known and can be listed at once
+                elif at_once:  # level by level, so that many folders are known and can be listed at once
                     folders.append((name, real))
                 elif not entry.is_link:
                     folders.appendleft((name, real))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from ... import storage
 from ...data.decode import BadImage, decode
 from ...data.files import Locator
 from ...data.samples import Ref, Sample
@@ -100,11 +101,10 @@ class GreyFiles:
         return cls(lambda row: refs_of(table.slice(row, 1))[0])
 
     def expect(self, numbers: np.ndarray) -> None:
-        """Read ahead those that lie in a file which cannot be read one image at a time, such as a Parquet file."""
+        """Read ahead those on a store, and those in a file that cannot be read an image at a time, such as Parquet."""
         new = {number: self.ref_of(number) for number in sorted(set(numbers.tolist()) - self.expected)}
         self.expected.update(new)
-        kinds = {number: Locator.of(ref).kind for number, ref in new.items()}
-        wanted = [number for number, kind in kinds.items() if kind not in BY_LOCATOR[kind].fetch_one]
+        wanted = [number for number, ref in new.items() if _is_slow_alone(Locator.of(ref))]
         for number, data in zip(wanted, _files([new[number] for number in wanted]), strict=True):
             self.places[number] = self.spool.seek(0, os.SEEK_END), self.spool.write(data)
 
@@ -126,6 +126,10 @@ class GreyFiles:
             return None
         image = decode(data, DETAIL_SIDE).image.convert("L", (*weights, 0))
         return image.reduce(max(1, max(image.size) // (2 * DETAIL_SIDE)))
+
+
+def _is_slow_alone(locator: Locator) -> bool:
+    return storage.is_remote(locator.source) or locator.kind not in BY_LOCATOR[locator.kind].fetch_one
 
 
 def _files(refs: Sequence[Ref]) -> Iterator[bytes]:
