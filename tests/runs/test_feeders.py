@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from operator import length_hint
 
 import fsspec
 import numpy as np
@@ -51,7 +52,7 @@ def test_feeders_write_the_files_that_threads_write(curate_run, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(stream, "_fed", lambda *_: pytest.fail("a small run started feeders"))
         on_threads = files("threads")
-    monkeypatch.setattr(FeederChoice, "pays", lambda *_: True)
+    monkeypatch.setattr(FeederChoice, "pays", lambda _, samples, size, following: length_hint(following) == 4)
     monkeypatch.setattr(stream.Draft, "finish", lambda *_: pytest.fail("written by the owner"))
     assert files("feeders") == on_threads
     assert len(on_threads) == 5

@@ -8,7 +8,7 @@ from ...data.samples import Unit
 from ...progress import progress
 from ...runfolder.embeddings import SCREEN
 from ...runfolder.record import Run
-from ...workers import Workers
+from ...workers import Counted, Workers
 from .plan import EmbedPlan, jobs_of
 from .prefetch import downloaded_ahead
 from .screen.small_encoder import screen_units
@@ -22,7 +22,7 @@ def embedded_units(
     """Write the file of every `step`-th unit from `first` on. Yields each one's role, file name, unit and summary."""
     is_small = SCREEN in plan.units
     units = [(role, name, unit) for role, named in plan.units.items() for name, unit in named.items()][first::step]
-    jobs = downloaded_ahead(islice(jobs_of(run, workers, plan), first, None, step))
+    jobs = Counted(downloaded_ahead(islice(jobs_of(run, workers, plan), first, None, step)), len(units))
     summaries = workers.stream(partial(screen_units if is_small else embed_units, plan.encoding, plan.boxes), jobs)
     size = sum(unit.size for *_, unit in units) or 1
     what = "Running the small encoder" if is_small else "Embedding"
