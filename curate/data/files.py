@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
 
 from .. import storage
 from ..hashing import key_of
 from ..storage.inputs import Extent
-from .samples import Ref, Skipped
+from .samples import Ref, Skipped, Unit
 
 UNIT_BYTES = 64 << 20
 UNIT_IMAGES = 2000
@@ -43,6 +43,22 @@ class File(NamedTuple):
     def share(self, start: int, stop: int, whole: int) -> Extent:
         """About where the parts `start` up to `stop` lie, if the file is `whole` equal parts."""
         return Extent(self.location, self.size, self.size * start // whole, self.size * stop // whole)
+
+
+def key_without_hub_stamps(unit: Unit) -> str | None:
+    """For a unit on the Hugging Face hub: its key in the runs of up to 0.3.0, whose files there had no stamp."""
+
+    def unstamped(file: File) -> File:
+        if not file.base.startswith("hf://"):
+            return file
+        return file._replace(stamp="", sidecars=tuple((name, size, "") for name, size, _ in file.sidecars))
+
+    fields = vars(unit)
+    changed: dict[str, Any] = {name: unstamped(value) for name, value in fields.items() if isinstance(value, File)}
+    if "files" in fields:
+        changed["files"] = tuple(map(unstamped, fields["files"]))
+    is_same = all(fields[name] == value for name, value in changed.items())
+    return None if is_same else replace(cast(Any, unit), **changed).key
 
 
 class Locator(NamedTuple):

@@ -101,7 +101,7 @@ def _local_stat(status: os.stat_result, is_link: bool = False) -> Stat | None:
 
 def _remote_stat(info: dict[str, Any]) -> Stat:
     marks = ("ETag", "etag", "md5Hash", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
-    stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
+    stamp = next((str(info[mark]) for mark in (*marks, "blob_id") if info.get(mark)), "")
     return Stat(info["type"] == "directory", info.get("size") or 0, stamp)
 
 

@@ -91,7 +91,9 @@ class _RemoteInput(io.RawIOBase):
         self.size = size
         self.position = 0
         self.expected: list[tuple[int, int]] = []
-        """The start and end of each piece, in order."""
+        """The start and end of each piece, in the order in which they will be read."""
+        self.by_place: list[int] = []
+        """Their numbers, in the order in which they lie."""
         self.asked: dict[tuple[int, int], ahead.Request[bytes]] = {}
         """The last used last. Some that were passed stay, since Parquet's columns are read in turns."""
         self.held = 0, b""
@@ -139,10 +141,9 @@ class _RemoteInput(io.RawIOBase):
 
     def _piece(self, wanted: int) -> tuple[int, bytes]:
         """The start and the bytes of a piece that holds the position."""
-        number = bisect_right(self.expected, (self.position, self.size)) - 1
-        if number >= 0 and self.position < self.expected[number][1]:
-            piece = self.expected[number]
-            self._ask_from(number)
+        before = bisect_right(self.by_place, self.position, key=lambda number: self.expected[number][0])
+        if before and self.position < (piece := self.expected[self.by_place[before - 1]])[1]:
+            self._ask_from(self.by_place[before - 1])
             return piece[0], self.asked[piece].result()
         if wanted >= BLOCK // 2 or self.size <= BLOCK:
             piece = self.block_at(self.position - self.position % BLOCK)
@@ -176,16 +177,16 @@ def open_input(location: str, size: int | None = None) -> IO[bytes]:
 def expect(file: IO[bytes], ranges: Iterable[tuple[int, int]] | None = None, *, exact: bool = False) -> None:
     """Have a file from `open_input` read ahead in these ranges, each a start and an end; by default, in all of it.
 
-    `exact` is for ranges that lie far apart. Without it, they are widened to whole blocks.
+    `exact` is for ranges that lie far apart, given in the order of reading. Others are widened to whole blocks.
     """
     if not isinstance(file, _RemoteInput):
         return
     within = [(start, min(end, file.size)) for start, end in ([(0, file.size)] if ranges is None else ranges)]
     if exact and file.size > BLOCK:
-        pieces = {(at, min(at + BLOCK, end)) for start, end in within for at in range(start, end, BLOCK)}
+        file.expected = [(at, min(at + BLOCK, end)) for start, end in within for at in range(start, end, BLOCK)]
     else:
-        pieces = {file.block_at(first) for start, end in within for first in _block_starts(start, end)}
-    file.expected = sorted(pieces)
+        file.expected = sorted({file.block_at(first) for start, end in within for first in _block_starts(start, end)})
+    file.by_place = sorted(range(len(file.expected)), key=file.expected.__getitem__)
 
 
 def prefetched(items: Iterable[T], extent_of: Callable[[T], Extent | None]) -> Iterator[T]:

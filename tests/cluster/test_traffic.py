@@ -18,9 +18,11 @@ import pytest
 
 from benchmarks.slow_store import SlowStore, environment
 from curate import storage
+from curate.data import locations
 from curate.data.sources import arrow, fetch, parquet, tar
 from curate.data.sources import zip as zips
 from curate.errors import InputError
+from curate.runfolder.record import Run
 from curate.storage import ahead, cache, inputs, web
 from tests.cluster.servers import wait_until
 from tests.data.inputs import items_of, put, tar_bytes, units_of, zip_bytes
@@ -227,6 +229,26 @@ def test_the_hub_sends_no_more_than_is_read(store, hub, tmp_path, form):
     assert list(fetch([samples[7].ref])) == [samples[7]]
     assert store.take_counts()["bytes"] <= size / 10
     assert len(storage.read_bytes(f"{hub}/0.{form}")) == size
+
+
+def test_a_change_on_the_hub_is_seen_but_an_older_run_stays_current(
+    store, hub, tmp_path, task, curate_run, monkeypatch
+):
+    pool = shutil.copytree(task / "pool", tmp_path / "bucket" / "pool")
+    put(pool, {"loose.png": 1, "loose.txt": "a caption"})
+
+    def key(name):
+        curate_run(pool=hub, until="embed", out=tmp_path / name)
+        return Run.read(str(tmp_path / name)).stages["embed"].key
+
+    stat = locations._remote_stat
+    with monkeypatch.context() as patch:
+        patch.setattr(locations, "_remote_stat", lambda info: stat(info)._replace(stamp=""))
+        old = key("old")
+    assert key("old") == old
+    new = key("new")
+    put(pool, {"loose.txt": "A CAPTION"})
+    assert key("new") != new
 
 
 def test_any_reads_of_a_remote_file_give_its_bytes(store, tmp_path):

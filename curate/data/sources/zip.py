@@ -93,8 +93,12 @@ class ZipUnit:
         return sum(sum(sample.sizes) for sample in self.samples)
 
     @property
+    def in_order_of_place(self) -> list[ZipSample]:
+        return sorted(self.samples, key=lambda sample: sample.place[0])
+
+    @property
     def ranges(self) -> list[tuple[int, int]]:
-        return [each for sample in self.samples for each in _ranges(sample.name, sample.place, True)]
+        return [each for sample in self.in_order_of_place for each in _ranges(sample.name, sample.place, True)]
 
     @property
     def extent(self) -> Extent | None:
@@ -108,7 +112,7 @@ class ZipUnit:
         try:
             with open_input(location, self.file.size) as stream:
                 expect(stream, self.ranges, exact=not self.extent)
-                for sample in sorted(self.samples, key=lambda sample: sample.place[0]):
+                for sample in self.in_order_of_place:
                     yield self._sample(stream, sample)
         except OSError as error:
             yield out_of_reach(location, "", error)

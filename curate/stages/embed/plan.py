@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from ... import storage
 from ...data.decode import NEEDS_HEIC, why_undecodable
-from ...data.files import UnreadUnit
+from ...data.files import UnreadUnit, key_without_hub_stamps
 from ...data.samples import Sample, Skipped, Unit
 from ...data.sources import find_units
 from ...data.unread import require_whole
@@ -113,11 +113,14 @@ def by_file_name(
     """
     reads_heic = find_spec("pillow_heif") is not None
     files = {name: file for run in runs[::-1] for role in roles for name, file in files_of(run, role).items()}
-    names = {
-        unit.key: (key_of(unit.key, (*shaped_by, reads_heic)), key_of(unit.key, (*shaped_by, not reads_heic)))
-        for units in listing.values()
-        for unit in units
-    }
+
+    def names_of(unit: Unit) -> tuple[str, ...]:
+        """Its file's name, and that in the other case."""
+        keys = filter(None, [unit.key, key_without_hub_stamps(unit)])
+        pairs = [tuple(key_of(key, (*shaped_by, heic)) for heic in (reads_heic, not reads_heic)) for key in keys]
+        return next((pair for pair in pairs if not files.keys().isdisjoint(pair)), pairs[0])
+
+    names = {unit.key: names_of(unit) for units in listing.values() for unit in units}
     others = [other for name, other in names.values() if other in files and name not in files]
     summaries = workers.map(read_summary, [files[name] for name in others]) if others else []
     kept = {
