@@ -8,13 +8,15 @@ seconds, the peak memory and the longest time for which its log was silent. FOLD
 """
 
 import argparse
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +31,17 @@ PHOTO_CLASSES = 4
 STRATEGIES = ("fill", "random", "nearest", "k-center", "colt")
 
 
-def command(name: str, *arguments: object, until_it_prints: bool = False) -> None:
+@cache
+def launcher() -> ProcessPoolExecutor:
+    """A small process. A command that this one started would inherit its peak memory."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def command(name: str, *arguments: object, serves: bool = False) -> None:
+    launcher().submit(measure, name, arguments, serves).result()
+
+
+def measure(name: str, arguments: tuple[object, ...], serves: bool) -> None:
     line = [sys.executable, "-m", "curate_cli", *map(str, arguments)]
     moments = [time.perf_counter()]
     output = []
@@ -38,11 +50,11 @@ def command(name: str, *arguments: object, until_it_prints: bool = False) -> Non
         for text in process.stdout:
             moments.append(time.perf_counter())
             output.append(text)
-            if until_it_prints and text.startswith("http"):
+            if serves and text.startswith("http"):
                 process.terminate()
         _, status, usage = os.wait4(process.pid, 0)
     moments.append(time.perf_counter())
-    if status and not until_it_prints:
+    if status and not serves:
         raise SystemExit(f"Failed: {' '.join(line)}\n{''.join(output[-10:])}")
     cpu = usage.ru_utime + usage.ru_stime
     wall, silent = moments[-1] - moments[0], np.diff(moments).max()
@@ -87,7 +99,7 @@ def on_embeddings(folder: Path, size: int) -> None:
     command("status", "status", run)
     command("report", "report", run)
     command("explain", "explain", run, paths[-1])
-    command("review, until it serves", "review", run, until_it_prints=True)
+    command("review, until it serves", "review", run, serves=True)
     answers = {"path": [paths[row] for row in picked[5:]], "label": [f"kind {kinds[row]}" for row in picked[5:]]}
     pq.write_table(pa.table(answers), folder / "answers.parquet")
     command("label", "label", run, folder / "answers.parquet")
@@ -139,11 +151,11 @@ def main() -> None:
     heading("No input")
     command("--help", "--help")
     command("methods", "methods")
-    for measure, sizes in ((on_embeddings, arguments.embeddings), (on_images, arguments.images)):
+    for timing, sizes in ((on_embeddings, arguments.embeddings), (on_images, arguments.images)):
         for size in sizes:
-            folder = arguments.folder.absolute() / f"{measure.__name__}-{size}"
+            folder = arguments.folder.absolute() / f"{timing.__name__}-{size}"
             folder.mkdir()
-            measure(folder, size)
+            timing(folder, size)
     shutil.rmtree(arguments.folder)
 
 
