@@ -38,7 +38,10 @@ SeedSet = Annotated[
 Pool = Annotated[list[str] | None, _option("IMAGES", "The images to pick from. Repeatable.", INPUTS)]
 Exclude = Annotated[list[str] | None, _option("IMAGES", "Never pick these or copies of them. Repeatable.", INPUTS)]
 Reuse = Annotated[str | None, _option("RUN", "Take the embeddings that this run has made.", INPUTS)]
-Boxes = Annotated[str | None, _option("TABLE", "Crop boxes to embed instead of whole images.", INPUTS)]
+Boxes = Annotated[
+    list[str] | None,
+    _option("BOXES", "The images' objects: COCO, YOLO, Pascal VOC, MegaDetector or a table. Repeatable.", INPUTS),
+]
 
 After = Annotated[
     list[str] | None,

@@ -35,8 +35,8 @@ def predict(
     run = Run.read(storage.absolute(folder))
     run.settings = changed(run.settings, overrides(settings, run__device=device))
     places = [storage.absolute(place) for place in images]
-    boxes = boxes and storage.absolute(boxes)
-    inputs = [*places, *filter(None, [boxes])]
+    boxes = [storage.absolute(place) for place in boxes or ()]
+    inputs = [*places, *boxes]
     out = storage.absolute(out)
     refuse_overwriting(run, out, inputs)
     tally = write_table(run, predictions(run, places, boxes), out, inputs)

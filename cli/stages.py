@@ -193,7 +193,8 @@ def export(
         Option(
             "--format",
             metavar="NAME",
-            help="webdataset; folder adds loose files, label-studio tasks too. onnx writes the model instead.",
+            help="webdataset; folder adds loose files, label-studio tasks too, and coco or yolo their boxes. "
+            "onnx writes the model instead.",
         ),
     ] = None,
     shard_size: Annotated[int | None, Option(metavar="N", help="Images in a shard; 1,000 by default.")] = None,

@@ -104,7 +104,7 @@ class RunFolder(dict[str, Any]):
         """What `curate explain --json` prints for an image's path, name or id."""
         return explain(self._read(), os.fspath(image))
 
-    def predict(self, images: Locations, *, boxes: Location | None = None) -> pa.Table:
+    def predict(self, images: Locations, *, boxes: Locations | None = None) -> pa.Table:
         """The `path`, `label` and `confidence` that `curate predict` writes. The last two are null if unreadable."""
         return predicted_table(Run.read(self["run"]), images, boxes)
 

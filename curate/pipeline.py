@@ -53,7 +53,7 @@ def run(
     after: Locations = (),
     reuse: Location | None = None,
     metadata: Location | None = None,
-    boxes: Location | None = None,
+    boxes: Locations | None = None,
     seed_labels: Locations | None = None,
     avoid: Locations = (),
     want: str | Sequence[str] = (),

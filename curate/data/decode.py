@@ -57,6 +57,8 @@ class Decoded:
     height: int
     taken: str | None = None
     """The EXIF time, as in `2024-01-05T10:15:30`."""
+    orientation: int = 1
+    """The EXIF orientation by which it was turned upright."""
 
 
 def extension(data: bytes) -> str:
@@ -105,7 +107,7 @@ def _upright(pixels: Image.Image, size: tuple[int, int], orientation: int, taken
     if orientation not in _TURNS:
         return Decoded(pixels, *size, taken)
     width, height = size[::-1] if orientation >= 5 else size
-    return Decoded(pixels.transpose(_TURNS[orientation]), width, height, taken)
+    return Decoded(pixels.transpose(_TURNS[orientation]), width, height, taken, orientation)
 
 
 def square(image: Image.Image, side: int, box: Box | None = None) -> Image.Image:

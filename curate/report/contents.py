@@ -108,6 +108,7 @@ class Contents:
             "off_target_picks": int((self.pick_concepts < 0).sum()),
             "rare_picks": int(self.added[concepts.rare].sum()),
             "rare_seed": int(concepts.sizes[concepts.rare].sum()),
+            "seed_rows": len(concepts.of_seed),
             "rare_count": int(concepts.rare.sum()),
             "rare": [int(c) for c in self.order if c in shown and concepts.rare[c]],
             "largest_rare": int(concepts.sizes[concepts.rare].max(initial=0)),

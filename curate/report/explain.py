@@ -65,6 +65,7 @@ def explanation_lines(about: dict[str, Any]) -> list[str]:
     """Each detail goes by the name of its column in `selection.parquet`, `picks.csv` or `filtered.parquet`."""
     place = f" as number {about['rank'] + 1:,}" if "rank" in about else ""
     details = {name: about.get(name) for name in ("id", "rank", "words", "suggested_label")}
+    details["object_box"] = about.get("object_box")
     if concept := about.get("concept"):
         details["concept"] = f"{concept['number']} ({concept['name']}, {counted(concept['seed_images'], 'seed image')})"
     details |= {name: _place(about[name]) for name in ("copy_of", "nearest_seed") if name in about}
@@ -99,7 +100,10 @@ def _seed_concept(run: Run, found: Found) -> dict[str, Any]:
     if found.role != "seed" or not run.is_done("score"):
         return {}
     concepts = Concepts.of(run, labels_if_there(run))
-    seed_row = pc.index(read_all(run, "seed", ["id"])["id"], found.ref.id).as_py()
+    rows = np.flatnonzero(pc.equal(read_all(run, "seed", ["image"])["image"], found.ref.id).to_numpy())
+    if not len(rows):
+        return {"reason": f"{NOT_CANDIDATES['seed']} It has no box, so it draws no picks."}
+    seed_row = rows[concepts.sizes[concepts.of_seed[rows]].argmin()]  # its rarest object
     if concepts.stray[seed_row]:
         return {"reason": f"{NOT_CANDIDATES['seed']} {STRAY}", "stray": True}
     return _concept(concepts, concepts.of_seed[seed_row])
@@ -117,7 +121,7 @@ def _decision(run: Run, image: str, file: EmbeddingsFile) -> dict[str, Any]:
     pick = _row_of(run.path(paths.SELECTION), image) if fate == Fate.PICKED else None
     if pick:
         about |= {"outcome": "picked", "rank": pick["rank"]}
-        about |= {name: pick[name] for name in ("suggested_label", "words") if pick.get(name)}
+        about |= {name: pick[name] for name in ("suggested_label", "words", "object_box") if pick.get(name)}
         scores |= {name: pick.get(name) for name in (*PICK_SCORES, *WORD_COLUMNS, "suggested_label")}
     about["reason"] = Reasons(run, concepts).of(fate, scores | {"id": ids[row]})
     about["scores"] = {name: round(scores[name], 4) for name in SCORE_MEANINGS if scores.get(name) is not None}

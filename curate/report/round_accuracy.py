@@ -22,7 +22,7 @@ from ..runfolder.frames import sampling_of
 from ..runfolder.labelling.spelling import spelt_as_known
 from ..runfolder.record import Run
 from ..scoring.sample import place_in_group
-from ..stages.common.held_out import COLUMNS, held_out_among, held_out_seed
+from ..stages.common.held_out import COLUMNS, held_out_among, held_out_seed_rows
 from ..stages.score import fitted_of
 from ..training.accuracy import paired_difference
 from ..training.probes import Features, linear_probe
@@ -151,4 +151,4 @@ def _copies_of_test_images(run: Run, labels: Labels) -> set[str]:
         return set()
     answered = rows_of(run, [image for image, (_, turn) in labels.items() if turn], COLUMNS)
     ids = answered["id"].to_pylist() if answered else []
-    return held_out_seed(run) | held_out_among(run, [run.inputs.eval_test], ids, lambda: answered)
+    return held_out_seed_rows(run) | held_out_among(run, [run.inputs.eval_test], ids, lambda: answered)

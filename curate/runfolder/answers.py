@@ -1,6 +1,7 @@
 """The labels that people gave to picks. They are kept by image id, so that they outlast any export."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,7 @@ from .labelling.picks_table import PicksTable
 from .labelling.spelling import NOT_MINE, checked
 from .labelling.store import Answer, known_classes, read_answers, with_typed, write_answers
 from .manifest import looks_whole, set_aside
+from .object_files import scored_files
 from .record import Run
 
 __all__ = [
@@ -92,16 +94,15 @@ def rows_of(run: Run, ids: Collection[str], columns: Sequence[str]) -> pa.Table 
     tables = []
     # Most answers are for picks, whose rows lie in small files, so the pool is seldom read.
     settled = [run.path(paths.SETTLED)] if run.is_done("select") else []
-    for location in (
-        *settled,
-        *(file.location for role in ("earlier", "pool") for file in embeddings_files(run, role)),
-        *sorted(files_of(run, EXTRA).values()),
-    ):
+    readers: list[Callable[[Sequence[str]], pa.Table]] = [partial(read_rows, location) for location in settled]
+    readers += [file.read for file in (*embeddings_files(run, "earlier"), *scored_files(run))]
+    readers += [partial(read_rows, location) for location in sorted(files_of(run, EXTRA).values())]
+    for read in readers:
         if not missing:
             break
-        is_wanted = pc.is_in(read_rows(location, ["id"])["id"], pa.array(list(missing), pa.string()))
+        is_wanted = pc.is_in(read(["id"])["id"], pa.array(list(missing), pa.string()))
         if pc.any(is_wanted).as_py():
-            tables.append(read_rows(location, names).filter(is_wanted))
+            tables.append(read(names).filter(is_wanted))
             missing -= set(tables[-1]["id"].to_pylist())
     if not tables:
         return None

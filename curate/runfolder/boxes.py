@@ -1,12 +1,21 @@
-"""Crop boxes in a run: the user's table on every worker, and each image's box in its metadata."""
+"""Boxes in a run: the user's files on every worker, and each image's boxes in its row of an embeddings file."""
 
 import json
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from ..data.annotations.boxes import BoxTable
+from ..data.annotations.boxes import Region
+from ..data.boxes.annotation import Annotation, ImageBoxes
+from ..data.boxes.formats import files_of, read_boxes
+from ..data.boxes.index import BoxIndex, Homes
+from ..data.boxes.tiles import MOST_OBJECTS, tiles
 from ..data.decode import Box
+from ..data.samples import Ref
+from ..hashing import key_of
 from ..storage import file_hash
+from .record import Run
 
 COLUMN = "curate.box"
 """The key of an image's box in its metadata. The prefix keeps it apart from the user's own columns."""
@@ -14,21 +23,64 @@ COLUMN = "curate.box"
 
 @dataclass(frozen=True)
 class Boxes:
-    """The user's table of boxes by location and content hash, which is small enough to send to every worker."""
+    """Which parts of an image are its objects. It names the user's files, and is small enough to send to a worker."""
 
-    location: str
-    key: str
+    locations: tuple[str, ...]
+    hashes: tuple[str, ...]
+    min_confidence: float
+    tile: int | None = None
+    one_box: bool = False
+    """Whether an image is its leading box and nothing else, as in releases up to 0.3.0."""
+    homes: Homes = field(default_factory=dict, compare=False)
 
     @classmethod
-    def checked(cls, location: str) -> "Boxes":
-        """Read the table now, so that a wrong one is refused before any work."""
-        boxes = cls(location, file_hash(location))
-        boxes.table()
+    def of(cls, run: Run, locations: Sequence[str] | None = None) -> "Boxes | None":
+        """The run's own, or those of other files. They are read now, so that a wrong one is refused before any work."""
+        settings = run.settings.embed
+        given = tuple(run.inputs.listed("boxes") if locations is None else locations)
+        if not (given or settings.tile):
+            return None
+        boxes = cls(given, tuple(map(hash_of, given)), settings.min_confidence, settings.tile)
+        is_one_table = len(given) == 1 and boxes.index().files[0].index is not None
+        if run.one_box and is_one_table and not {"tile", "min_confidence"} & settings.model_fields_set:
+            return replace(boxes, min_confidence=-math.inf, one_box=True)
+        boxes.index().refuse_centres()
         return boxes
 
-    @lru_cache(maxsize=1)  # noqa: B019 - one table a process is what is wanted
-    def table(self) -> BoxTable:
-        return BoxTable(self.location)
+    @property
+    def key(self) -> str:
+        return self.hashes[0] if self.one_box else key_of(self.hashes, self.min_confidence, self.tile, self.homes)
+
+    @lru_cache(maxsize=1)  # noqa: B019 - one index a process is what is wanted
+    def index(self) -> BoxIndex:
+        return BoxIndex([read_boxes(location) for location in self.locations], self.min_confidence)
+
+    def among(self, images: Iterable[tuple[Ref, int]]) -> "Boxes":
+        """The same boxes, with each name that fits several of these loose files settled. Each comes with its size."""
+        return replace(self, homes=self.index().homes(images)) if self.locations and not self.one_box else self
+
+    def lookup(self, ref: Ref) -> ImageBoxes | Region | None:
+        """Either decodes the image for its leading box."""
+        found = self.index().lookup(ref, self.homes) if self.locations else None
+        if found and self.one_box:
+            leading = max(found.boxes, key=lambda box: box.rank, default=None)
+            return Region(leading.corners, found.in_pixels) if leading else None
+        return found
+
+    def objects(self, annotations: Sequence[Annotation], width: int, height: int) -> list[Box]:
+        """An image's tiles, or else its boxes with the leading one first."""
+        if self.tile:
+            return tiles(width, height, self.tile)
+        ranked = sorted(annotations, key=lambda box: box.rank, reverse=True)
+        return list(dict.fromkeys(box.corners for box in ranked))[:MOST_OBJECTS]
+
+
+def hash_of(location: str) -> str:
+    """Of all that a `--boxes` location holds."""
+    files = files_of(location)
+    if files == [location]:
+        return file_hash(location)
+    return key_of([(file.removeprefix(location), file_hash(file)) for file in files])
 
 
 def box_text(box: Box | None) -> dict[str, str]:
@@ -45,3 +97,14 @@ def box_of(metadata: str | None) -> Box | None:
         return None
     left, top, right, bottom = map(float, values[COLUMN].split(","))
     return left, top, right, bottom
+
+
+def annotations_text(annotations: Sequence[Annotation] | None) -> str | None:
+    """An `annotations` cell. It is null for an image that no file names, and an empty list for one with no box."""
+    if annotations is None:
+        return None
+    return json.dumps([[box.corners, box.label, box.confidence, box.coco] for box in annotations])
+
+
+def annotations_of(cell: str | None) -> list[Annotation]:
+    return [Annotation(tuple(corners), *rest) for corners, *rest in json.loads(cell or "[]")]

@@ -15,6 +15,7 @@ from ..progress import progress
 from ..scoring.neighbours.search import unit
 from ..workers import R, Workers
 from . import paths
+from .object_rows import OBJECTS, seed_objects
 from .record import Run
 
 ROLES = {"seed": "seed set", "pool": "pool", "exclude": "excluded set", "avoid": "set to avoid"}
@@ -27,6 +28,8 @@ EXTRA = "extra"
 REF_COLUMNS = ["id", "source", "member", "locator"]
 NAMED_COLUMNS = [*REF_COLUMNS, "metadata"]
 FEATURE_COLUMNS = ["embedding", "features"]
+LATER_COLUMNS = {"features": pa.binary(), "annotations": pa.string(), "objects": OBJECTS}
+"""The files of older releases lack these."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class EmbeddingsFile:
     """A hash of the rows' ids and of how they were embedded; it does not change when the pool moves."""
     number: int
     """Its place among the files of its role."""
+    per_row: int = 1
+    """About how many rows `read` gives for each image."""
 
     @property
     def unit(self) -> str:
@@ -57,11 +62,11 @@ class EmbeddingsFile:
 
 
 def read_rows(location: str, columns: Sequence[str]) -> pa.Table:
-    """Columns of a file of embeddings rows. `features` is null in a file of format 1, which lacks it."""
+    """Columns of a file of embeddings rows. Those that an older file lacks are null."""
     table = storage.read_table(location, columns)
-    if "features" in columns and "features" not in table.column_names:
-        return table.append_column("features", pa.nulls(len(table), pa.binary())).select(list(columns))
-    return table
+    for name in LATER_COLUMNS.keys() & set(columns) - set(table.column_names):
+        table = table.append_column(name, pa.nulls(len(table), LATER_COLUMNS[name]))
+    return table.select(list(columns))
 
 
 def schema(width: int) -> pa.Schema:
@@ -77,6 +82,8 @@ def schema(width: int) -> pa.Schema:
             "size": pa.int64(),  # in bytes
             "metadata": pa.string(),  # a JSON object of text values
             "features": pa.binary(),  # float16: more blocks for the fit, each of unit length
+            "annotations": pa.string(),  # the user's boxes as JSON, in fractions of the upright image
+            "objects": OBJECTS,  # the embeddings of its boxes or tiles, if it has several
         }
     )
 
@@ -106,7 +113,7 @@ def map_bundles(
     what: str, workers: Workers, function: Callable[[list[EmbeddingsFile]], R], files: Sequence[EmbeddingsFile]
 ) -> Iterator[R]:
     """`workers.map` over bundles of embeddings files, with progress. Each bundle sends back one result."""
-    bundles = workers.bundles(files, [file.rows for file in files])
+    bundles = workers.bundles(files, [file.rows * file.per_row for file in files])
     with progress(what, sum(file.rows for file in files)) as advance:
         for bundle, result in zip(bundles, workers.map(function, bundles), strict=True):
             advance(sum(file.rows for file in bundle))
@@ -114,7 +121,19 @@ def map_bundles(
 
 
 def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
-    """All rows of a role that fits in memory, so never the pool, sorted by id. "Seed row" means a row of this."""
+    """As `read_images`, but with a row for each object of the seed set. "Seed row" means a row of this.
+
+    A seed row also has the id of its `image`, and its box's class as `label`.
+    """
+    if role != "seed":
+        return read_images(run, role, columns)
+    stored = (name for name in columns if name not in ("image", "label"))
+    images = read_images(run, role, list(dict.fromkeys(["id", "metadata", "annotations", "objects", *stored])))
+    return seed_objects(images, keep_empty=bool(run.inputs.seed_labels)).sort_by("id").select(list(columns))
+
+
+def read_images(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
+    """All images of a role that fits in memory, so never the pool, sorted by id."""
     tables = [file.read(list(dict.fromkeys(["id", *columns]))) for file in embeddings_files(run, role)]
     table = pa.concat_tables(tables) if tables else schema(1).empty_table()
     return table.sort_by("id").select(list(columns))
@@ -127,8 +146,8 @@ def seed_or_examples(run: Run, columns: Sequence[str]) -> pa.Table:
     return read_rows(run.path(paths.FITS, run.stages["score"].key, paths.EXAMPLES_NAME), columns).select(list(columns))
 
 
-def ids_of(table: pa.Table) -> np.ndarray:
-    return id_numbers(table["id"].to_pylist())
+def ids_of(table: pa.Table, column: str = "id") -> np.ndarray:
+    return id_numbers(table[column].to_pylist())
 
 
 def vectors_of(table: pa.Table) -> np.ndarray:

@@ -26,6 +26,8 @@ PICKS = "picks"
 PICKS_TABLE_NAME = "picks.csv"
 PICKS_TABLE = f"{PICKS}/{PICKS_TABLE_NAME}"
 LABEL_STUDIO = "label-studio"
+COCO = "coco"
+YOLO = "yolo"
 MODEL = "model"
 MODEL_WEIGHTS = f"{MODEL}/model.safetensors"
 MODEL_ONNX = f"{MODEL}/model.onnx"
@@ -125,7 +127,7 @@ DERIVED = {
 """By stage: what it writes in place, and later stages read. If any of it is lost, the stage works again."""
 SCORES_COME_FROM = (FILTER_DONE, FILTERED_IDS, FITS)
 RESULTS = {
-    "export": (SHARDS, PICKS, LABEL_STUDIO),
+    "export": (SHARDS, PICKS, LABEL_STUDIO, COCO, YOLO),
     "retrain": (MODEL, TRAINING, CLUSTERS),
     "evaluate": (EVALUATION,),
     "compare": (COMPARISON,),
@@ -169,6 +171,11 @@ def is_annotation(name: str) -> bool:
 def embeddings_file(role: str, name: str) -> str:
     """The embeddings of one work unit."""
     return f"{EMBEDDINGS}/{role}/{name}.parquet"
+
+
+def scores_file(score_key: str, embeddings_name: str) -> str:
+    """The scores of an embeddings file's images, in its order."""
+    return f"{SCORES}/{score_key}-{embeddings_name}.parquet"
 
 
 def constraints_name(embeddings_name: str) -> str:

@@ -39,7 +39,7 @@ class Inputs(Table):
     later_seed_labels: str | list[str] | None = None
     """The same, given to retrain, evaluate or compare: these never reach selection."""
     metadata: str | None = None
-    boxes: str | None = None
+    boxes: str | list[str] | None = None
     after: list[str] = []
     reuse: str | None = None
 
@@ -124,6 +124,8 @@ class Run:
         self.carried: Carried | None = None
         self.reads_videos = True
         """False if a release that read none began the run, whose picks must stay. `embed.frame_rate` overrides it."""
+        self.one_box = False
+        """Whether a release up to 0.3.0 gave the run its table of boxes. It then goes on with one box an image."""
         self.damaged: set[str] = set()
         """The finished stages that have lost files, as `damage.py` finds them. It is not stored."""
         self.diverted: dict[str, str] = {}
@@ -149,6 +151,7 @@ class Run:
             run.amended = set(record.get("amended", ()))
             run.carried = Carried.model_validate(record["carried"]) if record.get("carried") else None
             run.reads_videos = record.get("reads_videos", False)
+            run.one_box = record.get("one_box", bool(run.inputs.boxes))
             if version == 1:  # its embeddings files have no features, and the run goes on without them
                 run.resolved[FEATURES] = ""
             run.encoder_passes = Counter(record["encoder_passes"])
@@ -173,6 +176,7 @@ class Run:
             "amended": sorted(self.amended),
             "carried": self.carried and self.carried.model_dump(),
             "reads_videos": self.reads_videos,
+            "one_box": self.one_box,
             "encoder_passes": self.encoder_passes,
             "stages": {name: state.model_dump() for name, state in self.stages.items()},
         }

@@ -28,23 +28,23 @@ def requested(recipe: str, overrides: Mapping[str, Any], **given: Locations | No
         if name in CLEARABLE and typed in ("", [""]) and given.get("after"):
             values[name] = [""] if takes_many else ""
         elif typed is not None:
-            values[name] = _locations(typed) if takes_many else located(name, typed)
+            values[name] = absolute_locations(typed) if takes_many else located(name, typed)
     if test_set := values.get("eval_test"):  # no test image, and no copy of one, may be picked
         values["exclude"] = [*values.get("exclude", ()), test_set]
     inputs, inherited = _inherit(Inputs(**values))
     return inputs, changed(Settings(), inherited, read_recipe(recipe), overrides)
 
 
-def _locations(typed: Locations) -> list[str]:
+def absolute_locations(typed: Locations) -> list[str]:
     listed = [typed] if isinstance(typed, str | os.PathLike) else typed
     return list(dict.fromkeys(map(storage.absolute, listed)))
 
 
 def located(name: str, typed: Locations) -> str | list[str] | None:
-    """The value for a field of `Inputs` that usually holds one location. Only seed labels may come from several."""
-    locations = _locations(typed)
+    """The value for a field of `Inputs` that usually holds one location. Seed labels and boxes may be several."""
+    locations = absolute_locations(typed)
     if len(locations) > 1:
-        if name.endswith("seed_labels"):
+        if name.endswith(("seed_labels", "boxes")):
             return locations
         raise InputError(f"{name} takes one location, and was given {len(locations)}.")
     return next(iter(locations), None)

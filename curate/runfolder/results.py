@@ -23,6 +23,14 @@ class Embedded(BaseModel):
     stored: bool
     """Whether the seed set or the pool came as embeddings."""
     box_rows_unmatched: int = 0
+    objects: dict[str, int] = {}
+    """The boxes or tiles of the seed set and of the pool. An image with none counts as one."""
+    boxes_by_class: dict[str, dict[str, int]] = {}
+    """For those two roles. Boxes without a class are under the empty name."""
+    class_numbers: dict[str, int] = {}
+    """The numbers that the user's files give the classes of boxes."""
+    box_homes: dict[str, list[str]] = {}
+    """For a file of boxes whose names fit several images, the folders that it is about."""
     features: list[str] = []
     """The blocks in the `features` column."""
     ignored: dict[str, int] = {}

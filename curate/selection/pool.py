@@ -33,7 +33,10 @@ class Pool(Scannable, Protocol):
     """The images that may be picked."""
 
     def features(self, images: Columns) -> np.ndarray:
-        """Unit rows (N, F) that join the embedding and the other features that the fit sees."""
+        """Unit rows (N, F) that join the embedding and the other features that the fit sees.
+
+        Where images hold several objects, this and `placed` give a row for each: see `objects.py`.
+        """
 
     def placed(self, images: Columns) -> Placed:
         """Where rows of a scan stand among the fit's landmarks."""

@@ -27,6 +27,10 @@ class Embed(Table):
     features: list[str] | None = None
     """What `fill` sees besides the embedding: `patches`, `edges` and timm models, or `none`. Unset: the first two and,
     unless the encoder's weights are local, MobileNetV4-small."""
+    min_confidence: float = Field(0.2, ge=0)
+    """A detector's boxes count from this confidence up."""
+    tile: int | None = Field(None, ge=8)
+    """Cut every image into overlapping squares of this many pixels, to find small things in a pool without boxes."""
     frame_rate: float | None = Field(None, ge=0, le=1000)
     """Frames a second that [videos](video.md) give; 0 reads none. Unset: 1, or 0 in a run that 0.3.0 or older began."""
     thin_frames: bool = True
@@ -83,8 +87,9 @@ class Select(Table):
 class Export(Table):
     """The picks as files."""
 
-    format: Literal["webdataset", "folder", "label-studio"] = "webdataset"
-    """`folder` writes loose files and a CSV to `picks/`, besides the shards. `label-studio` adds tasks for them."""
+    format: Literal["webdataset", "folder", "label-studio", "coco", "yolo"] = "webdataset"
+    """`folder` writes loose files and a CSV to `picks/`, besides the shards. `label-studio` adds tasks for them,
+    and `coco` and `yolo` a data set with their boxes."""
     shard_size: int = Field(1000, ge=1)
     """Images in a shard."""
     with_seed: bool = False

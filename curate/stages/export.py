@@ -18,7 +18,7 @@ from ..progress import log, progress
 from ..runfolder import paths
 from ..runfolder.answers import all_answers, harvest, turned_down
 from ..runfolder.boxes import box_of
-from ..runfolder.embeddings import NAMED_COLUMNS, named_images, read_all, refs_of
+from ..runfolder.embeddings import NAMED_COLUMNS, named_images, read_images, refs_of
 from ..runfolder.labelling.spelling import spelt_as_known
 from ..runfolder.loose_picks import write_folder
 from ..runfolder.publish import refuse_replacing_inputs
@@ -27,6 +27,7 @@ from ..runfolder.results import Exported
 from ..settings.keys import hashed
 from ..workers import Workers
 from .base import Command, Stage, mentioned
+from .common import detection_set
 from .common.held_out import key_without, leave_out, left_out_by
 from .common.label_studio import with_project, write_project
 from .select.stage import picked_rows
@@ -38,12 +39,12 @@ Exportable = tuple[Ref, dict[str, Any]]
 class Export(Stage):
     name = "export"
     needs = ("select",)
-    outputs = (paths.SHARDS, paths.PICKS, paths.LABEL_STUDIO)
+    outputs = (paths.SHARDS, paths.PICKS, paths.LABEL_STUDIO, paths.COCO, paths.YOLO)
     refuses_late = True
 
     def __init__(self, run: Run, workers: Workers, command: Command) -> None:
         super().__init__(run, workers, command)
-        seed = read_all(run, "seed", ["locator"])["locator"].to_pylist() if run.settings.export.with_seed else []
+        seed = read_images(run, "seed", ["locator"])["locator"].to_pylist() if run.settings.export.with_seed else []
         self.table = harvest(run)
         self.picks = set(picked_rows(run, ["id"])["id"].to_pylist())
         self.not_mine = self.picks & turned_down(run)
@@ -90,7 +91,7 @@ class Export(Stage):
         refuse_replacing_inputs(run, self.name, (storage.join(ref.source, ref.member) for ref in refs))
         entries = list(picks)
         if settings.with_seed:
-            seed = read_all(run, "seed", NAMED_COLUMNS)
+            seed = read_images(run, "seed", NAMED_COLUMNS)
             entries += _entries(seed, "seed", seed.select(["id", "source", "member"]).to_pylist())
         left_out = leave_out(run, self.name, state, with_seed=settings.with_seed) | self.not_mine
         picks, entries = ([entry for entry in each if entry[0].id not in left_out] for each in (picks, entries))
@@ -100,6 +101,10 @@ class Export(Stage):
             write_folder(run, picks, selection.column_names)
         if settings.format == "label-studio":
             write_project(run, (record for _, record in picks))
+        if settings.format in detection_set.FOLDERS:
+            columns = detection_set.COLUMNS
+            own = read_images(run, "seed", columns) if settings.with_seed else None
+            detection_set.write_detection_set(run, picked_rows(run, columns), own, left_out, state)
         state.count(Exported(images=len(entries), shards=shards))
         if self.not_mine:
             state.counts["not_mine"] = len(self.not_mine)

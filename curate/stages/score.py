@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import storage
+from ..data.user_tables import shortened
 from ..hashing import id_numbers, id_strings, key_of
 from ..runfolder import paths
 from ..runfolder.answers import NOT_MINE, refuse_unread_labels, rows_of
@@ -25,9 +26,11 @@ from ..runfolder.embeddings import (
 )
 from ..runfolder.labelling.history import answers_in, earlier_rounds, lessons_in
 from ..runfolder.manifest import remove_stale
+from ..runfolder.object_files import has_objects, listed_as_empty, object_files
+from ..runfolder.object_rows import counts_by_image
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Scored
-from ..runfolder.seed_labels import seed_label_names
+from ..runfolder.seed_labels import lacking_classes, seed_label_names
 from ..scoring import landmarks
 from ..scoring.fit import fit
 from ..scoring.fitted import Fitted, score
@@ -36,6 +39,7 @@ from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import quantise
 from ..scoring.sample import Survey, merge, survey
 from ..scoring.space import SLICE_ROWS
+from ..selection.objects import image_scores
 from ..selection.pool import Columns
 from ..settings.keys import hashed
 from ..storage.arrays import shared_arrays, write_arrays
@@ -43,6 +47,7 @@ from ..workers import Workers
 from .base import Command, Stage
 from .common.features import block_widths
 from .common.job_cache import JobCache, ivf_in
+from .common.lacking_classes import examples_of_lacking
 from .common.words import Words, texts
 from .embed.stage import require_seed_set
 from .filter.output import dropped_ids
@@ -83,7 +88,8 @@ class Score(Stage):
 
     @cached_property
     def classes(self) -> list[str]:
-        return sorted({*filter(None, self.seed_labels or ()), *self.answered.values()} - {NOT_MINE})
+        labels = {*filter(None, self.seed_labels or ()), *self.answered.values(), *lacking_classes(self.run)}
+        return sorted(labels - {NOT_MINE})
 
     def numbered(self, labels: Iterable[str | None]) -> np.ndarray:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
@@ -107,7 +113,7 @@ class Score(Stage):
 
     def work(self, state: StageState) -> None:
         run = self.run
-        pool = embeddings_files(run, "pool")
+        pool = object_files(run)
         remove_stale(run.path(paths.SCORES), self._file_names())
         storage.keep_only(run.path(paths.FITS), {state.key})
         filtered = _filter_once(run, self.workers)
@@ -118,10 +124,14 @@ class Score(Stage):
             if not run.inputs.seed_set:
                 self._write_examples(state)
             labels = None if self.seed_labels is None else self.numbered(self.seed_labels).clip(landmarks.UNKNOWN)
-            answers = dict(zip(self.answered, self.numbered(self.answered.values()).tolist(), strict=True))
+            answers = self._labelled_in_pool()
             write_arrays(fitted_file(run), _fit(run, jobs, eligible - screened_out, labels, answers).arrays())
         jobs.discard()
         on_target = sum(map_bundles("Scoring the pool", self.workers, partial(_score_files, run), pool))
+        if lacking := lacking_classes(run):
+            state.note(
+                f"The seed set has no box of these classes, so they count as rarest: {shortened(', '.join(lacking))}."
+            )
         strays, repeats = _list_strays(run, state)
         state.count(Scored(filtered=filtered, eligible=eligible, on_target=on_target, strays=strays, repeats=repeats))
         if run.embedded.screened_out:
@@ -138,6 +148,16 @@ class Score(Stage):
         turned_down = [image for image, label in self.answered.items() if label == NOT_MINE]
         examples = Words(run, self.workers).examples(texts(run.settings.select.want), turned_down)
         storage.write_table(run.path(paths.FITS, state.key, paths.EXAMPLES_NAME), examples)
+
+    def _labelled_in_pool(self) -> pa.Table | None:
+        """Rows with `id`, `FEATURE_COLUMNS` and a `label` by number: answers, and examples of lacking classes."""
+        answered = rows_of(self.run, self.answered, FEATURE_COLUMNS)
+        answered = answered and answered.append_column("label", pa.array(self.answered.values()))
+        tables = [table for table in (answered, examples_of_lacking(self.run, self.workers, dropped_ids)) if table]
+        if not tables:
+            return None
+        table = pa.concat_tables(tables)
+        return table.drop_columns("label").append_column("label", pa.array(self.numbered(table["label"].to_pylist())))
 
     def _has_renamed_classes(self) -> bool:
         """The key holds only the classes' numbers. Their names reach the picks, as `suggested_label`."""
@@ -168,7 +188,7 @@ def fitted_of(run: Run) -> Fitted:
 
 def scores_file(run: Run, file: EmbeddingsFile) -> str:
     """The scores of an embeddings file's images, in its order."""
-    return run.path(paths.SCORES, f"{run.stages['score'].key}-{file.name}.parquet")
+    return run.path(paths.scores_file(run.stages["score"].key, file.name))
 
 
 def _list_strays(run: Run, state: StageState) -> tuple[int, int]:
@@ -202,12 +222,13 @@ def _filter_once(run: Run, workers: Workers) -> dict[str, int]:
     return counts
 
 
-def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, answers: dict[str, int]) -> Fitted:
+def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, answers: pa.Table | None) -> Fitted:
     """Choose the sample of the pool, gather its embeddings, and fit. A stopped stage keeps the sample's ids.
 
-    `labels` are those of the seed rows, and `answers` those of other images by id, in rising order.
+    `labels` are those of the seed rows, and `answers` are other rows with theirs.
     """
-    pool = embeddings_files(run, "pool")
+    pool = object_files(run)
+    eligible *= pool[0].per_row
     seed_rows = seed_or_examples(run, FEATURE_COLUMNS)
     seed = features_of(seed_rows)
     ids_file = storage.join(jobs.folder, "sample.safetensors")
@@ -216,14 +237,13 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, ans
         ivf = build_ivf(quantised, eligible, jobs.nearest)
         index_file = jobs.hand_over({"seed": quantised, **ivf._asdict()})
         surveys = map_bundles("Sampling the pool", jobs.workers, partial(_survey_files, run, index_file), pool)
-        write_arrays(ids_file, {"id": _without(merge(surveys).ids, answers)})
+        write_arrays(ids_file, {"id": _without(merge(surveys).ids, answers["id"].to_pylist() if answers else ())})
     ids = shared_arrays(ids_file)["id"]
     sample = np.empty((len(ids), seed.shape[1]), np.float32)
     for rows, table in map_bundles("Reading the sample", jobs.workers, partial(_sample_files, ids_file), pool):
         for start in range(0, len(rows), SLICE_ROWS):
             sample[rows[start : start + SLICE_ROWS]] = features_of(table.slice(start, SLICE_ROWS))
     avoid = features_of(read_all(run, "avoid", FEATURE_COLUMNS)) if embeddings_files(run, "avoid") else None
-    answered = rows_of(run, answers, FEATURE_COLUMNS)
     graph = landmark_graph(
         seed,
         sample,
@@ -232,7 +252,7 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, ans
         rng_seed=run.settings.run.random_seed,
         blocks=block_widths(run),
         seed_labels=labels,
-        answers=Answers(features_of(answered), np.array(list(answers.values()))) if answered else None,
+        answers=Answers(features_of(answers), answers["label"].to_numpy()) if answers else None,
         search=jobs.nearest,
     )
     return fit(graph, avoid=avoid, search=jobs.nearest)
@@ -268,7 +288,12 @@ def _score_files(run: Run, bundle: list[EmbeddingsFile]) -> int:
     missing = [file for file in bundle if not storage.exists(scores_file(run, file))]
     if missing:
         rows, ids, dropped = _read(run, missing, FEATURE_COLUMNS)
-        table = pa.table({"id": id_strings(ids)} | _scores(run, rows) | {"filtered": dropped})
+        scores = {"id": ids} | _scores(run, rows) | {"filtered": dropped}
+        if has_objects(run):
+            scores = image_scores(scores | {"id": ids_of(rows, "image")}, counts_by_image(rows))
+        is_empty = np.concatenate([listed_as_empty(run, file) for file in missing])
+        scores |= {name: scores[name] * ~is_empty for name in ("on_target", "proximity", "worth")}
+        table = pa.table(scores | {"id": id_strings(scores["id"])})
         start = 0
         for file in missing:
             storage.write_table(scores_file(run, file), table.slice(start, file.rows))
@@ -292,4 +317,5 @@ def _read(run: Run, bundle: list[EmbeddingsFile], columns: list[str]) -> tuple[p
     """
     table = pa.concat_tables(file.read(["id", *columns]) for file in bundle)
     ids = ids_of(table)
-    return table, ids, np.isin(ids, np.concatenate([dropped_ids(run, file) for file in bundle]))
+    images = ids_of(table, "image") if has_objects(run) else ids
+    return table, ids, np.isin(images, np.concatenate([dropped_ids(run, file) for file in bundle]))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from .. import storage
 from ..hashing import key_of
 from ..runfolder import paths
-from ..runfolder.embeddings import read_all
+from ..runfolder.embeddings import read_images
 from ..runfolder.record import Run, StageState
 from ..runfolder.results import Retrained
 from ..storage import file_hash
@@ -87,7 +87,7 @@ def write_trained(run: Run, trained: "Trained", state: StageState, curriculum: C
 def _cluster_table(run: Run, clusters: np.ndarray) -> pa.Table:
     """Each training image with its cluster: the seed set first, then the picks, as training numbered them."""
     columns = ["id", "source", "member"]
-    seed = without_ids(read_all(run, "seed", columns), held_out_seed(run))
+    seed = without_ids(read_images(run, "seed", columns), held_out_seed(run))
     rows = [row | {"set": "seed"} for row in seed.to_pylist()]
     rows += [{name: record[name] for name in (*columns, "set")} for record, _ in exported_picks(run)]
     return pa.Table.from_pylist(rows).append_column("cluster", pa.array(clusters))

@@ -1,16 +1,13 @@
-import pickle
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from curate.data.annotations.boxes import BoxTable
 from curate.data.annotations.labels import read_labelled
 from curate.data.annotations.matching import listed_ids
 from curate.data.annotations.metadata import MetadataTable, sample_metadata
-from curate.data.decode import BadImage, decode
+from curate.data.decode import decode
 from curate.data.sources.table_reader import read_user_table
 from curate.errors import InputError
 from tests.data.inputs import MADE, put, read, refs_of, tar_bytes
@@ -176,46 +173,6 @@ def test_a_metadata_table(table, refs):
     for text, cause in bad.items():
         with pytest.raises(InputError, match=cause):
             MetadataTable(table(text)).values(refs.values())
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "file,x,y,w,h\na/1.png,0.25,0.5,0.5,0.25\na/1.png,0,0,0.1,0.1\nb/2.png,,,,",
-        "file;CX;CY;W;H;conf\na/1.png;0,5;0,625;0,5;0,25;0,9\na/1.png;0,5;0,5;1;1;0,2",
-        "filename,width,height,xmin,ymin,xmax,ymax\na/1.png,800,400,200,200,600,300",
-        "file,bbox_x,bbox_y,bbox_width,bbox_height,width,height\na/1.png,200,200,400,100,800,400",
-    ],
-    ids=range(4),
-)
-def test_boxes(table, refs, text):
-    boxes = pickle.loads(pickle.dumps(BoxTable(table(text))))
-    decoded, box = boxes.lookup(refs["a/1.png"]).decode(encoded(Image.new("RGB", (800, 400)), "JPEG"), 40)
-    assert (box, decoded.image.size) == ((0.25, 0.5, 0.75, 0.75), (400, 200))
-    assert boxes.lookup(refs["b/2.png"]) is None and boxes.check(refs.values()) == 0
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ('file,bbox\na/1.png,"[1,2,3,4]"', "four columns"),
-        ("file,x,y,w,h\na/1.png,0,0,.5,.5\nb/2.png,0,0,50,50", "one unit"),
-        ("file,x1,y1,x2,y2\na/1.png,50,50,20,20", "no area"),
-        ("file,x,y,w,h\na/1.png,0,0,5,", "four numbers"),
-        ("file,x,y,w,h\n1.png,0,0,5,5", "could be"),
-        ("file;x;y;w;h\na/1.png;10,5;0;1.200;50", "thousands"),
-    ],
-)
-def test_doubtful_boxes_get_a_message(table, refs, text, cause):
-    with pytest.raises(InputError, match=cause):
-        BoxTable(table(text)).check(refs.values())
-
-
-def test_a_box_is_clipped_to_its_image(table, refs):
-    region = BoxTable(table("file,x,y,w,h\na/1.png,10,-5,100,100")).lookup(refs["a/1.png"])
-    assert region.decode(encoded(Image.new("RGB", (20, 20))), 8)[1] == (0.5, 0, 1, 1)
-    with pytest.raises(BadImage, match="outside"):
-        region.decode(encoded(Image.new("RGB", (8, 8))), 8)
 
 
 def test_labels_that_look_the_same_are_one_class(tmp_path, table, refs):

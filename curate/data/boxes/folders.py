@@ -107,16 +107,20 @@ def names_file_for(folder: str) -> str | None:
         with suppress(OSError):  # a folder above the user's may be closed to them
             names = storage.list_names(folder)
             for name in sorted(names, key=lambda name: (name != "data.yaml", name in NAME_LISTS)):
-                if name in NAME_LISTS or suffix(name) in ("yaml", "yml", "names"):
-                    with suppress(InputError) if name != "data.yaml" else suppress():
-                        if _has_names(storage.join(folder, name)):
-                            return storage.join(folder, name)
+                may_have = name in NAME_LISTS or suffix(name) in ("yaml", "yml", "names")
+                if may_have and _has_names(storage.join(folder, name)):
+                    return storage.join(folder, name)
         folder = split(folder)[0]
     return None
 
 
 def _has_names(location: str) -> bool:
-    names = read_config(location).get("names")
+    try:
+        names = read_config(location).get("names")
+    except InputError:
+        if split(location)[1] == "data.yaml":
+            raise
+        return False  # some other program's settings
     return bool(names) and not any(is_yolo_line(name.split()) for name in names or ())
 
 

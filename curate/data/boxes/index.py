@@ -154,8 +154,13 @@ class BoxIndex:
         return self._by_place.get(path) or self._by_place.get(stem(path), [])
 
     def _named(self, ref: Ref) -> list[Entry]:
-        pairs = zip(self.files, self._indexes, strict=True)
-        return [file.entries[row] for file, index in pairs for row in index.lookup(ref)]
+        """Where a file has both `a.jpg` and `night/a.jpg`, the longer name fits better."""
+        named = []
+        for file, index in zip(self.files, self._indexes, strict=True):
+            entries = [file.entries[row] for row in index.lookup(ref)]
+            depth = max((entry.name.count("/") for entry in entries), default=0)
+            named += [entry for entry in entries if file.index or entry.name.count("/") == depth]
+        return named
 
 
 _RENAME = "name the columns cx,cy. If they are corners, name them left,top."

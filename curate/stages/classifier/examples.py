@@ -36,7 +36,7 @@ from ...training.catalogue import load_method
 from ...training.pseudo_labels import first_of_each, one_hot, soft_targets, taught_rows
 from ...workers import Workers
 from ..common.features import block_widths
-from ..common.held_out import COLUMNS, held_out_among, held_out_seed, without_ids
+from ..common.held_out import COLUMNS, held_out_among, held_out_seed_rows, without_ids
 from ..common.images import Crop, CropBytes, crops_of, training_set
 from ..select.constraints import rejected_ids
 from ..select.pool import StoredPool
@@ -129,7 +129,7 @@ class Examples:
         inputs = self.run.inputs
         locations = list(dict.fromkeys(filter(None, [*inputs.exclude, inputs.eval_test])))
         others = held_out_among(self.run, locations, self.others, partial(self.rows, self.others, COLUMNS))
-        return held_out_seed(self.run) | others
+        return held_out_seed_rows(self.run) | others
 
     @cached_property
     def classes(self) -> list[str]:
@@ -228,7 +228,7 @@ def wants_pseudo_labels(run: Run) -> bool:
 def may_have_labels(run: Run) -> bool:
     """Whether the run could hold a label. It is asked before the labels typed into `picks.csv` are taken in."""
     answered = any(storage.exists(run.path(name)) for name in (paths.ANSWERS, paths.PICKS_TABLE))
-    return bool(run.inputs.any_seed_labels or run.inputs.after or answered)
+    return bool(run.inputs.any_seed_labels or run.inputs.boxes or run.inputs.after or answered)
 
 
 def answers_key(run: Run) -> str:

@@ -12,6 +12,7 @@ from PIL import Image
 
 from ... import storage
 from ...data.annotations.boxes import Region
+from ...data.boxes.annotation import ImageBoxes
 from ...data.decode import BadImage, decode
 from ...data.locations import real_location
 from ...data.samples import Sample, Skipped, Unit
@@ -23,7 +24,7 @@ from ...runfolder import paths
 from ...runfolder.boxes import Boxes
 from ...runfolder.frames import sampling_of
 from ...runfolder.record import Run
-from ...runfolder.request import Location, Locations
+from ...runfolder.request import Locations, absolute_locations
 from ...settings import EncoderSettings
 from ..common.encoder import Encoding
 from ..common.images import CropBytes
@@ -55,7 +56,7 @@ class Predictor:
         self.network = Embedder(network, resolve_device(device), "float32")
         self.encoding = Encoding("", EncoderSettings(image_size=network.image_size, crop=crop), device, "float32")
 
-    def view(self, data: bytes, region: Region | None) -> Image.Image:
+    def view(self, data: bytes, region: Region | ImageBoxes | None) -> Image.Image:
         size = self.encoding.settings.image_size
         if region:
             decoded, box = region.decode(data, size)
@@ -86,7 +87,7 @@ class Predictor:
             if isinstance(item, Skipped):
                 return item
             try:
-                return self.view(item.image, boxes.table().lookup(item.ref) if boxes else None)
+                return self.view(item.image, boxes.lookup(item.ref) if boxes else None)
             except BadImage as error:
                 return Skipped(item.ref.source, item.ref.member, str(error))
 
@@ -111,12 +112,12 @@ class Predictor:
                 yield from found
 
 
-def predictions(run: Run, images: Sequence[str], boxes: str | None = None) -> Iterator[Prediction]:
+def predictions(run: Run, images: Sequence[str], boxes: Sequence[str] = ()) -> Iterator[Prediction]:
     """One for each image of these locations. Wrong input is refused at once, before the first is asked for."""
     if not images:
         raise InputError("Give --images, the images to classify.")
     require_model(run, classifier=True)
-    table = Boxes.checked(boxes) if boxes else None
+    table = Boxes.of(run, boxes) if boxes else None
     units = find_units({"images": images}, sampling=sampling_of(run))["images"]
     if any(unit.stored for unit in units):
         raise InputError("The classifier needs images, and --images names stored embeddings.")
@@ -125,9 +126,8 @@ def predictions(run: Run, images: Sequence[str], boxes: str | None = None) -> It
     return _accounted(Predictor(run).predict(units, table))
 
 
-def predicted_table(run: Run, images: Locations, boxes: Location | None) -> pa.Table:
-    places = [images] if isinstance(images, str | os.PathLike) else images
-    found = predictions(run, [storage.absolute(place) for place in places], storage.absolute(boxes) if boxes else None)
+def predicted_table(run: Run, images: Locations, boxes: Locations | None) -> pa.Table:
+    found = predictions(run, absolute_locations(images), absolute_locations(boxes or ()))
     schema = pa.schema(zip(COLUMNS, (pa.string(), pa.string(), pa.float64()), strict=True))
     return pa.Table.from_pylist([dict(zip(COLUMNS, each, strict=False)) for each in found], schema)
 

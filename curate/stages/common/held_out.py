@@ -14,7 +14,7 @@ from ...data.samples import Sample, Skipped, Unit
 from ...errors import CurateError
 from ...hashing import key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import SCREEN, embeddings_files, read_all, vectors_of
+from ...runfolder.embeddings import SCREEN, embeddings_files, read_all, read_images, vectors_of
 from ...runfolder.record import Run, StageState
 from ...scoring.filters.copies import ByEmbedding
 from ...scoring.neighbours.search import nearest, quantise
@@ -35,8 +35,15 @@ def held_out(run: Run) -> set[str]:
 def held_out_seed(run: Run) -> set[str]:
     if not _locations(run):
         return set()
-    ids = read_all(run, "seed", ["id"])["id"].to_pylist()
-    return held_out_among(run, _locations(run), ids, lambda: read_all(run, "seed", COLUMNS))
+    ids = read_images(run, "seed", ["id"])["id"].to_pylist()
+    return held_out_among(run, _locations(run), ids, lambda: read_images(run, "seed", COLUMNS))
+
+
+def held_out_seed_rows(run: Run) -> set[str]:
+    """The ids of the held-out seed images and of their objects."""
+    images = held_out_seed(run)
+    rows = read_all(run, "seed", ["id", "image"]).to_pylist() if images else []
+    return images | {row["id"] for row in rows if row["image"] in images}
 
 
 def held_out_picks(run: Run, ids: Collection[str] | None = None) -> set[str]:

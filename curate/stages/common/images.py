@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import chain, compress
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,7 @@ from ...errors import CurateError, InputError
 from ...progress import progress
 from ...runfolder import paths
 from ...runfolder.boxes import Boxes, box_of
-from ...runfolder.embeddings import NAMED_COLUMNS, read_all, refs_of
+from ...runfolder.embeddings import NAMED_COLUMNS, read_images, refs_of
 from ...runfolder.record import Run
 from ...training.crops import Cuts, packed
 from ...workers.feeders import feeders
@@ -50,15 +51,15 @@ def crops_of(table: pa.Table) -> list[Crop]:
 
 
 def seed_crops(run: Run) -> list[Crop]:
-    """The seed set's crops, sorted by id as the seed rows are."""
-    crops = crops_of(read_all(run, "seed", NAMED_COLUMNS))
+    """One for each seed image, sorted by id."""
+    crops = crops_of(read_images(run, "seed", NAMED_COLUMNS))
     if not all(ref.locator for ref, _ in crops):
         raise InputError("Training needs images, and the seed set was given as stored embeddings.")
     return crops
 
 
 def training_seed(run: Run, labels: np.ndarray | None) -> tuple[list[Crop], np.ndarray | None]:
-    """The seed crops that may be trained on, and their part of `labels`, which has an entry for each seed row."""
+    """The seed crops that may be trained on, and their part of `labels`, which has an entry for each seed image."""
     crops = seed_crops(run)
     kept = not_among([ref for ref, _ in crops], held_out_seed(run))
     return list(compress(crops, kept)), None if labels is None else labels[kept]
@@ -77,11 +78,13 @@ def not_among(seed: Sequence[Ref], held_out: set[str]) -> np.ndarray:
 
 def readable(run: Run, refs: Sequence[Ref]) -> list[Crop]:
     """The crops of those images that decode. It is for images that have no row in an embeddings file yet."""
-    table = Boxes.checked(run.inputs.boxes).table() if run.inputs.boxes else None
+    boxes = Boxes.of(run)
+    if boxes and run.is_done("embed"):
+        boxes = replace(boxes, homes=run.embedded.box_homes)
     crops = []
     for sample in fetch(refs, fields=False):
         try:
-            region = table.lookup(sample.ref) if table else None
+            region = boxes.lookup(sample.ref) if boxes and not boxes.tile else None
             _, box = region.decode(sample.image, 8) if region else (decode(sample.image, 8), None)
         except BadImage:
             continue

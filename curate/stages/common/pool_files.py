@@ -34,7 +34,7 @@ class PoolFiles:
 
     def rows(self, images: Columns, columns: Sequence[str]) -> pa.Table:
         """Columns of the embeddings files for rows of a scan, in their order."""
-        order, bundles = self._by_file(images)
+        order, bundles = self.by_file(images)
         tables = list(self.workers.map(partial(read_bundle, columns), bundles))
         if not tables:
             return self.files[0].read(columns).slice(0, 0)
@@ -43,12 +43,12 @@ class PoolFiles:
     def embeddings(self, images: Columns) -> np.ndarray:
         return vectors_of(self.rows(images, ["embedding"]))
 
-    def _by_file(self, images: Columns) -> tuple[np.ndarray, list[list[Rows]]]:
+    def by_file(self, images: Columns) -> tuple[np.ndarray, list[list[Rows]]]:
         """Bundles of the files that hold `images`, with their rows there, and the order (N,) in which they come."""
         found = groups(images["file"])
         wanted = [(self.files[number], images["row"][members]) for number, members in found]
         order = np.argsort(images["file"], kind="stable")
-        return order, self.workers.bundles(wanted, [file.rows for file, _ in wanted])
+        return order, self.workers.bundles(wanted, [file.rows * file.per_row for file, _ in wanted])
 
 
 def scanned(file: EmbeddingsFile, ids: np.ndarray, measure: Measure | None) -> Columns:

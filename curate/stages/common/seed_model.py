@@ -15,11 +15,11 @@ from ...errors import CurateError, InputError
 from ...hashing import key_of
 from ...models.weights import weights_hash
 from ...runfolder import paths
+from ...runfolder.boxes import Boxes
 from ...runfolder.frames import sampling_of
 from ...runfolder.record import Run
 from ...settings import EncoderSettings, Scorer
 from ...settings.keys import hashed
-from ...storage import file_hash
 from ...training.catalogue import check_method, load_method
 from .exclusions import has_new_exclusions
 from .held_out import SEED_MODEL, held_out_among, record_left_out
@@ -77,7 +77,8 @@ def load_seed_model(location: str) -> "Method":
 def _key(run: Run, seed: list[Ref]) -> str:
     settings = run.settings
     given = hashed(settings.scorer, without={"loaders"})
-    boxes = run.inputs.boxes and file_hash(run.inputs.boxes)
+    found = Boxes.of(run)
+    boxes = found and found.key
     start = hashed(settings.encoder), weights_hash(settings.encoder)
     return key_of([ref.id for ref in seed], boxes, given, start, settings.run.random_seed)
 

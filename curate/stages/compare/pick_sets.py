@@ -14,9 +14,17 @@ from ...data.annotations.labels import own_labels, table_labels
 from ...data.annotations.matching import listed_ids
 from ...errors import InputError
 from ...runfolder.answers import rows_of
-from ...runfolder.embeddings import NAMED_COLUMNS, embeddings_files, named, named_images, read_all, refs_of, vectors_of
+from ...runfolder.embeddings import (
+    NAMED_COLUMNS,
+    named,
+    named_images,
+    read_images,
+    refs_of,
+    vectors_of,
+)
+from ...runfolder.object_files import scored_files
 from ...runfolder.record import Run
-from ...runfolder.seed_labels import seed_label_names
+from ...runfolder.seed_labels import seed_image_labels
 from ...training.probes import Features, linear_probe
 from ...workers import Workers
 from ..common.held_out import held_out_seed
@@ -61,7 +69,7 @@ def embedded_rows(run: Run, workers: Workers, ids: Collection[str]) -> pa.Table:
     """These pool images' names and embeddings, sorted by id. Those that were screened out are embedded now."""
     embed_aside(run, workers, ids)
     columns = [*NAMED_COLUMNS, "embedding"]
-    return rows_of(run, ids, columns) or embeddings_files(run, "pool")[0].read(columns).slice(0, 0)
+    return rows_of(run, ids, columns) or scored_files(run)[0].read(columns).slice(0, 0)
 
 
 class Rehearsal:
@@ -71,7 +79,7 @@ class Rehearsal:
         self.run = run
         self.probing = probing
         location = storage.absolute(location)
-        seed = read_all(run, "seed", [*NAMED_COLUMNS, "embedding"])
+        seed = read_images(run, "seed", [*NAMED_COLUMNS, "embedding"])
         if location in run.inputs.pools:
             self.labels = own_labels(list(named_images(run, "pool")))
         else:
@@ -79,7 +87,7 @@ class Rehearsal:
         self.seed_refs = refs_of(seed)
         ids = seed["id"].to_pylist()
         own = own_labels(named(seed))
-        self.seed_labels = seed_label_names(run) or [self.labels.get(image) or own.get(image) for image in ids]
+        self.seed_labels = seed_image_labels(run) or [self.labels.get(image) or own.get(image) for image in ids]
         self.numbers = {name: number for number, name in enumerate(probing.sets.classes)}
         pool_labels = [self.labels[image] for image in self.labels.keys() - set(ids)]
         for which, found, option in (("seed", self.seed_labels, "--seed-labels"), ("pool", pool_labels, location)):

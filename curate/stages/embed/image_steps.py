@@ -16,6 +16,7 @@ from ...scoring.filters.signature import signature
 from ...scoring.neighbours.search import unit as unit_rows
 from ..common.encoder import Encoding, load_embedder
 from ..common.features import EDGES, PATCHES, packed
+from .objects import Cut
 from .steps import Known, Row, Steps
 
 Blocks = dict[str, np.ndarray]
@@ -34,11 +35,12 @@ class DecodeImage:
     def __call__(self, sample: Sample, known: Known) -> list[Row | Skipped]:
         encoding = self.encoding
         try:
-            region = self.boxes.table().lookup(sample.ref) if self.boxes else None
             decoded = encoding.decode(sample.image)  # the signature must not depend on the box
-            large, box = region.decode(sample.image, encoding.settings.image_size) if region else (decoded, None)
-            embedding, features = known.get((sample.ref.id, box), (None, None))
-            view = encoding.clean_view(large.image, box) if embedding is None and not sample.in_between else None
+            cut = Cut.of(sample, decoded, None if sample.in_between else self.boxes, encoding.settings.image_size)
+            embedding, features = known.get((sample.ref.id, cut.box), (None, None))
+            view = (
+                encoding.clean_view(cut.decoded.image, cut.box) if embedding is None and not sample.in_between else None
+            )
         except BadImage as error:
             return [Skipped(sample.ref.source, sample.ref.member, str(error))]
         cells = {
@@ -47,10 +49,11 @@ class DecodeImage:
             "width": decoded.width,
             "height": decoded.height,
             "size": len(sample.image),
-            "metadata": json.dumps(sample_metadata(sample, decoded) | box_text(box)),
+            "metadata": json.dumps(sample_metadata(sample, decoded) | box_text(cut.box)),
             "features": features,
         }
-        return [Row(sample.ref, cells, view, embedding, borrows=sample.in_between)]
+        row = Row(sample.ref, cells | cut.cells, view, embedding, borrows=sample.in_between)
+        return [row, *cut.further_rows(sample.ref, encoding, known)]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from ...runfolder.results import STORED
 from ...runfolder.rounds import earlier_runs
 from ...workers import Workers
 from ..common.encoder import Encoding, all_loaded_on, encoding_of
+from .objects import loose_images
 from .screen_request import screen_serves
 from .unit_file import UnitJob, read_summary
 
@@ -81,7 +82,8 @@ def plan_embed(run: Run, workers: Workers) -> EmbedPlan:
             "The inputs mix images and stored embeddings, which can be compared only if one model made both. "
             "Give all as embeddings, or name that model with --set encoder.model=NAME."
         )
-    boxes = Boxes.checked(run.inputs.boxes) if run.inputs.boxes else None
+    boxes = Boxes.of(run)
+    boxes = boxes and boxes.among(loose_images(all_units))
     reused_runs = earlier_runs(run)
     if any_stored:  # stored embeddings have no other features, so those of the images would be of no use
         run.resolved.setdefault(FEATURES, "")

@@ -35,7 +35,9 @@ def screen_serves(run: Run) -> bool:
 
 
 def _needs_whole_pool(run: Run) -> bool:
-    """Whether the picks may well be images that look unrelated to the seed set."""
+    """Whether the picks may well be images that look unrelated to the seed set at one glance."""
+    if run.inputs.boxes or run.settings.embed.tile:  # the screen sees one view of an image, and not its rare object
+        return True
     select = run.settings.select
     if run.settings.embed.screen == "true":  # the user has chosen, but a random draw among the best would be none
         return select.strategy == "random" and not run.rule

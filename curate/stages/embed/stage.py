@@ -14,8 +14,9 @@ from ...hashing import key_of
 from ...progress import log
 from ...runfolder import paths
 from ...runfolder.answers import all_answers
-from ...runfolder.embeddings import EXTRA, ROLES, SCREEN, SCREEN_SEED, named_images
+from ...runfolder.embeddings import EXTRA, ROLES, SCREEN, SCREEN_SEED
 from ...runfolder.manifest import remove_stale
+from ...runfolder.object_files import has_objects
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import STORED, Embedded
 from ...runfolder.rounds import carry_over
@@ -23,6 +24,7 @@ from ...settings.keys import hashed
 from ..base import Stage, mentioned
 from ..common.exclusions import has_new_exclusions, remember_exclusions
 from .array_state import absorb_parts
+from .objects import count_objects
 from .passes import embedded_units
 from .plan import EmbedPlan, is_embedded, plan_embed
 from .screen.chosen import embed_aside
@@ -95,7 +97,7 @@ class Embed(Stage):
         _write_list(run, listed)
         remember_exclusions(run, plan.units["exclude"].values())
         state.result = key_of(listed)
-        state.count(_counts(run, plan, listed, reported))
+        state.count(_counts(run, plan, state, listed, reported))
         if screen or run.settings.embed.screen == "true":
             state.counts |= {"screen_request": screen_request(run), "least_passing": least_passing(run)}
         missed = [item for _, item in skipped if item.retry]
@@ -149,6 +151,7 @@ class Embed(Stage):
     def describe(run: Run) -> str:
         counts = run.embedded
         others: dict[str, int | None] = {
+            "objects in the pool": counts.objects.get("pool") if has_objects(run) else 0,
             "excluded": counts.exclude,
             "to avoid": counts.avoid,
             "from earlier rounds": counts.earlier,
@@ -202,7 +205,7 @@ def _report_skipped(run: Run, plan: EmbedPlan, in_units: list[tuple[str, Skipped
     }
 
 
-def _counts(run: Run, plan: EmbedPlan, listed: Listed, reported: dict[str, Any]) -> Embedded:
+def _counts(run: Run, plan: EmbedPlan, state: StageState, listed: Listed, reported: dict[str, Any]) -> Embedded:
     images = {role: sum(rows for _, rows, _ in files) for role, files in listed.items() if role != SCREEN_SEED}
     if whole := images.pop(SCREEN, 0):
         images |= {"pool": whole, "screened_out": whole - images["pool"]}
@@ -216,6 +219,5 @@ def _counts(run: Run, plan: EmbedPlan, listed: Listed, reported: dict[str, Any])
     if plan.encoding and not any(unit.stored for units in plan.units.values() for unit in units.values()):
         counts.features = list(plan.encoding.features)
     if plan.boxes:
-        refs = (ref for ref, _ in named_images(run, *ROLES))
-        counts.box_rows_unmatched = plan.boxes.table().check(refs)
+        count_objects(run, plan.boxes, counts, state)
     return counts

@@ -19,6 +19,7 @@ from ...runfolder.boxes import box_of
 from ...runfolder.embeddings import FEATURE_COLUMNS, REF_COLUMNS, read_rows, schema
 from ...runfolder.results import STORED
 from ...scoring.neighbours.search import unit as unit_rows
+from .objects import folded, known_objects
 from .steps import Row
 
 
@@ -82,7 +83,8 @@ class Draft:
         if job.unit.stored:
             return
         for older_file in older_files:
-            old = read_rows(older_file, ["id", "metadata", *FEATURE_COLUMNS])
+            old = read_rows(older_file, ["id", "metadata", "objects", *FEATURE_COLUMNS])
+            self.known.update(known_objects(old))
             names = zip(old["id"].to_pylist(), map(box_of, old["metadata"].to_pylist()), strict=True)
             self.known.update(
                 zip(names, zip(old["embedding"].to_numpy(), old["features"].to_pylist(), strict=True), strict=True)
@@ -96,6 +98,8 @@ class Draft:
         """Write the file of a unit of images, unless it was finished already. Rows without an embedding stay out."""
         if self.finished:
             return self.finished
+        passes = sum(row.new for row in rows)
+        rows = folded(rows)
         for before, row in pairwise(rows):
             if row.borrows:
                 row.embedding = before.embedding
@@ -105,8 +109,8 @@ class Draft:
         if rows:
             columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
             table = _table([row.ref for row in rows], np.array([row.embedding for row in rows], np.float32), columns)
-        summary = self._write(encoder, table, [box_of(row.cells["metadata"]) for row in rows], skipped)
-        return replace(summary, passes=sum(row.new for row in rows))
+        summary = self._write(encoder, table, list(map(_seen_of, rows)), skipped)
+        return replace(summary, passes=passes)
 
     def finish_stored(self) -> Summary:
         """Write the file of a unit of stored embeddings, unless it was finished already."""
@@ -142,6 +146,14 @@ def _write(
         compression={name: "none" if name == "embedding" else "zstd" for name in table.column_names},
     )
     return summary
+
+
+def _seen_of(row: Row) -> object:
+    """What shapes an image's row besides its id."""
+    box = box_of(row.cells["metadata"])
+    annotations = row.cells.get("annotations")
+    objects = [each["box"] for each in row.cells.get("objects") or ()]
+    return (box, annotations, objects) if annotations or objects else box
 
 
 def _table(refs: list[Ref], embeddings: np.ndarray, columns: dict[str, list[Any]]) -> pa.Table:

@@ -18,8 +18,11 @@ from ...runfolder.embeddings import (
     ids_of,
     map_bundles,
 )
+from ...runfolder.object_files import object_files, scored_files
+from ...runfolder.object_rows import all_objects
 from ...runfolder.record import Run
 from ...scoring.fitted import Fitted, Placed, place
+from ...selection.objects import bounds_of, rows_between
 from ...selection.pool import Columns, Keep, Measure, among, survivors, take
 from ...storage.arrays import read_arrays, shared_arrays
 from ..common.features import block_widths
@@ -38,6 +41,9 @@ class StoredPool(PoolFiles):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.files = scored_files(self.run)
+        self._objects = PoolFiles(self.run, self.workers)
+        self._objects.files = object_files(self.run)
         self.jobs = JobCache(self.workers, self.run.path(paths.PICK_JOBS))
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
@@ -53,14 +59,18 @@ class StoredPool(PoolFiles):
         return self.scan(partial(among, id_numbers(ids)))
 
     def features(self, images: Columns) -> np.ndarray:
-        return self.features_in(self.rows(images, FEATURE_COLUMNS))
+        return self.features_in(self._objects.rows(_objects_in(images), FEATURE_COLUMNS))
 
     def features_in(self, rows: pa.Table) -> np.ndarray:
-        """`features_of`, which is as wide as the run's features even if there are no rows."""
+        """`features_of`, which is as wide as the run's features even if there are no rows.
+
+        Rows with the column `objects` give the features of all their objects.
+        """
+        rows = all_objects(rows.select(["id", "objects", *FEATURE_COLUMNS])) if "objects" in rows.column_names else rows
         return features_of(rows) if len(rows) else np.empty((0, sum(block_widths(self.run))), np.float32)
 
     def placed(self, images: Columns) -> Placed:
-        order, bundles = self._by_file(images)
+        order, bundles = self._objects.by_file(_objects_in(images))
         fitted = fitted_file(self.run)
         # Placing no images gives the shapes and types of the arrays to fill.
         nothing = place(fitted_of(self.run), self.features(take(images, slice(0))))
@@ -72,12 +82,24 @@ class StoredPool(PoolFiles):
                     whole[order[done : done + len(values)]] = values
                 done += len(some[0])
                 advance(len(some[0]))
+        if self.run.embedded.boxes_by_class:  # the scores also know which images are listed as empty
+            counts = images.get("objects", 1)
+            placed.on_target[np.repeat(~images["on_target"], counts)] = False
+            placed.proximity[np.repeat(images["proximity"] == 0, counts)] = 0
         return placed
 
     def ecle(self, images: Columns) -> np.ndarray | None:
         if self.ecle_of is None:
             return None
         return self.ecle_of(images) if len(images["id"]) else np.empty(0, np.float32)
+
+
+def _objects_in(images: Columns) -> Columns:
+    """The "file" and "row" of each object of these images."""
+    if "objects" not in images:
+        return images
+    first = images["first_object"]
+    return {"file": np.repeat(images["file"], images["objects"]), "row": rows_between(first, first + images["objects"])}
 
 
 def _scan_files(
@@ -90,6 +112,8 @@ def _scan_file(run: Run, constraints: str | None, measure: Measure | None, file:
     table = storage.read_table(scores_file(run, file))
     columns = {name: table[name].to_numpy() for name in table.column_names if name != "id"}
     columns |= scanned(file, ids_of(table), measure)
+    if "objects" in columns:
+        columns["first_object"] = bounds_of(columns["objects"])[:-1]
     if constraints:
         columns |= read_arrays(storage.join(constraints, paths.constraints_name(file.name)))
     allowed = ~columns.pop("filtered") & columns.pop("allowed", True)

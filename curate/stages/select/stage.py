@@ -22,6 +22,7 @@ from ...runfolder.embeddings import (
     ids_of,
     map_bundles,
     read_all,
+    read_rows,
     schema,
     vectors_of,
 )
@@ -237,7 +238,7 @@ def budget_of(run: Run) -> int:
 
 def picked_rows(run: Run, columns: Sequence[str]) -> pa.Table:
     """The picks' rows of the embeddings files, in rank order."""
-    return storage.read_table(run.path(paths.SETTLED), columns).slice(0, run.selected.picks)
+    return read_rows(run.path(paths.SETTLED), columns).slice(0, run.selected.picks)
 
 
 def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageState | None) -> Request:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ... import storage
+from ...runfolder.boxes import box_of
 from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, map_bundles, seed_or_examples
 from ...runfolder.record import Run
 from ...selection.pool import Columns
@@ -26,6 +27,11 @@ def selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
     rows = pool.rows(picks, where)
     seed = seed_or_examples(pool.run, where).take(picks["nearest_seed"])
     columns = {name: rows[name] for name in where} | {"rank": np.arange(count)} | _scores(pool, picks)
+    if "object" in picks:
+        boxes = map(box_of, pool.rows(picks, ["metadata"])["metadata"].to_pylist())
+        columns["object_box"] = pa.array(
+            [box and " ".join(f"{edge:.4f}" for edge in box) for box in boxes], pa.string()
+        )
     for name in PICK_SCORES:
         columns[name] = pa.array(picks.get(name, np.full(count, np.nan)).astype(np.float32), from_pandas=True)
     if "words" in picks:
@@ -52,7 +58,7 @@ def rescored(pool: StoredPool, selection: pa.Table) -> pa.Table:
 
 
 def _scores(pool: StoredPool, picks: Columns) -> dict[str, np.ndarray | pa.Array]:
-    columns = {name: picks[name] for name in pool.score_names() if name != "nearest_seed"}
+    columns = {name: picks[name] for name in pool.score_names() if name not in ("nearest_seed", "object")}
     if "suggested_class" in columns:
         names = np.array([*pool.run.scored.classes, None], object)  # so that -1 is no label
         columns["suggested_label"] = pa.array(names[columns.pop("suggested_class")], pa.string())

@@ -130,9 +130,8 @@ def embed_aside(run: Run, workers: Workers, ids: Collection[str]) -> None:
     found = rows_of(run, ids, [])
     missing = set(ids) - set(found["id"].to_pylist() if found else ())
     if chosen := rows_with(run, workers, missing):
-        boxes = Boxes.checked(run.inputs.boxes) if run.inputs.boxes else None
         encoding = all_loaded_on(run, workers, embedded_with(run, workers), ())
-        Embeddings([run], workers, encoding, boxes).complete(chosen, "Embedding images that were screened out")
+        Embeddings([run], workers, encoding, None).complete(chosen, "Embedding images that were screened out")
 
 
 def rows_with(run: Run, workers: Workers, ids: Collection[str]) -> Chosen:
