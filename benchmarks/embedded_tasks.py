@@ -25,12 +25,7 @@ class EmbeddedTasks:
         self.tasks = tasks.resolve()
         self.out = out.resolve() / f"{image_size}px"
         self.names = names
-        self.links = self.out / "tars"
-        self.links.mkdir(parents=True, exist_ok=True)
-        for tar in (tar for name in names for tar in (self.tasks / name).glob("*/*.tar")):
-            link = self.links / f"{tar.parents[1].name}-{tar.parent.name}-{tar.name}"
-            if not link.exists():
-                link.symlink_to(tar)
+        self.links = linked_tars(self.tasks, self.out / "tars", names)
         self.embedded = self.out / "embedded"
         if not (self.embedded / "run.json").exists() or not Run.read(str(self.embedded)).is_done("embed"):
             curate.run(pool=self.links, out=self.embedded, image_size=image_size, until="embed")
@@ -55,6 +50,15 @@ class EmbeddedTasks:
             for (source, member), row in zip(places, features_of(table).astype(np.float16), strict=True):
                 rows[task_of(source)][key_of(member)] = row
         return {name: np.stack([found[key] for key in range(len(found))]) for name, found in rows.items()}
+
+
+def linked_tars(tasks: Path, folder: Path, names: tuple[str, ...]) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for tar in (tar for name in names for tar in (tasks / name).glob("*/*.tar")):
+        link = folder / f"{tar.parents[1].name}-{tar.parent.name}-{tar.name}"
+        if not link.exists():
+            link.symlink_to(tar)
+    return folder
 
 
 def task_of(source: str) -> str:

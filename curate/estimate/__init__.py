@@ -68,6 +68,7 @@ def estimate_lines(result: dict[str, Any]) -> list[str]:
     remarks = defaultdict(list, start=["listing the inputs and loading the encoder"])
     for stage, figure, words in (
         ("select" if relevant else "embed", "scorer_steps", "steps to train the scoring model"),
+        ("embed", "embedded", "pool images would pass the screen"),
         ("select", "views", "augmented views"),
         ("words", "seen_for_words", "images seen by the model for words"),
         ("retrain", "steps", "steps"),

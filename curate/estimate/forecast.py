@@ -27,6 +27,7 @@ from ..stages.filter.step import filter_pool
 from ..stages.score import Score, fitted_of
 from ..stages.select.stage import Select, budget_of
 from .sampling import draw
+from .screen_cost import ScreenCost, screen_cost
 from .trial import Trial, bytes_in, search_seconds, timed
 from .words_cost import images_seen, seconds_for
 
@@ -77,6 +78,8 @@ class Forecast:
         self.seconds["embed"] = sum(self.embed_seconds[role] for role in roles)
         row = bytes_in(self.trial.run.path(paths.EMBEDDINGS, "pool")) / self.trial.count("pool")
         self.disk["embed"] = row * sum(self.drawn[role].count for role in roles)
+        if screen := screen_cost(self.trial, self.run, self.seed, self.pool):
+            self._add_screen(screen, row)
         if not (self.stored or self.settings.encoder.pretrained):
             self._add_seed_training("embed")
 
@@ -87,13 +90,13 @@ class Forecast:
         filtering = timed(partial(filter_pool, run, trial.workers))
         fitting = max(trial.seconds_of(Score) - filtering, 0)
         trial_images = trial.count("seed") + trial.count("pool")
-        self.fit_rows = self.seed + min(self.pool, uniform_count(self.seed) + NEIGHBOURS)
+        embedded = self.details.get("embedded", self.pool)
+        self.fit_rows = self.seed + min(embedded, uniform_count(self.seed) + NEIGHBOURS)
         self.width = embeddings_files(run, "pool")[0].width
         self.fitted_width = fitted_of(run).landmarks.shape[1]
-        searching = search_seconds(self.pool, self.fit_rows, self.fitted_width)
-        searching += 2 * search_seconds(
-            self.pool, self.seed, self.width
-        )  # once to draw the fit's sample, once to score
+        searching = search_seconds(embedded, self.fit_rows, self.fitted_width)
+        # Once to draw the fit's sample, and once to score.
+        searching += 2 * search_seconds(embedded, self.seed, self.width)
         self.seconds["score"] = (
             filtering * (self.seed + self.pool) + fitting * self.fit_rows
         ) / trial_images + searching
@@ -159,6 +162,13 @@ class Forecast:
             return None
         share = self.trial.run.scored.on_target / self.trial.count("pool")
         return {"share": round(share, 4)} | {role: self.trial.count(role) for role in ("seed", "pool")}
+
+    def _add_screen(self, screen: ScreenCost, row_bytes: float) -> None:
+        small = max((self.seed + self.pool) * screen.seconds, self.drawn["pool"].read_seconds)
+        self.seconds["embed"] += small - (1 - screen.embedded) * self.embed_seconds["pool"]
+        self.details["embedded"] = round(screen.embedded * self.pool)
+        if screen.embedded < 1:
+            self.disk["embed"] += self.pool * (screen.bytes - (1 - screen.embedded) * row_bytes)
 
     def _ecle(self) -> int:
         """Adds the time of augmented views, and returns their number."""

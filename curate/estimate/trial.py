@@ -56,7 +56,7 @@ class Trial:
     def __init__(self, folder: Path, settings: Settings, *, has_images: bool) -> None:
         self.folder = folder
         self.workers = Workers()
-        changes: dict[str, object] = {"score.ecle": False, "select.stop_early": False}
+        changes: dict[str, object] = {"score.ecle": False, "select.stop_early": False, "embed.screen": False}
         changes |= {"select.where": None, "select.max_per": {}, "select.want": [], "select.avoid_text": []}
         strategy = STRATEGIES[settings.select.strategy]
         if strategy.ecle == "pool" or strategy.uses_contrast:

@@ -20,9 +20,13 @@ from .sample import UNIFORM
 
 RECALL = 0.95
 """The share of the worth that passes, at least."""
+SEED_RECALL = 0.98
+"""The same for the seed images. It is higher, since they have an advantage: the sample was drawn around them."""
+SLACK = 1.25
+"""This many times as many then pass. A line from few examples is uncertain, and the fit needs lookalikes to see."""
 MOST_EMBEDDED = 0.6
 """Where a larger share of the pool would be embedded anyway, the time saved is not worth the images lost."""
-EVEN_PER_ROOT = 10
+EVEN_PER_ROOT = 8
 """A pool of N images has an even sample of that many times √N."""
 MOST_NEAR = 40
 """The most pool images around one seed image that join the sample."""
@@ -58,6 +62,8 @@ class Screen:
     wanted_ivf: IvfIndex
     unwanted_ivf: IvfIndex
     line: float
+    passing: float
+    """The share of the even sample that reaches the line."""
 
     def margins(self, small: np.ndarray) -> np.ndarray:
         """(N,) for the small encoder's features (N, W). A row's margin depends on no other row."""
@@ -68,19 +74,24 @@ class Screen:
         like = _mean_cosine(z, self.wanted, self.wanted_ivf, WANTED_NEIGHBOURS, is_wanted)
         return like - _mean_cosine(z, self.unwanted, self.unwanted_ivf, UNWANTED_NEIGHBOURS, is_unwanted)
 
+    def embedded_share(self, sampled: float) -> float:
+        """Of the pool, where the sample is this share of it. 1 if the screen would not pay, and so stands down."""
+        share = self.passing + (1 - self.passing) * sampled
+        return share if share <= MOST_EMBEDDED else 1
+
     def arrays(self) -> dict[str, np.ndarray]:
         """The form in which workers get it."""
         arrays = {"centre": self.centre, "wanted": self.wanted, "unwanted": self.unwanted}
         arrays |= {f"wanted_{name}": values for name, values in self.wanted_ivf._asdict().items()}
         arrays |= {f"unwanted_{name}": values for name, values in self.unwanted_ivf._asdict().items()}
-        return arrays | {"line": np.array([self.line])}
+        return arrays | {"line": np.array([self.line, self.passing])}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Screen":
         wanted_ivf = IvfIndex(*(arrays[f"wanted_{name}"] for name in IvfIndex._fields))
         unwanted_ivf = IvfIndex(*(arrays[f"unwanted_{name}"] for name in IvfIndex._fields))
-        line = float(arrays["line"][0])
-        return cls(arrays["centre"], arrays["wanted"], arrays["unwanted"], wanted_ivf, unwanted_ivf, line)
+        line, passing = arrays["line"].tolist()
+        return cls(arrays["centre"], arrays["wanted"], arrays["unwanted"], wanted_ivf, unwanted_ivf, line, passing)
 
 
 def even_count(pool_size: int) -> int:
@@ -106,7 +117,7 @@ def centred(small: np.ndarray, centre: np.ndarray) -> np.ndarray:
 def learn_screen(
     seed: Rows, sample: Sample, pool_size: int, blocks: Sequence[int], least: int = 0, search: Search = nearest
 ) -> Screen | None:
-    """The screen for a pool of `pool_size`, of which at least about `least` pass. None where it would not pay.
+    """The screen for a pool of `pool_size`, of which at least about `least` pass. None if too little is unrelated.
 
     The rows of `main` join `blocks` of these widths.
     """
@@ -129,18 +140,17 @@ def learn_screen(
     wanted = np.concatenate([seed_z, z[is_wanted]])
     unwanted = z[is_unwanted]
     indexes = build_ivf(wanted, pool_size, search), build_ivf(unwanted, pool_size, search)
-    screen = Screen(centre, wanted, unwanted, *indexes, line=-np.inf)
+    screen = Screen(centre, wanted, unwanted, *indexes, line=-np.inf, passing=1)
 
     margins = screen._margins(z, is_wanted, is_unwanted)
     even_margins = margins[sample.is_even]
     line = min(
         _line_for_worth(np.where(sample.is_near, np.inf, margins), _worth(fitted, scores, sample, pool_size)),
         _line_for_concepts(screen._margins(seed_z, True, False), fitted, leaders),
-        float(np.quantile(even_margins, max(0, 1 - least / pool_size), method="lower")),
     )
-    passing = (even_margins >= line).mean()
-    embedded = passing + (1 - passing) * size / pool_size
-    return replace(screen, line=line) if embedded <= MOST_EMBEDDED else None
+    share = max(SLACK * (even_margins >= line).mean(), least / pool_size)
+    line = min(line, float(np.quantile(even_margins, max(0, 1 - share), method="lower")))
+    return replace(screen, line=line, passing=float((even_margins >= line).mean()))
 
 
 def _worth(fitted: Fitted, scores: Mapping[str, np.ndarray], sample: Sample, pool_size: int) -> np.ndarray:
@@ -154,22 +164,22 @@ def _worth(fitted: Fitted, scores: Mapping[str, np.ndarray], sample: Sample, poo
 
 def _line_for_worth(margins: np.ndarray, worth: np.ndarray) -> float:
     """The line that `RECALL` of the worth reaches. A single image may be the fit's mistake, and cannot move it far."""
-    return _reached_by_most(margins, worth.clip(max=(1 - RECALL) / 2 * worth.sum()))
+    return _reached_by_most(margins, worth.clip(max=(1 - RECALL) / 2 * worth.sum()), RECALL)
 
 
 def _line_for_concepts(margins: np.ndarray, fitted: Fitted, leaders: np.ndarray) -> float:
-    """The line that `RECALL` of the seed images reach, where all concepts weigh the same.
+    """The line that `SEED_RECALL` of the seed images reach, where all concepts weigh the same.
 
     A concept that is rare in the pool may have no image in the sample. Its seed images stand in for those.
     """
     concept = fitted.seed_concept[leaders]
-    return _reached_by_most(margins, ~fitted.seed_stray[leaders] / np.bincount(concept)[concept])
+    return _reached_by_most(margins, ~fitted.seed_stray[leaders] / np.bincount(concept)[concept], SEED_RECALL)
 
 
-def _reached_by_most(values: np.ndarray, weights: np.ndarray) -> float:
+def _reached_by_most(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     if not weights.any():
         return np.inf
-    return float(np.quantile(values, 1 - RECALL, weights=weights, method="inverted_cdf"))
+    return float(np.quantile(values, 1 - share, weights=weights, method="inverted_cdf"))
 
 
 def _mean_cosine(z: np.ndarray, base: np.ndarray, ivf: IvfIndex, k: int, is_own: np.ndarray | bool) -> np.ndarray:

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 import curate
+from curate.estimate import estimate, estimate_lines
 from curate.models.encoder import Encoder, save_encoder
 from curate.report.explain import explain
 from curate.runfolder.record import Run
@@ -203,3 +204,10 @@ def test_the_random_arm_of_a_comparison_is_that_of_a_run_without_a_screen(wide, 
         assert ours.select(["id", "embedding"]).equals(theirs.select(["id", "embedding"]))
         assert not set(ours["id"].to_pylist()) <= before
     assert embedded(copy) == before
+
+
+def test_an_estimate_knows_of_the_screen(wide, screened):
+    run = Run.read(str(screened))
+    result = estimate(run.inputs, run.settings, "embed")
+    assert 3 * EACH < result["embedded"] < 0.6 * POOL
+    assert any("would pass the screen" in line for line in estimate_lines(result))

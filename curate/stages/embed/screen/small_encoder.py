@@ -71,19 +71,17 @@ class _EncodeNarrowly(EncodeImages):
 
 
 def _would_pay(run: Run, workers: Workers, plan: EmbedPlan, main: Encoding) -> bool:
-    """For `auto`: whether the main encoder is costly, and has much of a large pool still before it.
-
-    A run without a second encoder may have no way to download one.
-    """
-    if not main.others or main.settings.image_size < COSTLY_SIZE:
+    """For `auto`: whether the main encoder is costly, and has most of a large pool still before it."""
+    if not is_costly(main):
         return False
     pool = estimated_count(list(plan.units["pool"].values()))
-    if pool < LARGE_POOL or 2 * _embedded_whole([run, *plan.reused_runs], workers, main) > pool:
-        return False
-    return is_costly(main)
+    return pool >= LARGE_POOL and 2 * _embedded_whole([run, *plan.reused_runs], workers, main) <= pool
 
 
 def is_costly(main: Encoding) -> bool:
+    """Beside the run's second encoder. A run without one may have no way to download one."""
+    if not main.others or main.settings.image_size < COSTLY_SIZE:
+        return False
     import timm
     import torch
 

@@ -65,7 +65,7 @@ def embed_what_passes(run: Run, workers: Workers, plan: EmbedPlan) -> list[tuple
     with working("Learning the screen"):
         screen = learn_screen(seed, sample, pool_size, blocks, least_passing(run), jobs.nearest)
     listed = None
-    if screen:
+    if screen and screen.embedded_share(len(sample.ids) / pool_size) < 1:
         always = np.union1d(sample.ids, id_numbers({*lessons, *_relied_on(run)}))
         passing = partial(_passing_rows, jobs.hand_over(screen.arrays() | {"always": always}))
         rows = [each for bundle in map_bundles("Screening the pool", workers, passing, files) for each in bundle]
@@ -83,11 +83,11 @@ def _own_images(run: Run, embeddings: Embeddings, accepted: dict[str, str]) -> t
     if chosen := rows_with(run, embeddings.workers, accepted):
         main = pa.concat_tables([main, embeddings.rows(chosen, "Embedding answered images").select(ROW_COLUMNS)])
         small = pa.concat_tables([small, *embeddings.workers.map(_small_rows, chosen)])
-    ids, rows = _under_both(small, main)
+    ids, rows = under_both(small, main)
     return rows, [label_of[image] for image in ids["id"].to_pylist()]
 
 
-def _under_both(small: pa.Table, main: pa.Table) -> tuple[pa.Table, Rows]:
+def under_both(small: pa.Table, main: pa.Table) -> tuple[pa.Table, Rows]:
     """The ids and features of the images in both tables, in the order of `main`. A broken file may be in only one."""
     main = main.filter(pc.is_in(main["id"], small["id"].combine_chunks()))
     small = small.take(pc.index_in(main["id"], small["id"].combine_chunks()))
@@ -153,7 +153,7 @@ def _sample(
     chosen = _by_file(files, {name: np.concatenate([even[name], near[name]]) for name in ("file", "row")})
     main = embeddings.rows(chosen, "Embedding a sample")
     main = main.filter(~np.isin(ids_of(main), id_numbers(accepted)))
-    found, rows = _under_both(pa.concat_tables(embeddings.workers.map(_small_rows, chosen)), main)
+    found, rows = under_both(pa.concat_tables(embeddings.workers.map(_small_rows, chosen)), main)
     ids = ids_of(found)
     return Sample(rows, ids, np.isin(ids, even["id"]), np.isin(ids, near["id"]))
 
