@@ -14,6 +14,7 @@ import numpy as np
 from .fit import fit
 from .fitted import Fitted, score
 from .landmarks import landmark_graph
+from .neighbours.graph import neighbours
 from .neighbours.kmeans import build_ivf
 from .neighbours.search import IvfIndex, Search, nearest, quantise, unit
 from .sample import UNIFORM
@@ -144,13 +145,25 @@ def learn_screen(
 
     margins = screen._margins(z, is_wanted, is_unwanted)
     even_margins = margins[sample.is_even]
+    worth = _worth(fitted, scores, sample, pool_size)
+    worth *= _is_confirmed(seed.main[leaders], sample.rows.main, is_wanted, search)
     line = min(
-        _line_for_worth(np.where(sample.is_near, np.inf, margins), _worth(fitted, scores, sample, pool_size)),
+        _line_for_worth(np.where(sample.is_near, np.inf, margins), worth),
         _line_for_concepts(screen._margins(seed_z, True, False), fitted, leaders),
     )
     share = max(SLACK * (even_margins >= line).mean(), least / pool_size)
     line = min(line, float(np.quantile(even_margins, max(0, 1 - share), method="lower")))
     return replace(screen, line=line, passing=float((even_margins >= line).mean()))
+
+
+def _is_confirmed(seed: np.ndarray, sample: np.ndarray, is_wanted: np.ndarray, search: Search) -> np.ndarray:
+    """Whether most of an image's neighbours under the main encoder are wanted too (M,).
+
+    In a thin sample the fit reaches far from an odd seed image, and takes strangers for its like.
+    """
+    x = quantise(np.concatenate([seed, sample]))
+    near = neighbours(x, 2 * WANTED_NEIGHBOURS - 1, search=search)[1][len(seed) :]
+    return np.concatenate([np.ones(len(seed), bool), is_wanted])[near].mean(axis=1) > 0.5
 
 
 def _worth(fitted: Fitted, scores: Mapping[str, np.ndarray], sample: Sample, pool_size: int) -> np.ndarray:

@@ -33,15 +33,17 @@ def learnt(seed, pool, least=0):
     return learn_screen(seed, sample, POOL, [48], least)
 
 
-@pytest.mark.parametrize("rng_seed", range(3))
-def test_a_concept_that_the_even_sample_lacks_passes_too(rng_seed):
-    seed, pool, concepts = world(rng_seed, small_noise=1)
-    screen = learnt(seed, pool)
-    passes = screen.margins(pool.small) >= screen.line
-    assert passes[concepts < 5].mean() >= 0.95
-    assert passes[concepts == 4].sum() >= 11
-    assert passes.mean() == pytest.approx(screen.passing, abs=0.04)
-    assert passes.mean() < 0.4
+def test_a_concept_that_the_even_sample_lacks_passes_too():
+    shares = []
+    for rng_seed in range(4):
+        seed, pool, concepts = world(rng_seed, small_noise=1)
+        screen = learnt(seed, pool)
+        passes = screen.margins(pool.small) >= screen.line
+        assert passes[concepts < 5].mean() >= 0.95
+        assert passes[concepts == 4].sum() >= 11
+        assert passes.mean() == pytest.approx(screen.passing, abs=0.04)
+        shares.append(passes.mean())
+    assert np.median(shares) < 0.2
 
 
 def test_a_small_encoder_that_sees_nothing_stands_down():
