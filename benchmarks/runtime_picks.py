@@ -1,6 +1,6 @@
 """The gain share with the second encoder in torch and in OpenVINO: python benchmarks/runtime_picks.py TASKS_FOLDER OUT
 
-Cells are as in picks.py, as means over each standard task and three redraws of it.
+Cells are as in picks.py, as means over each standard task and seven redraws of it.
 """
 
 import argparse
@@ -45,8 +45,9 @@ def main() -> None:
     warnings.simplefilter("ignore")  # the judge's classifier stops at a fixed number of steps, and says so
     cpu = torch.device("cpu")
     settings = EncoderSettings(model=SECOND_ENCODER, image_size=SIZE)
-    names = ("torch", "OpenVINO")
-    embedders = {name: Embedder(build_encoder(settings), cpu, resolve_precision("auto", cpu)) for name in names}
+    fastest = resolve_precision("auto", cpu)
+    names = {"torch": fastest, "OpenVINO": fastest, "float32, in which they agree": "float32"}
+    embedders = {name: Embedder(build_encoder(settings), cpu, precision) for name, precision in names.items()}
     embedders["torch"]._openvino = None
     rows: dict[str, list[np.ndarray]] = {name: [] for name in names}
     all_trials = []
@@ -56,7 +57,7 @@ def main() -> None:
         for name, embedder in embedders.items():
             block = unit(folded(embedder(views), width)) / np.sqrt(len(task.blocks))
             changed = replace(task, features=np.hstack([task.features[:, :-width], block]))
-            trials = [changed, *redraws([changed])]
+            trials = [changed, *redraws([changed], tuple(range(21, 28)))]
             rows[name] += [trial.judged(default(trial)) for trial in trials]
         all_trials += trials
     print_table("Second encoder", all_trials, rows)
