@@ -1,8 +1,8 @@
 """`curate embed` against a plain timm float32 DataLoader loop, and against its own model with nothing to decode.
 
-    python benchmarks/embed_speed.py [--image-size 112] [--images 1500] [--megapixels 12]
+    python benchmarks/embed_speed.py [--image-size 112] [--images 1500] [--megapixels 12] [--cpu-time]
 
-Loading the model is left out on all sides.
+Loading the model is left out on all sides. With `--cpu-time` and OMP_NUM_THREADS=1, rates are those of one core.
 """
 
 import argparse
@@ -25,6 +25,12 @@ from curate.models.inference import Embedder, on_every_core
 from curate.settings import EncoderSettings
 
 SHARDS = 2
+clock = time.perf_counter
+
+
+def cpu_seconds() -> float:
+    """Of this process and of the children that have ended."""
+    return sum(os.times()[:4])
 
 
 class Shards(torch.utils.data.IterableDataset):
@@ -48,18 +54,18 @@ def plain_rate(paths: list[Path], settings: EncoderSettings, device: torch.devic
     loader = torch.utils.data.DataLoader(data, batch_size=32, num_workers=min(len(paths), os.cpu_count() or 1))
     with torch.inference_mode():
         model(torch.zeros(32, 3, size, size, device=device))
-        start = time.perf_counter()
+        start = clock()
         count = sum(len(model(batch.to(device)).cpu()) for batch in loader)
-    return count / (time.perf_counter() - start)
+    return count / (clock() - start)
 
 
 def bare_rate(settings: EncoderSettings, device: torch.device, count: int) -> float:
     embed = Embedder(build_encoder(settings), device, resolve_precision("auto", device))
     batch = torch.rand(embed.batch_size, 3, settings.image_size, settings.image_size, device=device)
     embed(batch)
-    start = time.perf_counter()
+    start = clock()
     done = sum(map(len, on_every_core(embed, [batch] * max(4, count // embed.batch_size // 2 * 2))))
-    return done / (time.perf_counter() - start)
+    return done / (clock() - start)
 
 
 def rates(image_size: int, images: int, megapixels: float, shards: int = SHARDS) -> dict[str, float]:
@@ -73,9 +79,11 @@ def rates(image_size: int, images: int, megapixels: float, shards: int = SHARDS)
         for path in paths:
             write_tar(path, (photos[number % len(photos)] for number in range(images // shards)))
         plain = plain_rate(paths, settings, device)
+        write_tar(Path(scratch, "first.tar"), photos[:1])
+        curate.run(pool=Path(scratch, "first.tar"), out=Path(scratch, "first"), image_size=image_size, until="embed")
+        start = clock()
         summary = curate.run(pool=paths, out=Path(scratch, "run"), image_size=image_size, until="embed")
-    stage = summary["stages"]["embed"]
-    ours = stage["counts"]["pool"] / stage["seconds"]
+        ours = summary["stages"]["embed"]["counts"]["pool"] / (clock() - start)
     return {"plain loop": plain, "curate embed": ours, "bare model": bare_rate(settings, device, images)}
 
 
@@ -84,7 +92,11 @@ def main() -> None:
     parser.add_argument("--image-size", type=int, default=112)
     parser.add_argument("--images", type=int, default=1500)
     parser.add_argument("--megapixels", type=float, default=0.19, help="of each JPEG; the default is about 500 x 375")
+    parser.add_argument("--cpu-time", action="store_true")
     arguments = parser.parse_args()
+    if arguments.cpu_time:
+        global clock
+        clock = cpu_seconds
     found = rates(arguments.image_size, arguments.images, arguments.megapixels)
     print(", ".join(f"{name} {rate:.1f} img/s" for name, rate in found.items()))
     ours = found["curate embed"]

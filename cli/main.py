@@ -16,6 +16,7 @@ import typer
 from typer.core import TyperCommand
 
 from curate.errors import CurateError, InputError
+from curate.models.gpu_errors import explaining_gpu_errors
 from curate.progress import working
 from curate.secrets import for_message, refuse_secret
 
@@ -92,7 +93,8 @@ def main() -> None:
     try:
         for argument in sys.argv[1:]:  # before any usage error can repeat one
             refuse_secret(argument)
-        app(prog_name="curate")
+        with explaining_gpu_errors():
+            app(prog_name="curate")
     except (CurateError, OSError) as error:
         advice = "" if isinstance(error, CurateError) else ". Put that right, and the same command goes on from here."
         print(f"Error: {for_message(' '.join(str(error).splitlines()))}{advice}", file=sys.stderr)
