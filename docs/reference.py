@@ -12,7 +12,7 @@ from curate.settings import Settings
 COMMANDS = """# Commands
 
 Exit status: 0 when done, 2 for wrong input or usage, 1 for anything else, including a run that finished without being
-able to read all its inputs. Progress goes to standard error, as bars on a terminal and as plain lines elsewhere.
+able to read all its inputs. Progress goes to standard error, as bars on a terminal, or else a line every 15 seconds.
 `curate --install-completion` sets up shell completion. An option that is called repeatable adds up when it is given
 twice. Any other is refused, as are two values for one setting or one cap.
 
