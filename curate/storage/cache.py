@@ -7,6 +7,7 @@ deleted. Only time and traffic depend on it: what cannot be kept or found is dow
 import os
 import shutil
 import socket
+import struct
 import tempfile
 import threading
 import uuid
@@ -28,6 +29,7 @@ DISK_GIGABYTES = 64
 MEMORY_GIGABYTES = 2
 """The limit where the temporary folder is a tmpfs, and so takes memory."""
 GENERATIONS = 8
+_HEADER = struct.Struct("Q")
 _PAGE = 4096
 _LOCKS = 4096
 
@@ -54,10 +56,13 @@ class Cache:
         self._mutex = threading.Lock()
         self._limit: int | None = None
         self._uncounted = 0
+        self._in_use: str | None = None
 
     @property
     def limit(self) -> int:
         """The most bytes that it holds. Zero if it cannot be used, or is closed."""
+        if self._limit is not None:
+            return self._limit
         with self._mutex:
             if self._limit is None:
                 try:
@@ -98,35 +103,39 @@ class Cache:
             newest = self._newest() if self.limit else -1
             for generation in range(newest, max(newest - GENERATIONS, -1), -1):
                 with suppress(FileNotFoundError), open(f"{self._folder}/{generation}/{key}", "rb") as file:
-                    file.seek(start)
-                    return file.read(length)
+                    # A file starts with its own size, which shows one that is still being written, or was cut off.
+                    if file.read(_HEADER.size) == _HEADER.pack(os.fstat(file.fileno()).st_size):
+                        file.seek(_HEADER.size + start)
+                        return file.read(length)
         return None
 
     def put(self, key: str, data: bytes) -> None:
+        """Each call to the system counts here, since a pool may be millions of small files."""
         limit = self.limit
         with suppress(OSError):
-            # Other commands may be filling the same disk.
-            if len(data) < limit // GENERATIONS and shutil.disk_usage(self._folder).free > limit // 2:
-                folder = f"{self._folder}/{self._make_room(len(data) + _PAGE, limit)}"
-                partial = f"{folder}/{key}-{os.getpid()}-{threading.get_ident()}"
-                with open(partial, "wb") as file:
-                    file.write(data)
-                os.replace(partial, f"{folder}/{key}")
+            if len(data) < limit // GENERATIONS and (folder := self._room_for(len(data) + _PAGE, limit)):
+                with open(f"{folder}/{key}", "xb", buffering=0) as file:
+                    file.write(_HEADER.pack(_HEADER.size + len(data)) + data)
 
-    def _make_room(self, size: int, limit: int) -> int:
-        """Count `size` more bytes. Returns the generation that they belong to."""
+    def _room_for(self, size: int, limit: int) -> str:
+        """Count `size` more bytes. Returns the folder that they go to; none while others are filling the disk."""
         with self._mutex:
             marks, self._uncounted = divmod(self._uncounted + size, max(limit // GENERATIONS // 1000, 1))
-        if marks:
-            with open(f"{self._folder}/count", "ab") as file:
-                file.write(bytes(marks))
+            if marks or self._in_use is None:
+                self._in_use = self._advance(marks) if shutil.disk_usage(self._folder).free > limit // 2 else ""
+            return self._in_use
+
+    def _advance(self, marks: int) -> str:
+        with open(self._folder / "count", "ab") as file:
+            file.write(bytes(marks))
         newest = self._newest()
-        if not os.path.isdir(f"{self._folder}/{newest}"):
-            (self._folder / str(newest)).mkdir(exist_ok=True)
+        folder = self._folder / str(newest)
+        if not folder.is_dir():
+            folder.mkdir(exist_ok=True)
             for old in self._folder.iterdir():
                 if old.name.isdecimal() and int(old.name) <= newest - GENERATIONS:
                     shutil.rmtree(old, ignore_errors=True)
-        return newest
+        return str(folder)
 
     @contextmanager
     def turn(self, key: str) -> Iterator[None]:

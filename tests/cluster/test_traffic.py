@@ -275,6 +275,9 @@ def test_the_cache_keeps_the_newest_within_its_limit(store, tmp_path, monkeypatc
             assert sum(file.stat().st_size for file in (tmp_path / "temp").glob("*/*/*/*")) <= 1e6
         assert kept.get("0") is None
         assert all(kept.get(str(number), 5, 2) == bytes([number]) * 2 for number in range(170, 200))
+        (file,) = (tmp_path / "temp").glob("*/*/*/199")
+        file.write_bytes(file.read_bytes()[:-1])
+        assert kept.get("199") is None
         assert next((tmp_path / "temp").iterdir()).stat().st_mode & 0o077 == 0
     monkeypatch.setenv(cache.LIMIT, "lots")
     with cache.for_command() as kept, pytest.raises(InputError, match=cache.LIMIT):
@@ -286,7 +289,7 @@ def test_the_next_command_deletes_the_cache_of_a_killed_one(store, tmp_path):
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": tempfile.gettempdir()}, check=True)
 
     def kept():
-        return {file.read_bytes() for file in Path(tempfile.gettempdir()).glob("*/*/0/0")}
+        return {file.read_bytes()[8:] for file in Path(tempfile.gettempdir()).glob("*/*/0/0")}
 
     assert kept() == {b"left"}
     with cache.for_command() as first, cache.for_command() as second:
