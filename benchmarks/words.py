@@ -4,7 +4,8 @@
 
 Ten off-target classes are drawn by a fixed seed, and asked for by their names in the data set. The rule's constants
 were set on other classes and other words. Each run reuses the model's results from the one before, which changes no
-pick; the passes that are printed are those that it would need alone.
+pick; the passes that are printed are those that it would need alone. In the case `screened` the seed set is that of
+`leaves`, whose pool is added, so that the screen leaves out nearly all of `caltech` but for the words.
 """
 
 import argparse
@@ -14,14 +15,14 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from embedded_tasks import EmbeddedTasks, key_of
+from embedded_tasks import EmbeddedTasks, key_of, task_of
 
 import curate
 
 LACKING = ["a zebra", "a school bus", "a pumpkin", "a skateboard", "a lighthouse"]
 LACKING += ["a squirrel", "a trumpet", "a hot air balloon", "a washing machine", "a wolf"]
 AVOIDED = {"an airplane": "airplanes", "a motorbike": "Motorbikes", "a person's face": "Faces"}
-CASES = ("named", "alone", "lacking", "avoided")
+CASES = ("named", "alone", "lacking", "avoided", "screened")
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--case", choices=CASES, action="append")
     arguments = parser.parse_args()
-    embedded = EmbeddedTasks(arguments.tasks, arguments.out, names=("caltech",))
+    embedded = EmbeddedTasks(arguments.tasks, arguments.out, names=("caltech", "leaves"))
     with open(arguments.tasks / "caltech/truth.csv") as file:
         truth = {int(row["key"]): row for row in csv.DictReader(file)}
     off_target = sorted({row["label"] for row in truth.values() if row["kind"] == "near"})
@@ -42,21 +43,30 @@ def main() -> None:
         "alone": {"budget": 150, "want": ten},
         "lacking": seeded | {"budget": 300, "want": LACKING},
         "avoided": at_random | {"avoid_text": list(AVOIDED)},
+        "screened": {"seed_set": embedded.tars("leaves", "seed"), "budget": 300, "want": ten}
+        | {"pool": [embedded.tars(name, "pool") for name in embedded.names], "settings": {"embed.screen": True}},
     }
     last = embedded.embedded
 
-    def picks_of(name: str, options: dict) -> list[tuple[str | None, str | None]]:
+    def label_of(pick: dict) -> str:
+        task = task_of(pick["source"])
+        return truth[key_of(pick["member"])]["label"] if task == "caltech" else task
+
+    def picks_of(name: str, options: dict) -> list[tuple[str | None, str]]:
         """Each pick's words and true class."""
         nonlocal last
         out = embedded.out / "words" / name
         shutil.rmtree(out, ignore_errors=True)
         sets = {"pool": embedded.tars("caltech", "pool"), "exclude": embedded.tars("caltech", "test")}
-        run = curate.run(**sets | options, out=out, reuse=last, until="select", settings={"score.ecle": False})
+        settings = {"score.ecle": False} | options.get("settings", {})
+        run = curate.run(**sets | options | {"settings": settings}, out=out, reuse=last, until="select")
         last = out
         seen = run["stages"]["select"]["counts"].get("seen_for_words", 0)
         pool = run["stages"]["embed"]["counts"]["pool"]
         print(f"\n{name}: {len(run.picks)} picks; the model saw {seen:,} of {pool:,} images, {seen / pool:.3f} each")
-        return [(pick.get("words"), truth[key_of(pick["member"])]["label"]) for pick in run.picks.to_pylist()]
+        if screened_out := run["stages"]["embed"]["counts"].get("screened_out"):
+            print(f"  {screened_out:,} were screened out")
+        return [(pick.get("words"), label_of(pick)) for pick in run.picks.to_pylist()]
 
     for name in arguments.case or CASES:
         picks = picks_of(name, cases[name])

@@ -32,7 +32,7 @@ def seconds_for(trial: Trial, images: int) -> float:
     """To show the model so many images."""
     import torch
 
-    some = Words(trial.run, trial.workers).pool.files[0].read(NAMED_COLUMNS)
+    some = Words.of(trial.run, trial.workers).pool.files[0].read(NAMED_COLUMNS)
     model = WordModel.of(trial.run)
     crops = crops_of(some.slice(0, torch.get_num_threads() * load(model).batch_size))
     return images * min(timed(partial(embed_crops, model, crops)) for _ in range(2)) / len(crops)

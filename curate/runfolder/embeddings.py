@@ -135,8 +135,12 @@ def read_all(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
 def read_images(run: Run, role: str, columns: Sequence[str]) -> pa.Table:
     """All images of a role that fits in memory, so never the pool, sorted by id."""
     tables = [file.read(list(dict.fromkeys(["id", *columns]))) for file in embeddings_files(run, role)]
-    table = pa.concat_tables(tables) if tables else schema(1).empty_table()
-    return table.sort_by("id").select(list(columns))
+    return (pa.concat_tables(tables) if tables else no_rows(run)).sort_by("id").select(list(columns))
+
+
+def no_rows(run: Run) -> pa.Table:
+    """An empty table that can be joined to the rows of the run's embeddings files."""
+    return schema(next((file.width for file in embeddings_files(run, "pool")), 1)).empty_table()
 
 
 def seed_or_examples(run: Run, columns: Sequence[str]) -> pa.Table:

@@ -97,7 +97,7 @@ class WordSearch:
         have = len(found["id"])
         if have >= count or not self.is_found:
             return found
-        shortlist = self._shortlist(pool, SHORTLIST + 4 * count)
+        shortlist = self.shortlist(pool, SHORTLIST + 4 * count)
         misses = 0
         dry = 0
         while have < count and dry < DRY_SPELL and misses <= DRY_SPELL + MISSES_PER_FIND * have:
@@ -117,14 +117,14 @@ class WordSearch:
         return take(images, allowed(images))
 
     def _find_examples(self, pool: Scannable) -> None:
-        shortlist = self._shortlist(pool, SHORTLIST)
+        shortlist = self.shortlist(pool, SHORTLIST)
         idle = 0
         while idle < PATIENCE:
             best = self.odds.max()
             self._step(*shortlist, STEP)
             idle = 0 if self.odds.max() > best + CLEARLY_BETTER else idle + 1
 
-    def _shortlist(self, pool: Scannable, count: int) -> tuple[Columns, np.ndarray]:
+    def shortlist(self, pool: Scannable, count: int) -> tuple[Columns, np.ndarray]:
         """The likeliest images that were not seen yet, and their embeddings."""
         images = pool.scan(partial(_likeliest, self.ids, count), self._predictor())
         del images["predicted"]

@@ -146,7 +146,7 @@ class Score(Stage):
     def _write_examples(self, state: StageState) -> None:
         run = self.run
         turned_down = [image for image, label in self.answered.items() if label == NOT_MINE]
-        examples = Words(run, self.workers).examples(texts(run.settings.select.want), turned_down)
+        examples = Words.of(run, self.workers).examples(texts(run.settings.select.want), turned_down)
         storage.write_table(run.path(paths.FITS, state.key, paths.EXAMPLES_NAME), examples)
 
     def _labelled_in_pool(self) -> pa.Table | None:

@@ -15,6 +15,7 @@ from curate.estimate import estimate, estimate_lines
 from curate.models.encoder import Encoder, save_encoder
 from curate.report.explain import explain
 from curate.runfolder.record import Run
+from curate.stages.common import word_model, words
 from curate.stages.compare.pick_sets import arms_of
 from curate.stages.embed.screen import chosen, small_encoder
 from curate.workers import Workers
@@ -211,3 +212,18 @@ def test_an_estimate_knows_of_the_screen(wide, screened):
     result = estimate(run.inputs, run.settings, "embed")
     assert 3 * EACH < result["embedded"] < 0.6 * POOL
     assert any("would pass the screen" in line for line in estimate_lines(result))
+
+
+def test_words_find_a_kind_that_was_screened_out(wide, screened, cli, monkeypatch, tmp_path):
+    def rows(model, crops):
+        return np.eye(2, dtype=np.float16)[[int(ref.member.startswith("25_")) for ref, _ in crops]]
+
+    text = {"rows": np.eye(2, dtype=np.float32)[1:], "calibration": np.array([17, -14], np.float32)}
+    monkeypatch.setattr(word_model, "embed_crops", rows)
+    monkeypatch.setattr(word_model, "embed_text", lambda model, words: text)
+    monkeypatch.setattr(words, "LEAST_PASSING", 1)
+    assert kinds(column(screened, "member", "embeddings/pool")).count(25) < 6
+    copy = shutil.copytree(screened, tmp_path / "run")
+    assert cli("select", copy, "--want", "fine stripes").returncode == 0
+    assert kinds(column(copy, "member"))[:6] == [25] * 6
+    assert len(embedded(copy)) < 0.7 * POOL

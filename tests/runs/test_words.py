@@ -161,10 +161,14 @@ def test_vetoes_and_caps_hold_for_words(run, cli, tmp_path):
 def test_words_alone_pick_only_what_fits_and_go_on_in_rounds(run, cli, tmp_path):
     first = run(seed_set=(), want=["fox", "giraffe"], budget=10, until="export")
     assert earned(first) == {("fox", "fox"): 10} and len(kinds(first)) == 10
-    first.label(dict.fromkeys(column(first, "id"), "fox"))
+    first.label(dict(zip(column(first, "id"), ["fox", "cub"] * 5, strict=True)))
     second = curate.run(after=first, budget=40, out=tmp_path / "second")
     assert earned(second) == {("fox", "fox"): 14} and len(kinds(second)) == 14
     assert cli("explain", Path(second), "0_100.png").returncode == 0
+    trained = curate.run(
+        after=first, out=tmp_path / "third", until="retrain", settings={"retrain.method": "classifier"}
+    )
+    assert trained["stages"]["retrain"]["counts"]["labelled"] == 10
     nothing = run(seed_set=(), want="giraffe", out=tmp_path / "nothing", until="export")
     assert not kinds(nothing) and "nothing like 'giraffe'" in notes(nothing)
 

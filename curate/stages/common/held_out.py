@@ -14,7 +14,7 @@ from ...data.samples import Sample, Skipped, Unit
 from ...errors import CurateError
 from ...hashing import key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import SCREEN, embeddings_files, read_all, read_images, vectors_of
+from ...runfolder.embeddings import SCREEN, embeddings_files, no_rows, read_all, read_images, vectors_of
 from ...runfolder.record import Run, StageState
 from ...scoring.filters.copies import ByEmbedding
 from ...scoring.neighbours.search import nearest, quantise
@@ -78,7 +78,8 @@ def held_out_among(run: Run, locations: Sequence[str], ids: Collection[str], row
 def rows_with_ids(run: Run, role: str, ids: Collection[str], columns: Sequence[str]) -> pa.Table:
     wanted = pa.array(list(ids), pa.string())
     tables = (file.read(columns) for file in embeddings_files(run, role))
-    return pa.concat_tables(table.filter(pc.is_in(table["id"], wanted)) for table in tables)
+    found = [table.filter(pc.is_in(table["id"], wanted)) for table in tables]
+    return pa.concat_tables(found) if found else no_rows(run).select(list(columns))
 
 
 def without_ids(rows: pa.Table, ids: Collection[str]) -> pa.Table:

@@ -1,7 +1,7 @@
 """A run's whole pool, before any filter or score: scans of its embeddings files, and the rows that they name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -23,9 +23,11 @@ class PoolFiles:
 
     run: Run
     workers: Workers
+    role: str = field(default="pool", kw_only=True)
+    """`SCREEN` gives all of a screened pool, under the small encoder."""
 
     def __post_init__(self) -> None:
-        self.files = embeddings_files(self.run, "pool")
+        self.files = embeddings_files(self.run, self.role)
         self.width = self.files[0].width
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:

@@ -22,6 +22,7 @@ from ...runfolder.record import Run
 from ...scoring.neighbours.search import quantise, unit
 from ...selection.pool import Columns, take
 from ...storage.arrays import read_arrays, write_arrays
+from ...workers import Workers
 from .images import Crop, crops_of, picture, read_crops
 from .pool_files import PoolFiles
 
@@ -70,10 +71,11 @@ class WordModel:
 class WordJudge:
     """Says how well a text describes pool images."""
 
-    def __init__(self, pool: PoolFiles) -> None:
-        self.pool = pool
-        self.model = WordModel.of(pool.run)
-        self.folder = pool.run.path(paths.WORDS, self.model.key)
+    def __init__(self, run: Run, workers: Workers) -> None:
+        self.run = run
+        self.workers = workers
+        self.model = WordModel.of(run)
+        self.folder = run.path(paths.WORDS, self.model.key)
         self._take_over_results()
         self._stored = dict(self._stored_rows())
         """By a hash of an image's bytes and box."""
@@ -81,12 +83,12 @@ class WordJudge:
         """The rows that were asked for, by image id."""
         self._texts: dict[str, dict[str, np.ndarray]] = {}
 
-    def odds(self, text: str, images: Columns) -> np.ndarray:
-        """The log odds (N,) for rows of a scan."""
+    def odds(self, pool: PoolFiles, text: str, images: Columns) -> np.ndarray:
+        """The log odds (N,) for rows of a scan of `pool`."""
         described = self._text(text)
         ids = images["id"].tolist()
         if new := [row for row, image in enumerate(ids) if image not in self.seen]:
-            self._see(take(images, np.array(new)))
+            self._see(pool, take(images, np.array(new)))
         rows = np.array([self.seen[image] for image in ids], np.float32).reshape(len(ids), described["rows"].shape[1])
         scale, bias = described["calibration"]
         return (rows @ described["rows"].T).mean(axis=1) * scale + bias
@@ -96,21 +98,21 @@ class WordJudge:
             location = storage.join(self.folder, f"text-{key_of(text, CAPTIONS)}.safetensors")
             if not storage.exists(location):
                 with working("Loading the model for words"):
-                    write_arrays(location, *self.pool.workers.map(partial(embed_text, self.model), [text]))
+                    write_arrays(location, *self.workers.map(partial(embed_text, self.model), [text]))
             self._texts[text] = read_arrays(location)
         return self._texts[text]
 
-    def _see(self, images: Columns) -> None:
-        table = self.pool.rows(images, [*NAMED_COLUMNS, "digest"])
+    def _see(self, pool: PoolFiles, images: Columns) -> None:
+        table = pool.rows(images, [*NAMED_COLUMNS, "digest"])
         crops = crops_of(table)
         digests = table["digest"].to_pylist()
         keys = id_numbers(key_of(digest, box) for digest, (_, box) in zip(digests, crops, strict=True)).tolist()
         # In the order of the pool's files, so that a job reads few of them.
         order = np.lexsort((images["row"], images["file"])).tolist()
         new = list({keys[row]: crops[row] for row in order if keys[row] not in self._stored}.items())
-        size = int(np.clip(math.ceil(len(new) / self.pool.workers.count), *JOB_IMAGES))
+        size = int(np.clip(math.ceil(len(new) / self.workers.count), *JOB_IMAGES))
         jobs = [dict(new[start : start + size]) for start in range(0, len(new), size)]
-        results = self.pool.workers.map(partial(embed_crops, self.model), [list(job.values()) for job in jobs])
+        results = self.workers.map(partial(embed_crops, self.model), [list(job.values()) for job in jobs])
         with progress("Matching words", len(new)) as advance:
             for job, rows in zip(jobs, results, strict=True):
                 location = storage.join(self.folder, f"images-{key_of(list(job))}.safetensors")
@@ -127,7 +129,7 @@ class WordJudge:
 
     def _take_over_results(self) -> None:
         """Copy those of the runs that this one follows or reuses, so that it stands alone."""
-        inputs = self.pool.run.inputs
+        inputs = self.run.inputs
         for root in filter(None, [*inputs.after, inputs.reuse]):
             theirs = storage.join(root, paths.WORDS, self.model.key)
             whole = {name for name in storage.list_names(theirs) if name.endswith(".safetensors")}

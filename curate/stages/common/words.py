@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,15 +12,18 @@ import pyarrow as pa
 from ...errors import InputError
 from ...hashing import id_numbers, id_strings
 from ...runfolder.answers import rows_of
-from ...runfolder.embeddings import schema
+from ...runfolder.embeddings import SCREEN, schema
 from ...runfolder.labelling.spelling import folded, likely_typos
 from ...runfolder.record import Run
-from ...selection.pool import Columns
+from ...runfolder.settled import asks_for_other_picks
+from ...selection.pool import Columns, among
 from ...selection.word_search import WordSearch, survey_size, typical_images
 from ...workers import Workers
 from .pool_files import PoolFiles
 from .word_model import WordJudge, require_extra
 
+LEAST_PASSING = 256
+"""For each text, at least this many of the likeliest images pass the screen."""
 LONGEST = 300
 """Characters. The model reads about that many, and would ignore the rest."""
 
@@ -31,20 +35,28 @@ def texts(typed: Iterable[str]) -> list[str]:
 
 
 def wanted_words(run: Run, classes: list[str]) -> list[str]:
-    """The texts of `--want` that name none of `classes`; without a seed set, all. A near miss is refused."""
-    wanted = texts(run.settings.select.want)
-    if not run.inputs.seed_set:
-        return wanted
-    words = [text for text in wanted if folded(text) not in set(map(folded, classes))]
-    # What an earlier round searched for stays words, whatever its picks have since been called.
-    carried = texts(run.carried.settings.get("select.want", ())) if run.carried else []
-    for text in words:
-        if text not in carried and (meant := _class_meant(text, classes)):
+    """The texts of `--want` that neither name one of `classes` nor nearly do. Without a seed set, all of them."""
+    return [text for text, meant in _not_classes(run, classes).items() if meant is None]
+
+
+def refuse_slips(run: Run, classes: list[str]) -> None:
+    """A mistyped class must not turn into a search."""
+    for text, meant in _not_classes(run, classes).items():
+        if meant:
             raise InputError(
                 f"Unknown class {text!r}. Did you mean {meant!r}? "
                 f"To search by words, say more: --want {shlex.quote(f'a photo of {text}')}."
             )
-    return words
+
+
+def _not_classes(run: Run, classes: list[str]) -> dict[str, str | None]:
+    """The texts of `--want` that are no class, each with the class that it may be a slip for."""
+    classes = classes if run.inputs.seed_set else []
+    names = set(map(folded, classes))
+    # What an earlier round searched for is no slip, whatever its picks have since been called.
+    carried = texts(run.carried.settings.get("select.want", ())) if run.carried else []
+    others = (text for text in texts(run.settings.select.want) if folded(text) not in names)
+    return {text: None if text in carried else _class_meant(text, classes) for text in others}
 
 
 def _class_meant(text: str, classes: list[str]) -> str | None:
@@ -69,35 +81,57 @@ def check_words(run: Run) -> None:
     if long := [text for text in (*wanted, *avoided) if len(text) > LONGEST]:
         raise InputError(f"The words {long[0][:40]!r}… are too long. Use at most {LONGEST} characters.")
     may_be_classes = run.inputs.seed_set and (run.inputs.seed_labels or run.inputs.after)
-    if "embed" not in run.stages and (avoided or (wanted and not may_be_classes)):
+    if (avoided or (wanted and not may_be_classes)) and asks_for_other_picks(run):
         require_extra()
 
 
-class Words:
-    """The searches in a run's pool. The model is loaded only if the run folder lacks a result of it."""
+def passing_for_words(run: Run, workers: Workers, wanted: list[str], count: int) -> np.ndarray:
+    """The ids that must pass the screen: all that the model saw, and about `count` that it is likely to want next."""
+    words = Words(PoolFiles(run, workers, role=SCREEN), WordJudge(run, workers))
+    searches = list(map(words.search, wanted))
+    each = max(LEAST_PASSING, count // len(wanted))
+    likely = [search.shortlist(words.pool, each)[0]["id"] for search in searches]
+    return np.unique(np.concatenate([*likely, *(search.ids for search in searches)]))
 
-    def __init__(self, run: Run, workers: Workers) -> None:
+
+@dataclass
+class Words:
+    """The searches in a pool. The model is loaded only if the run folder lacks a result of it."""
+
+    pool: PoolFiles
+    judge: WordJudge
+    screen: "Words | None" = None
+    """The same for all of a screened pool. These searches go on from what those saw, which has passed the screen."""
+    screened_for: Collection[str] = ()
+    _searches: dict[str, WordSearch] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run, workers: Workers, wanted: Collection[str] = ()) -> "Words":
+        """For an embedded run, whose screen, if any, was made for the `wanted` texts."""
         if not run.embedded.has_images:
             raise InputError(
                 "Words need images, and the run started from stored embeddings. Here --want needs classes: "
                 "give --seed-labels, or label some picks and start a round with --after."
             )
-        self.run = run
-        self.pool = PoolFiles(run, workers)
-        self.judge = WordJudge(self.pool)
-        self._searches: dict[str, WordSearch] = {}
+        judge = WordJudge(run, workers)
+        screen = cls(PoolFiles(run, workers, role=SCREEN), judge) if wanted and run.embedded.screened_out else None
+        return cls(PoolFiles(run, workers), judge, screen, wanted)
 
     @cached_property
     def survey(self) -> Columns:
-        """It is of the whole pool, so that vetoes, conditions and later rounds find its results still there."""
-        size = survey_size(self.run.embedded.pool, self.run.settings.select.words_survey)
-        return typical_images(self.pool, size)
+        """It ignores the filters, so that vetoes, conditions and later rounds find its results still there."""
+        if self.screen:
+            return self.pool.scan(partial(among, self.screen.survey["id"]))
+        images = sum(file.rows for file in self.pool.files)
+        return typical_images(self.pool, survey_size(images, self.pool.run.settings.select.words_survey))
 
     def search(self, text: str) -> WordSearch:
         if text not in self._searches:
-            self._searches[text] = WordSearch(
-                text, partial(self.judge.odds, text.replace("_", " ")), self.pool, self.survey
-            )
+            start = self.survey
+            if self.screen and text in self.screened_for:
+                start = self.pool.scan(partial(among, self.screen.search(text).ids))
+            judge = partial(self.judge.odds, self.pool, text.replace("_", " "))
+            self._searches[text] = WordSearch(text, judge, self.pool, start)
         return self._searches[text]
 
     def examples(self, wanted: list[str], turned_down: Iterable[str]) -> pa.Table:
@@ -106,6 +140,6 @@ class Words:
         searches = [search for search in searches if search.is_found] or searches
         ids = np.concatenate([search.ids[search.examples] for search in searches])
         kept = np.setdiff1d(ids, id_numbers(turned_down))
-        rows = rows_of(self.run, id_strings(kept if len(kept) else ids), schema(1).names)
+        rows = rows_of(self.pool.run, id_strings(kept if len(kept) else ids), schema(1).names)
         assert rows is not None
         return rows

@@ -8,6 +8,7 @@ from ...selection.strategies import STRATEGIES
 
 PASSING_PER_PICK = 3
 """At least about this many times the budget pass."""
+_FOR_WANTED = {"want", "budget", "words_model", "words_survey"}
 
 
 def screen_request(run: Run) -> str:
@@ -16,7 +17,7 @@ def screen_request(run: Run) -> str:
     if settings.embed.screen == "false" or not run.inputs.seed_set or _needs_whole_pool(run):
         return ""
     lessons = {image: label == NOT_MINE for image, label in lessons_in(earlier_rounds(run)).items()}
-    wanted = settings.select.want and (settings.select.want, settings.select.budget, run.inputs.seed_labels)
+    wanted = settings.select.want and (settings.select.model_dump(include=_FOR_WANTED), run.inputs.seed_labels)
     return key_of(settings.embed.screen, lessons, wanted)
 
 

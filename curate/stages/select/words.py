@@ -21,7 +21,7 @@ from ...selection.strategy import Request
 from ...selection.wanted import with_more_of
 from ...selection.word_picks import ByWords, without_avoided
 from ...workers import Workers
-from ..common.words import Words, texts, wanted_words
+from ..common.words import Words, refuse_slips, texts, wanted_words
 from .constraints import Constraints, rejected_ids, wanted_classes
 
 Pick = Callable[[Request], Choice]
@@ -33,6 +33,7 @@ class Steering:
     def __init__(self, run: Run, workers: Workers) -> None:
         self.run = run
         self.workers = workers
+        refuse_slips(run, run.scored.classes)
         self.wanted = wanted_words(run, run.scored.classes)
         self.classes = wanted_classes(run, self.wanted)
         self.avoided = texts(run.settings.select.avoid_text)
@@ -41,7 +42,7 @@ class Steering:
 
     @cached_property
     def words(self) -> Words:
-        return Words(self.run, self.workers)
+        return Words.of(self.run, self.workers, self.wanted)
 
     def choose(self, pick: Pick, request: Request, constraints: Constraints, kept: Columns | None) -> Choice:
         """Picks that begin with `kept`. The words take their share first, and what they leave goes to `pick`."""

@@ -38,6 +38,7 @@ from ....storage.arrays import shared_arrays
 from ....workers import Workers
 from ...common.features import widths_of
 from ...common.job_cache import JobCache, ivf_in
+from ...common.words import passing_for_words, wanted_words
 from ..plan import EmbedPlan
 from ..screen_request import least_passing
 from .chosen import Chosen, Embeddings, rows_with
@@ -56,8 +57,6 @@ def embed_what_passes(run: Run, workers: Workers, plan: EmbedPlan) -> list[tuple
     accepted = {image: label for image, label in lessons.items() if label != NOT_MINE}
 
     seed, labels = _own_images(run, embeddings, accepted)
-    if not {folded(name) for name in run.settings.select.want if name} <= {folded(name) for name in labels if name}:
-        return None  # words may describe what is unlike every seed image
     even = _drawn_evenly(workers, files, even_count(pool_size))
     near = _near(jobs, files, centre_of(even["small"]), seed.small, _near_quotas(run, labels, pool_size))
     sample = _sample(embeddings, files, even, near, accepted)
@@ -67,6 +66,9 @@ def embed_what_passes(run: Run, workers: Workers, plan: EmbedPlan) -> list[tuple
     listed = None
     if screen and screen.embedded_share(len(sample.ids) / pool_size) < 1:
         always = np.union1d(sample.ids, id_numbers({*lessons, *_relied_on(run)}))
+        if words := wanted_words(run, sorted(set(filter(None, labels)))):  # they may be unlike every seed image
+            picked_before = sum(file.rows for file in embeddings_files(run, "earlier"))
+            always = np.union1d(always, passing_for_words(run, workers, words, least_passing(run) + picked_before))
         passing = partial(_passing_rows, jobs.hand_over(screen.arrays() | {"always": always}))
         rows = [each for bundle in map_bundles("Screening the pool", workers, passing, files) for each in bundle]
         listed = embeddings.as_pool(list(zip(files, rows, strict=True)), "Embedding what passed the screen")
