@@ -133,15 +133,15 @@ COPIES = {
 def leaks(clips: Path, out: Path, size: int) -> None:
     """Five seconds of some clips are excluded. The pool has copies of them, and other clips that must stay."""
     paths = sorted(clips.glob("*.mp4"))
-    for path in paths[::5]:
+    for path in paths[1::5]:
         frames = list(itertools.islice(frames_of(path), 150))
         write(out / "exclude" / path.name, frames, 30, crf=18)
         for name, (first, step, options) in COPIES.items():
             write(out / "pool" / name / path.name, frames[first::step], 30 // step, **options)
-        write(out / "pool/others" / path.name, itertools.islice(frames_of(paths[paths.index(path) + 1]), 150), 30)
+        write(out / "pool/others" / path.name, itertools.islice(frames_of(paths[paths.index(path) - 1]), 150), 30)
     settings = {"filter.duplicates": False, "filter.junk": False, "score.ecle": False, "embed.features": "none"}
     curate.run(
-        paths[2],
+        paths[3],
         out / "pool",
         5,
         out / "run",

@@ -250,8 +250,9 @@ class Video:
 
     def _packets(self) -> Packets:
         self._is_fresh = False
-        # Where only the whole file states its length, the sound may be what lasts so long.
-        streams = [self._stream] if self._stream.duration else list(self._container.streams)
+        # Other formats state only the length of the whole file, and the sound may be what lasts so long.
+        is_own_length = self._format in ("mov", "avi") and self._stream.duration
+        streams = [self._stream] if is_own_length else list(self._container.streams)
         watch = LossWatch(self._format, self._stream)
         last: dict[int, av.Packet] = {}
         try:
