@@ -22,9 +22,9 @@ import pyarrow.parquet as pq
 
 import curate
 from curate.data.decode import decode
+from curate.data.frame_sampling import Sampling
 from curate.data.samples import Sample
 from curate.data.sources import find_units
-from curate.data.sources.video.sampling import Sampling
 
 
 def cpu_seconds(work: Callable[[], int]) -> tuple[float, int]:

@@ -1,6 +1,6 @@
 """Which frames a run takes from its videos."""
 
-from ..data.sources.video.sampling import CHANGE, Sampling
+from ..data.frame_sampling import CHANGE, Sampling
 from .record import Run
 
 

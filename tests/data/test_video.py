@@ -12,11 +12,11 @@ from PIL import Image
 
 from curate.data.annotations.labels import table_labels
 from curate.data.decode import decode
+from curate.data.frame_sampling import Sampling
 from curate.data.samples import Sample, Skipped
 from curate.data.sources import fetch, find_units
 from curate.data.sources.video import frames as video_frames
 from curate.data.sources.video.decoder import frames_at
-from curate.data.sources.video.sampling import Sampling
 from curate.errors import CurateError
 from tests.pictures import encoded, picture
 from tests.videos import played, scene, write_video

@@ -10,10 +10,10 @@ from ...errors import CurateError, InputError
 from ...progress import log
 from ..decode import why_undecodable
 from ..fields import LABEL_COLUMNS, tidy
+from ..frame_sampling import Sampling
 from ..samples import Ref, Sample, Skipped
 from ..sources import find_units
 from ..sources.table_reader import read_user_table
-from ..sources.video.sampling import Sampling
 from ..unread import require_whole
 from ..user_tables import quoted
 from .matching import NAME_COLUMNS, Index, Named

@@ -12,12 +12,12 @@ from ...progress import log
 from ..fields import INVISIBLE
 from ..files import Locator
 from ..formats import stem, suffix
+from ..frame_sampling import TIME_MARK
 from ..locations import split
 from ..samples import Ref
 from ..sources.kinds import CONTAINERS
 from ..sources.path_lists import resolve
 from ..sources.table_reader import file_column, one_name_a_row, read_user_table
-from ..sources.video.sampling import TIME_MARK
 from ..user_tables import PATH_COLUMNS, Table, quoted
 
 KEY_COLUMNS = ("key", "__key__", "image_id", "id", "row")
@@ -109,8 +109,8 @@ class Index:
         rows = defaultdict(list)
         for row in sorted(best):
             ref = best[row][1]
-            for image in frames.get(ref, [ref.id]):
-                rows[image].append(row)
+            for image_id in frames.get(ref, [ref.id]):
+                rows[image_id].append(row)
         return Matches(dict(rows), [row for row in range(len(self.table.rows)) if row not in best])
 
     def _with_videos(self, images: Iterable[Named], frames: dict[Ref, list[str]]) -> Iterator[Named]:

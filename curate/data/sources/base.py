@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from ... import storage
 from ..files import File, Locator
+from ..frame_sampling import Sampling
 from ..samples import Skipped, Unit
-from .video.sampling import Sampling
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ...errors import InputError
 from ..files import File, ProblemUnit, UnreadUnit, printable
 from ..formats import suffix
+from ..frame_sampling import EXCLUDED, Sampling, is_video
 from ..locations import is_inside, look_up, real_location, root_of
 from ..samples import Skipped, Unit, Unread
 from ..unread import counted_as, counts_in_words, ignored_counts, tally
@@ -15,7 +16,6 @@ from .kinds import CONTAINERS, KINDS
 from .leftovers import account_for, with_fields
 from .listing import Found, Lister
 from .path_lists import is_path_list, listed_files
-from .video.sampling import EXCLUDED, Sampling, is_video
 
 POOL = "pool"
 

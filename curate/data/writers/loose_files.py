@@ -10,9 +10,9 @@ from ..decode import extension
 from ..fields import as_text
 from ..files import Locator
 from ..formats import SIDECARS, stem
+from ..frame_sampling import TIME_MARK
 from ..samples import Sample
 from ..sources.kinds import BY_LOCATOR
-from ..sources.video.sampling import TIME_MARK
 from ..user_tables import SPREADSHEET_READS
 
 _STEM_BYTES = 100

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...data.sources.video.sampling import TIME_MARK
+from ...data.frame_sampling import TIME_MARK
 from ...scoring.filters.footage import MOMENT, Timeline
 
 

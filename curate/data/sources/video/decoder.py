@@ -231,7 +231,7 @@ class Video:
                 if awaits_key and packet.is_keyframe:
                     awaits_key = False
                     key_stamp = None if self._format == "avi" else packet.pts
-                if awaits_key or (None not in (key_stamp, packet.pts) and packet.pts < key_stamp):
+                if awaits_key or (key_stamp is not None and packet.pts is not None and packet.pts < key_stamp):
                     continue  # it depends on frames that were not decoded
                 if may_skip:
                     is_wanted = packet.pts is None or may_be_wanted(packet.pts - self._origin)
@@ -283,7 +283,7 @@ class Video:
         )
         image = Image.frombytes("RGB", (width, height), pixels)
         fingerprint = hashlib.sha256(f"{image.size} {self._turn}".encode())
-        for data in _planes(picture) if picture.format.is_planar else [pixels]:
+        for data in _planes(picture) if picture.format.is_planar else [pixels.data]:
             fingerprint.update(data)
         if self._turn is not None:
             image = image.transpose(self._turn)

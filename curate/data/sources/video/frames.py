@@ -20,10 +20,10 @@ from ....storage.inputs import Extent, expect, read_input
 from ...fields import row_fields
 from ...files import File, Locator, digest, make_ref, out_of_reach, printable, skipped
 from ...formats import suffix
+from ...frame_sampling import EXTENSIONS, TIME_MARK, Sampling, Thinner
 from ...samples import Sample, Skipped, Unit
 from ...unread import PEEK_BYTES, POINTER, by_content, tally, unread
 from ..base import Content, Kind, Scan
-from .sampling import EXTENSIONS, TIME_MARK, Sampling, Thinner
 
 if TYPE_CHECKING:
     from .decoder import Frame, Video

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ...formats import suffix
+from .formats import suffix
 
 EXTENSIONS = tuple("mp4 m4v mov 3gp mkv webm avi wmv flv mpg mpeg ts mts m2ts ogv mxf".split())  # noqa: SIM905
 TIME_MARK = "#t="
