@@ -60,6 +60,8 @@ JOB_ARRAY_DONE = f"{JOB_ARRAY}/done"
 """A file for each finished part, named by its number, with the count of images that it sent through the encoder."""
 JOB_ARRAY_DEVICES = f"{JOB_ARRAY}/devices"
 """A file for each finished part, with the devices that it used."""
+JOB_ARRAY_WORK = f"{JOB_ARRAY}/work"
+"""A folder for each part, in which it screens its share."""
 PROBE_PREFIX = f"{OWN_PREFIX}probe-"
 """Empty files by which a cluster's workers prove that they can read and write the run folder."""
 

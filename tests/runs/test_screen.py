@@ -139,6 +139,13 @@ def test_a_random_draw_is_of_the_whole_pool(wide, screened, tmp_path):
 def test_parts_and_a_stop_give_the_same_picks(wide, screened, tmp_path, monkeypatch):
     for part in ("1/2", "2/2"):
         wide(tmp_path / "run", until="embed", part=part)
+    by_parts = {
+        image
+        for role in ("extra", "pool")
+        for file in tmp_path.glob(f"run/embeddings/{role}/*")
+        for image in column(file.parent, "id", file.name)
+    }
+    assert len(by_parts) < POOL and len(by_parts & embedded(screened)) > len(embedded(screened)) / 2
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(chosen, "write_rows", lambda *_: 1 / 0)
         wide(tmp_path / "run")
@@ -190,6 +197,10 @@ def test_auto_screens_a_large_pool_unless_it_is_embedded_or_all_needed(wide, tmp
     assert not is_screened("small")
     assert not is_screened("reusing", reuse=tmp_path / "small")
     assert is_screened("large")
+    for part in ("1/2", "2/2"):
+        wide(tmp_path / "parts", {"embed.screen": "auto"}, until="embed", part=part)
+    assert is_screened("parts")
+    assert embedded(tmp_path / "parts") == embedded(tmp_path / "large")
     assert not is_screened("no seed set", seed_set=(), reuse=tmp_path / "large")
     assert not is_screened("large", strategy="k-center")
 

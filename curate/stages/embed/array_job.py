@@ -15,14 +15,15 @@ from ... import storage
 from ...errors import CurateError, InputError
 from ...hashing import key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import ROLES
+from ...runfolder.embeddings import ROLES, SCREEN, SCREEN_SEED
 from ...runfolder.record import Run
 from ...workers import Workers
 from ..common.model_use import recorded_devices
 from .array_state import ArrayPart
 from .passes import embedded_units
-from .plan import EmbedPlan, is_embedded, plan_embed
-from .screen.small_encoder import plan_screen
+from .plan import EmbedPlan, Listed, is_embedded, plan_embed
+from .screen.in_part import embed_what_passes_in_part
+from .screen.small_encoder import SCREENED_IN_PARTS, plan_screen
 
 PRECISION = "the precision that auto came to"
 WEIGHTS = "the hash of the weights as loaded"
@@ -44,10 +45,13 @@ def embed_part(run: Run, workers: Workers, part: ArrayPart, dependents: Sequence
         agreed = json.loads(storage.write_first(location, json.dumps(terms, indent=1).encode()))
         if agreed != terms:  # another part came first
             plan = _plan(run, workers, part, agreed)
+    screen = plan_screen(run, workers, plan)
+    if screen:
+        run.resolved[SCREENED_IN_PARTS] = "true"
     counts = {"parts": part.count, "terms": key_of(agreed)}
     if "embed" not in run.stages or run.stages["embed"].counts != counts:
         run.begin("embed", plan.key, dependents, counts)
-    _embed(run, workers, part, plan)
+    _embed(run, workers, part, plan, screen)
 
 
 def _terms(run: Run, part: ArrayPart, plan: EmbedPlan | None) -> dict[str, Any]:
@@ -82,16 +86,28 @@ def _plan(run: Run, workers: Workers, part: ArrayPart, agreed: dict[str, Any] | 
     return plan
 
 
-def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan) -> None:
-    """Embed this part's units, and record that it has finished. A screened pool gets only the small encoder."""
-    screen = plan_screen(run, workers, plan, in_parts=True)
+def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan, screen: EmbedPlan | None) -> None:
+    """Embed this part's units, and record that it has finished."""
     passes = Counter[str]()
     missed = []
-    for each in [plan.of_roles(pool=False), screen] if screen else [plan]:
-        for role, _, _, summary in embedded_units(run, workers, each, part.number - 1, part.count):
+    listed: Listed = {}
+
+    def embed(some: EmbedPlan, first: int = part.number - 1, step: int = part.count) -> None:
+        for role, name, _, summary in embedded_units(run, workers, some, first, step):
             if role in ROLES:
                 passes[role] += summary.passes
-            missed += [item for item in summary.skipped if item.retry]
+            listed.setdefault(role, []).append((name, summary.rows, summary.content))
+            missed.extend(item for item in summary.skipped if item.retry)
+
+    if screen is None:
+        embed(plan)
+    else:
+        embed(plan.of_roles("exclude", "avoid"))
+        embed(screen.of_roles(SCREEN))
+        for seed_set in (plan.of_roles("seed"), screen.of_roles(SCREEN_SEED)):  # every part needs all of it
+            embed(seed_set, 0, 1)
+        if not embed_what_passes_in_part(run, workers, plan, part.number, listed, passes):
+            embed(plan.of_roles("pool"))
     if missed:
         raise CurateError(
             f"{len(missed):,} inputs of part {part.number} could not be read, such as {missed[0].source} "

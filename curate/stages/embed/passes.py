@@ -20,7 +20,7 @@ def embedded_units(
     run: Run, workers: Workers, plan: EmbedPlan, first: int = 0, step: int = 1
 ) -> Iterator[tuple[str, str, Unit, Summary]]:
     """Write the file of every `step`-th unit from `first` on. Yields each one's role, file name, unit and summary."""
-    is_small = SCREEN in plan.units
+    is_small = SCREEN in plan.roles
     units = [(role, name, unit) for role, named in plan.units.items() for name, unit in named.items()][first::step]
     jobs = Counted(downloaded_ahead(islice(jobs_of(run, workers, plan), first, None, step)), len(units))
     summaries = workers.stream(partial(screen_units if is_small else embed_units, plan.encoding, plan.boxes), jobs)

@@ -28,6 +28,9 @@ from .objects import loose_images
 from .screen_request import screen_serves
 from .unit_file import UnitJob, read_summary
 
+Listed = dict[str, list[tuple[str, int, str]]]
+"""By role: each embeddings file's name, rows and content."""
+
 
 @dataclass(frozen=True)
 class EmbedPlan:
@@ -45,9 +48,8 @@ class EmbedPlan:
     roles: tuple[str, ...] = (*ROLES, EXTRA)
     """Those whose files this encoder may have written."""
 
-    def of_roles(self, *, pool: bool) -> "EmbedPlan":
-        """The plan for the pool alone, or for all but the pool."""
-        return replace(self, units={role: units for role, units in self.units.items() if (role == "pool") == pool})
+    def of_roles(self, *roles: str) -> "EmbedPlan":
+        return replace(self, units={role: units for role, units in self.units.items() if role in roles})
 
 
 def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:

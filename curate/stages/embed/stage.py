@@ -26,15 +26,12 @@ from ..common.exclusions import has_new_exclusions, remember_exclusions
 from .array_state import absorb_parts
 from .objects import count_objects
 from .passes import embedded_units
-from .plan import EmbedPlan, is_embedded, plan_embed
-from .screen.chosen import embed_aside
-from .screen.small_encoder import plan_screen
-from .screen.step import embed_what_passes
+from .plan import EmbedPlan, Listed, is_embedded, plan_embed
+from .screen.chosen import Embeddings, embed_aside
+from .screen.small_encoder import SCREENED_IN_PARTS, plan_screen
+from .screen.step import passing_images
 from .screen_request import least_passing, screen_request, screen_serves
 from .unit_file import read_summary
-
-Listed = dict[str, list[tuple[str, int, str]]]
-"""By role: each embeddings file's name, rows and content."""
 
 
 class Embed(Stage):
@@ -89,13 +86,14 @@ class Embed(Stage):
         absorb_parts(run)
         screen = plan_screen(run, self.workers, plan)
         listed: Listed = {role: [] for role in ROLES}
-        skipped = self._embed(plan.of_roles(pool=False) if screen else plan, listed)
+        skipped = self._embed(plan.of_roles(*ROLES.keys() - {"pool"}) if screen else plan, listed)
         listed["earlier"] = carry_over(run, plan.reused_runs)
         if screen:
             skipped += self._embed_screened(screen, listed)
         reported = _report_skipped(run, plan, skipped)
         _write_list(run, listed)
         remember_exclusions(run, plan.units["exclude"].values())
+        run.resolved.pop(SCREENED_IN_PARTS, None)
         state.result = key_of(listed)
         state.count(_counts(run, plan, state, listed, reported))
         if screen or run.settings.embed.screen == "true":
@@ -140,11 +138,13 @@ class Embed(Stage):
         location = run.path(paths.EMBEDDINGS_LIST)
         old_pool = storage.read_json(location)["pool"] if storage.exists(location) else []
         storage.write_json(location, listed | small | {"pool": old_pool})
-        passed = embed_what_passes(run, self.workers, self.plan)
-        if passed is None:
+        assert self.plan.encoding
+        embeddings = Embeddings([run, *self.plan.reused_runs], self.workers, self.plan.encoding)
+        passing = passing_images(embeddings)
+        if passing is None:
             log.info("Much of this pool may matter, so all of it is embedded, without a screen.")
-            return self._embed(self.plan.of_roles(pool=True), listed)
-        listed |= small | {"pool": passed}
+            return self._embed(self.plan.of_roles("pool"), listed)
+        listed |= small | {"pool": embeddings.as_pool(passing, "Embedding what passed the screen")}
         return [("pool", item) for role, item in skipped if role == SCREEN]
 
     @staticmethod

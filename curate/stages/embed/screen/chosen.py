@@ -18,7 +18,6 @@ from ....hashing import id_numbers, key_of
 from ....progress import progress
 from ....runfolder import paths
 from ....runfolder.answers import rows_of
-from ....runfolder.boxes import Boxes, box_of
 from ....runfolder.embeddings import (
     EXTRA,
     FEATURE_COLUMNS,
@@ -77,7 +76,6 @@ class Embeddings:
     runs: Sequence[Run]
     workers: Workers
     encoding: Encoding
-    boxes: Boxes | None
 
     def rows(self, chosen: Chosen, what: str) -> pa.Table:
         """Whole rows of embeddings files, sorted by id. `what` is shown while the missing ones are made."""
@@ -117,7 +115,7 @@ class Embeddings:
                 total += len(missing)
         if jobs:
             with progress(what, total) as advance:
-                for summary in self.workers.stream(partial(embed_units, self.encoding, self.boxes), jobs):
+                for summary in self.workers.stream(partial(embed_units, self.encoding, None), jobs):
                     run.encoder_passes["pool"] += summary.passes
                     advance(summary.rows)
         return parts
@@ -131,7 +129,7 @@ def embed_aside(run: Run, workers: Workers, ids: Collection[str]) -> None:
     missing = set(ids) - set(found["id"].to_pylist() if found else ())
     if chosen := rows_with(run, workers, missing):
         encoding = all_loaded_on(run, workers, embedded_with(run, workers), ())
-        Embeddings([run], workers, encoding, None).complete(chosen, "Embedding images that were screened out")
+        Embeddings([run], workers, encoding).complete(chosen, "Embedding images that were screened out")
 
 
 def rows_with(run: Run, workers: Workers, ids: Collection[str]) -> Chosen:
@@ -145,21 +143,15 @@ def _rows_among(ids: np.ndarray, file: EmbeddingsFile) -> np.ndarray:
     return np.flatnonzero(np.isin(ids_of(file.read(["id"])), ids))
 
 
-def _crop_names(table: pa.Table) -> pa.Array:
-    """What an embedding was made of: an image, and a box in it."""
-    cells = zip(table["id"].to_pylist(), table["metadata"].to_pylist(), strict=True)
-    return pa.array([f"{image}{box_of(metadata)}" for image, metadata in cells], pa.string())
-
-
 def _known(part: Part, own: pa.Table, columns: Sequence[str]) -> tuple[pa.Table, pa.Array]:
     """The rows of a part's sources, and where each of its `own` rows is among them: null if it is in none."""
-    tables = [table for source in part.sources if len(table := read_rows(source, ["id", "metadata", *columns]))]
+    tables = [table for source in part.sources if len(table := read_rows(source, ["id", *columns]))]
     known = pa.concat_tables(tables or [schema(1).empty_table()])
-    return known, pc.index_in(_crop_names(own), _crop_names(known))
+    return known, pc.index_in(own["id"].combine_chunks(), known["id"].combine_chunks())
 
 
 def _missing_rows(part: Part) -> np.ndarray:
-    _, places = _known(part, part.file.read(["id", "metadata"]).take(part.rows), [])
+    _, places = _known(part, part.file.read(["id"]).take(part.rows), [])
     return part.rows[places.is_null().to_numpy(zero_copy_only=False)]
 
 

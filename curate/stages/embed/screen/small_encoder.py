@@ -35,14 +35,16 @@ COSTLY_SIZE = 96
 PEEKED_UNITS = 4
 PEEKED_IMAGES = 16
 SCREEN_ROLES = (SCREEN, SCREEN_SEED)
+SCREENED_IN_PARTS = "embed.screen"
+"""An entry of `Run.resolved` from when a job array begins with a screen until the stage is finished."""
 
 
-def plan_screen(run: Run, workers: Workers, plan: EmbedPlan, *, in_parts: bool = False) -> EmbedPlan | None:
+def plan_screen(run: Run, workers: Workers, plan: EmbedPlan) -> EmbedPlan | None:
     """The small encoder's work on the pool and the seed set. None if the main encoder is to see the whole pool."""
     main = plan.encoding
     if main is None or not screen_request(run) or any(u.stored for us in plan.units.values() for u in us.values()):
         return None
-    if run.settings.embed.screen == "auto" and (in_parts or not _would_pay(run, workers, plan, main)):
+    if run.settings.embed.screen == "auto" and not _would_pay(run, workers, plan, main):
         return None
     model = main.others[0].settings.model if main.others else SECOND_ENCODER
     small = other_encoding(run, model, min(IMAGE_SIZE, main.settings.image_size), main.precision)
@@ -54,8 +56,7 @@ def plan_screen(run: Run, workers: Workers, plan: EmbedPlan, *, in_parts: bool =
         log.warning(f"The whole pool is embedded, without a screen. {str(error).partition(' To work without')[0]}")
         return None
     listing = {SCREEN_SEED: list(plan.units["seed"].values()), SCREEN: list(plan.units["pool"].values())}
-    shaped_by = small.key, plan.boxes and plan.boxes.key
-    units = by_file_name(listing, shaped_by, [run, *plan.reused_runs], workers, SCREEN_ROLES)
+    units = by_file_name(listing, (small.key,), [run, *plan.reused_runs], workers, SCREEN_ROLES)
     return replace(plan, units=units, encoding=small, roles=SCREEN_ROLES)
 
 
@@ -75,7 +76,9 @@ def _would_pay(run: Run, workers: Workers, plan: EmbedPlan, main: Encoding) -> b
     if not is_costly(main):
         return False
     pool = estimated_count(list(plan.units["pool"].values()))
-    return pool >= LARGE_POOL and 2 * _embedded_whole([run, *plan.reused_runs], workers, main) <= pool
+    # What parts of a job array have embedded whole must not change the picks.
+    runs = plan.reused_runs if SCREENED_IN_PARTS in run.resolved else [run, *plan.reused_runs]
+    return pool >= LARGE_POOL and 2 * _embedded_whole(runs, workers, main) <= pool
 
 
 def is_costly(main: Encoding) -> bool:

@@ -1,4 +1,4 @@
-"""Learning the screen, and embedding what passes. The small encoder has seen the pool and the seed set by now."""
+"""Learning the screen, and finding what passes. The small encoder has seen the pool and the seed set by now."""
 
 import math
 from collections.abc import Collection
@@ -39,19 +39,20 @@ from ....workers import Workers
 from ...common.features import widths_of
 from ...common.job_cache import JobCache, ivf_in
 from ...common.words import passing_for_words, wanted_words
-from ..plan import EmbedPlan
 from ..screen_request import least_passing
 from .chosen import Chosen, Embeddings, rows_with
 
 ROW_COLUMNS = ["id", *FEATURE_COLUMNS]
 
 
-def embed_what_passes(run: Run, workers: Workers, plan: EmbedPlan) -> list[tuple[str, int, str]] | None:
-    """Write the pool's embeddings files, and return their names, rows and contents. None if a screen would not pay."""
-    assert plan.encoding
+def passing_images(embeddings: Embeddings) -> Chosen | None:
+    """The rows that pass, in each of the screen's files. None if a screen would not pay."""
+    run = embeddings.runs[0]
+    workers = embeddings.workers
     files = embeddings_files(run, SCREEN)
     pool_size = sum(file.rows for file in files)
-    embeddings = Embeddings([run, *plan.reused_runs], workers, plan.encoding, plan.boxes)
+    if not pool_size:  # a part of a job array may have no share
+        return None
     jobs = JobCache(workers, run.path(paths.SCREEN_JOBS))
     lessons = lessons_in(earlier_rounds(run))
     accepted = {image: label for image, label in lessons.items() if label != NOT_MINE}
@@ -60,10 +61,10 @@ def embed_what_passes(run: Run, workers: Workers, plan: EmbedPlan) -> list[tuple
     even = _drawn_evenly(workers, files, even_count(pool_size))
     near = _near(jobs, files, centre_of(even["small"]), seed.small, _near_quotas(run, labels, pool_size))
     sample = _sample(embeddings, files, even, near, accepted)
-    blocks = widths_of(embeddings_files(run, "seed")[0].width, plan.encoding.features)
+    blocks = widths_of(embeddings_files(run, "seed")[0].width, embeddings.encoding.features)
     with working("Learning the screen"):
         screen = learn_screen(seed, sample, pool_size, blocks, least_passing(run), jobs.nearest)
-    listed = None
+    chosen = None
     if screen and screen.embedded_share(len(sample.ids) / pool_size) < 1:
         always = np.union1d(sample.ids, id_numbers({*lessons, *_relied_on(run)}))
         if words := wanted_words(run, sorted(set(filter(None, labels)))):  # they may be unlike every seed image
@@ -71,9 +72,9 @@ def embed_what_passes(run: Run, workers: Workers, plan: EmbedPlan) -> list[tuple
             always = np.union1d(always, passing_for_words(run, workers, words, least_passing(run) + picked_before))
         passing = partial(_passing_rows, jobs.hand_over(screen.arrays() | {"always": always}))
         rows = [each for bundle in map_bundles("Screening the pool", workers, passing, files) for each in bundle]
-        listed = embeddings.as_pool(list(zip(files, rows, strict=True)), "Embedding what passed the screen")
+        chosen = list(zip(files, rows, strict=True))
     jobs.discard()
-    return listed
+    return chosen
 
 
 def _own_images(run: Run, embeddings: Embeddings, accepted: dict[str, str]) -> tuple[Rows, list[str | None]]:
