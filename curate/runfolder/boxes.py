@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from ..data.annotations.boxes import Region
 from ..data.boxes.annotation import Annotation, ImageBoxes
-from ..data.boxes.formats import files_of, read_boxes
 from ..data.boxes.index import BoxIndex, Homes
 from ..data.boxes.tiles import MOST_OBJECTS, tiles
 from ..data.decode import Box
@@ -40,7 +39,7 @@ class Boxes:
         given = tuple(run.inputs.listed("boxes") if locations is None else locations)
         if not (given or settings.tile):
             return None
-        boxes = cls(given, tuple(map(hash_of, given)), settings.min_confidence, settings.tile)
+        boxes = cls(given, tuple(map(_hash_of, given)), settings.min_confidence, settings.tile)
         is_one_table = len(given) == 1 and boxes.index().files[0].index is not None
         if run.one_box and is_one_table and not {"tile", "min_confidence"} & settings.model_fields_set:
             return replace(boxes, min_confidence=-math.inf, one_box=True)
@@ -53,7 +52,9 @@ class Boxes:
 
     @lru_cache(maxsize=1)  # noqa: B019 - one index a process is what is wanted
     def index(self) -> BoxIndex:
-        return BoxIndex([read_boxes(location) for location in self.locations], self.min_confidence)
+        from ..data.boxes.formats import read_boxes  # here, since most runs need none of its libraries
+
+        return BoxIndex(read_boxes(self.locations), self.min_confidence)
 
     def among(self, images: Iterable[tuple[Ref, int]]) -> "Boxes":
         """The same boxes, with each name that fits several of these loose files settled. Each comes with its size."""
@@ -75,12 +76,15 @@ class Boxes:
         return list(dict.fromkeys(box.corners for box in ranked))[:MOST_OBJECTS]
 
 
-def hash_of(location: str) -> str:
+def _hash_of(location: str) -> str:
     """Of all that a `--boxes` location holds."""
-    files = files_of(location)
-    if files == [location]:
+    from ..data.boxes.formats import listed
+
+    listing = listed(location)
+    if listing.files == [location]:
         return file_hash(location)
-    return key_of([(file.removeprefix(location), file_hash(file)) for file in files])
+    names = listing.names_file and file_hash(listing.names_file)
+    return key_of([(file.removeprefix(location), file_hash(file)) for file in listing.files], names)
 
 
 def box_text(box: Box | None) -> dict[str, str]:

@@ -68,8 +68,9 @@ def _publish(run: Run, workers: Workers, places: tuple[str, ...], incoming: str)
     manifest.save(run)
     if not storage.is_remote(run.root):
         for place in places:
-            with suppress(OSError):
-                os.rmdir(run.path(place))  # which removes only an empty folder
+            for folder, _, _ in os.walk(run.path(place), topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)  # which removes only an empty folder
 
 
 def finish_publishing(run: Run, workers: Workers, manifest: Manifest) -> None:

@@ -48,6 +48,7 @@ def megadetector(*detections):
 BOTH = [("doe", 200, 200, 600, 300), ("fox", 0, 0, 100.0, 100), ("fox", 5, 5, 5, 9)]
 YOLO = "0 0.5 0.625 0.5 0.25\n1 0.0625 0.125 0.125 0.25\n1 0.5 0.5 0 0.1\n"
 COCO = [(3, [200, 200, 400, 100]), (9, [0, 0, 100, 100]), (9, [1, 2, 3])]
+STRAYS = {"notes.xml": "<notes/>", "out/run.json": "{}", "out/yolo/labels/9.txt": YOLO}
 FORMATS = {
     "voc": ("Annotations", {"Annotations/1.xml": voc(*BOTH), "Annotations/._1.xml": "\0"}),
     "voc from Windows": (".", {"x/1.xml": voc(*BOTH).encode("cp1252"), "ImageSets/train.txt": "1 -1"}),
@@ -59,7 +60,10 @@ FORMATS = {
         {"c.json": coco("1.jpg", *((c, [2 * n for n in box]) for c, box in COCO), width=1600, height=800)},
     ),
     "yolo": ("labels", {"labels/train/1.txt": YOLO, "data.yaml": "names:\n  0: doe\n  1: fox"}),
-    "yolo by labelImg": (".", {"1.txt": "\ufeff" + YOLO.replace("\n", " \r\n\r\n"), "classes.txt": "doe\r\nfox\r\n"}),
+    "yolo by labelImg": (
+        ".",
+        {"1.txt": "\ufeff" + YOLO.replace("\n", " \r\n\r\n"), "classes.txt": "doe\r\nfox\r\n"} | STRAYS,
+    ),
     "yolo by Roboflow": (
         "data.yaml",
         {"train/labels/1.txt": YOLO, "data.yaml": "train: ../train/images\nval: ../valid/images\nnames: [doe, fox]"},
@@ -94,7 +98,7 @@ FORMATS = {
 def index(tmp_path):
     def written(files, *locations):
         write_folder(tmp_path, {name: text.encode() if isinstance(text, str) else text for name, text in files.items()})
-        return BoxIndex([read_boxes(str(tmp_path / location)) for location in locations or files], 0.2)
+        return BoxIndex(read_boxes([str(tmp_path / location) for location in locations or files]), 0.2)
 
     return written
 
@@ -178,6 +182,13 @@ def test_sets_that_were_annotated_apart_may_use_the_same_names(index, tmp_path):
     assert [each and each.boxes[0].label for each in found] == ["doe", "fox", None, "doe"]
     with pytest.raises(InputError, match="could be"):
         index({"boxes.json": coco("1.jpg", COCO[0])}).homes(images)
+
+
+def test_a_detectors_class_numbers_take_the_names_of_the_seed_set(index):
+    files = {"mine/labels/0.txt": YOLO, "mine/data.yaml": "names: [doe, fox]", "runs/detect/labels/1.txt": YOLO}
+    boxes = index(files, "runs/detect/labels", "mine")
+    assert [box.label for box in boxes.lookup(ref("1.jpg"), {}).boxes] == ["doe", "fox"]
+    assert boxes.classes == {"doe": 0, "fox": 1}
 
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])

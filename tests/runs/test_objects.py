@@ -145,6 +145,8 @@ def test_a_turned_photo_is_exported_upright_with_its_class_numbers(boxed, tmp_pa
     (found,) = YOLOv8ObjectDetectionInput(tmp_path / "run/yolo/data.yaml", "train").get_labels()
     (box,) = found.objects
     assert (found.image.width, box.category.id, box.category.name, box.box.ymax) == (32, 1, "no", 32)
+    boxed({"export.format": "coco"}, pool=pool / "images", boxes=pool / "data.yaml", strategy="random", until="export")
+    assert not (tmp_path / "run/yolo").exists()
 
 
 def test_a_run_of_an_older_release_keeps_its_one_box(boxed, tmp_path):

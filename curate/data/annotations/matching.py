@@ -81,10 +81,9 @@ class Index:
         best = min((way for way, _ in fits), default=None)
         return sorted({row for way, row in fits if way == best})
 
-    def match(self, images: Iterable[Named], *, as_looked_up: bool = False, by_video: bool = False) -> Matches:
+    def match(self, images: Iterable[Named], *, by_video: bool = False) -> Matches:
         """Give each row the image that it fits best. Two that fit equally well are an error, never a guess.
 
-        With `as_looked_up`, any two images for which `lookup` gives the same row count as fitting equally well.
         With `by_video`, a row may name a video, and is then about all its frames.
         """
         best: dict[int, tuple[int, Ref]] = {}
@@ -92,8 +91,7 @@ class Index:
         frames: dict[Ref, list[str]] = {}
         for image in self._with_videos(images, frames) if by_video else images:
             ref, metadata = (image, {}) if isinstance(image, Ref) else image
-            fits = [(_EXACT, row) for row in self.lookup(ref)] if as_looked_up else self._fits(ref, metadata)
-            for way, row in fits:
+            for way, row in self._fits(ref, metadata):
                 if row not in best or way < best[row][0]:
                     best[row] = way, ref
                     rivals.pop(row, None)

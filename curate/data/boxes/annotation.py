@@ -145,6 +145,5 @@ class BoxFile:
             self.problems.append(f"{where}: {str(error).rstrip('.')}.")
 
     def refuse_if_mostly_wrong(self) -> None:
-        good = sum(len(entry.found.boxes) or 1 for entry in self.entries if entry.found.boxes or not self.problems)
-        if len(self.problems) > good:
+        if len(self.problems) > sum(len(entry.found.boxes) for entry in self.entries):
             raise InputError(f"Most boxes of {self.location} cannot be read. The first is {self.problems[0]}")

@@ -20,6 +20,14 @@ _LEVELS_UP = 3
 """The names of YOLO's classes are sought in the labels' folder and those above it, in so many in all."""
 
 
+def holds_voc(location: str) -> bool:
+    return re.search(r"<annotation[\s>]", _text(storage.read_bytes(location))) is not None
+
+
+def holds_yolo(location: str) -> bool:
+    return _is_yolo_line(_text(storage.read_bytes(location)).split()[:3])
+
+
 def read_voc(file: BoxFile, location: str) -> None:
     """The image is the one with the file's own name: `<filename>` is stale wherever images were renamed."""
     data = storage.read_bytes(location)
@@ -54,7 +62,7 @@ def read_yolo(file: BoxFile, locations: list[str], names_file: str | None) -> No
     names = {str(number): tidy(str(name)) for number, name in numbered}
     for location in locations:
         lines = [line.split() for line in _text(storage.read_bytes(location)).splitlines()]
-        if any(lines) and not any(map(is_yolo_line, lines)):  # a README, or a list of images
+        if any(lines) and not any(map(_is_yolo_line, lines)):  # a README, or a list of images
             continue
         boxes = []
         for number, words in enumerate(lines, 1):
@@ -67,7 +75,7 @@ def read_yolo(file: BoxFile, locations: list[str], names_file: str | None) -> No
     file.classes |= {name: int(number) for number, name in names.items() if number.isdecimal()}
 
 
-def is_yolo_line(words: list[str]) -> bool:
+def _is_yolo_line(words: list[str]) -> bool:
     return len(words) >= 3 and all(re.fullmatch(r"[-+\d.,eE]+|nan", word) for word in words[:3])
 
 
@@ -121,7 +129,7 @@ def _has_names(location: str) -> bool:
         if split(location)[1] == "data.yaml":
             raise
         return False  # some other program's settings
-    return bool(names) and not any(is_yolo_line(name.split()) for name in names or ())
+    return bool(names) and not any(_is_yolo_line(name.split()) for name in names or ())
 
 
 def _entry(location: str, found: ImageBoxes, own_folder: str, image_folders: tuple[str, ...]) -> Entry:

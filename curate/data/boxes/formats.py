@@ -2,86 +2,86 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ... import storage
 from ...errors import InputError
 from ...storage.tree import files_under
 from ..formats import suffix
 from ..locations import split
+from . import folders
 from .annotation import BoxFile
+from .json_files import read_json
 from .table import read_box_table
 
 _CONFIGS = ("yaml", "yml")
 
 
-def files_of(location: str) -> list[str]:
-    """Every file that the location's boxes depend on. If there is a list of YOLO's classes, it comes last."""
-    from . import folders
+class Listing(NamedTuple):
+    """The files that a location's boxes depend on."""
 
+    location: str
+    files: list[str]
+    is_yolo: bool = False
+    names_file: str | None = None
+    """Where YOLO's classes are named."""
+
+
+def listed(location: str) -> Listing:
     if suffix(location) in _CONFIGS and storage.exists(location):
-        return [*sorted({file for root in _label_folders(location) for file in _below(root)["txt"]}), location]
-    if list(files_under(location)) == [""] or storage.is_web(location):
-        return [location]
+        labels = {file for root in _label_folders(location) for file in _below(root)["txt"]}
+        return Listing(location, sorted(labels), True, location)
+    if storage.is_web(location) or list(files_under(location)) == [""]:
+        return Listing(location, [location])
+    if not storage.exists(location):
+        raise InputError(f"There is no file {location}.")
+    # A data set may come in several formats, and each has stray files with the others' extensions.
     below = _below(location)
-    if not any(below.values()):
-        if not storage.exists(location):
-            raise InputError(f"There is no file {location}.")
-        raise _no_boxes(location)
-    # A data set may hold several formats, and each holds stray files with the others' extensions.
-    if below["xml"]:
-        return below["xml"]
-    if below["json"] and len(below["txt"]) <= 2 + len(below["json"]) and not any(map(_holds_yolo, below["txt"])):
-        return below["json"]
-    names = folders.names_file_for(posixpath.dirname(posixpath.commonprefix(below["txt"])))
-    return [file for file in below["txt"] if file != names] + ([names] if names else [])
+    if any(map(folders.holds_voc, below["xml"])):
+        return Listing(location, below["xml"])
+    if not any(map(folders.holds_yolo, below["txt"])) and (below["json"] or not below["txt"]):
+        return Listing(location, below["json"])
+    names_file = folders.names_file_for(posixpath.dirname(posixpath.commonprefix(below["txt"])))
+    return Listing(location, [file for file in below["txt"] if file != names_file], True, names_file)
 
 
-def read_boxes(location: str) -> BoxFile:
-    from . import folders, json_files
+def read_boxes(locations: Sequence[str]) -> list[BoxFile]:
+    """A YOLO detector writes no names beside its boxes. They are then those of another location."""
+    listings = list(map(listed, locations))
+    names_file = next(filter(None, (each.names_file for each in listings)), None)
+    return [_read(each._replace(names_file=each.names_file or names_file)) for each in listings]
 
-    files = files_of(location)
-    file = BoxFile(location)
-    if suffix(files[0]) == "xml":
-        for each in files:
+
+def _read(listing: Listing) -> BoxFile:
+    file = BoxFile(listing.location)
+    if listing.is_yolo:
+        folders.read_yolo(file, listing.files, listing.names_file)
+    for each in () if listing.is_yolo else listing.files:
+        if suffix(each) == "xml":
             folders.read_voc(file, each)
-    elif suffix(files[0]) == "json":
-        if not any([json_files.read_json(file, each) for each in files]) and files == [location]:  # noqa: C419
-            file = read_box_table(location)
-    elif files == [location] and suffix(location) not in _CONFIGS:
-        file = read_box_table(location)
-    else:
-        has_names = suffix(files[-1]) != "txt" or split(files[-1])[1] in folders.NAME_LISTS
-        folders.read_yolo(file, files[: len(files) - has_names], files[-1] if has_names else None)
+        elif not (suffix(each) == "json" and read_json(file, each)) and each == listing.location:
+            file = read_box_table(each)
     file.refuse_if_mostly_wrong()
     if not (file.entries or file.index):
-        raise _no_boxes(location)
+        raise InputError(
+            f"{listing.location} holds no boxes. Give a COCO or MegaDetector file, a folder of Pascal VOC or YOLO "
+            "files, YOLO's data.yaml, or a table."
+        )
     return file
 
 
-def _no_boxes(location: str) -> InputError:
-    return InputError(
-        f"{location} holds no boxes. Give a COCO or MegaDetector file, a folder of Pascal VOC or YOLO files, "
-        "YOLO's data.yaml, or a table."
-    )
-
-
-def _holds_yolo(location: str) -> bool:
-    from .folders import is_yolo_line
-
-    return is_yolo_line(storage.read_bytes(location)[:100].decode("utf-8-sig", "replace").split())
-
-
 def _below(folder: str) -> dict[str, list[str]]:
-    """The files below a folder that may hold boxes, by extension. Hidden ones, such as macOS's `._a.xml`, do not."""
+    """The files below a folder, by extension. Hidden ones, such as macOS's `._a.xml`, and run folders are left out."""
     names = sorted(name for name in files_under(folder) if "/." not in name)
+    runs = tuple(name.removesuffix("run.json") for name in names if name.endswith("/run.json") and name != "/run.json")
+    names = [name for name in names if not name.startswith(runs)]
     return {kind: [folder + name for name in names if suffix(name) == kind] for kind in ("xml", "txt", "json")}
 
 
 def _label_folders(config_file: str) -> list[str]:
     """Where the labels of a `data.yaml` lie: beside its splits' images, or else anywhere below its own folder."""
-    from .folders import read_config
-
-    config = read_config(config_file)
+    config = folders.read_config(config_file)
     folder = split(config_file)[0]
     roots = [folder, _resolved(folder, str(config.get("path", ".")))]
     found = []
