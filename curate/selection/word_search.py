@@ -25,13 +25,16 @@ STEP = 8
 PATIENCE = 2
 """The search for examples ends after this many steps in a row that found nothing clearly better."""
 CLEARLY_BETTER = 0.5
-PRESENT = -2.0
-"""The pool has what the words describe if its best image reaches these log odds, a chance of 12%."""
+PRESENT = {1: -2.0, 8: -3.0}
+"""The pool has what the words describe if so many images reach these log odds: one a chance of 12%, or eight of 5%."""
 LEAST_ODDS = -4.0
 BELOW_BEST = 4.0
 """An image then fits the words if it has `LEAST_ODDS`, and lies at most this far below the best examples."""
 BEST_EXAMPLES = 5
 """Their median stands for the best, so that one perfect image does not rule out the rest."""
+LEAST_SUSPECT = -7.0
+SUSPECT_BELOW_BEST = 6.0
+"""The same two for holding an image back, where it costs less to err on that side."""
 EXAMPLES = 16
 DRY_SPELL = 24
 """The pool has no more that fit once so many of the likeliest have failed in a row."""
@@ -75,10 +78,13 @@ class WordSearch:
         self._width = max(float(np.median(1 - some @ some.T)), 1e-3) / 3
         self._usual = float(np.median(self.odds))
         self._find_examples(pool)
-        best = highest(self.odds, self.ids, BEST_EXAMPLES)
-        self.is_found = bool(self.odds[best[0]] >= PRESENT)
-        self.line = max(LEAST_ODDS, float(np.median(self.odds[best])) - BELOW_BEST) if self.is_found else PRESENT
+        self.is_found = any((self.odds >= least).sum() >= count for count, least in PRESENT.items())
+        level = float(np.median(np.sort(self.odds)[-BEST_EXAMPLES:]))
+        self.line = max(LEAST_ODDS, level - BELOW_BEST) if self.is_found else PRESENT[1]
         """The log odds from which an image fits."""
+        # Vague words fit everything a little, so a suspect must also be nearer to the best than to the usual image.
+        suspect = max(LEAST_SUSPECT, level - SUSPECT_BELOW_BEST, (self._usual + level) / 2)
+        self._suspect = min(self.line, suspect) if self.is_found else LEAST_ODDS
         best = highest(self.odds, self.ids, EXAMPLES)
         self.examples = best[self.odds[best] >= self.line] if self.is_found else best
         """The places, among the images that were seen, of the best that fit; or of the closest, if none does."""
@@ -90,6 +96,9 @@ class WordSearch:
 
     def fits(self, images: Columns) -> np.ndarray:
         return self.judge(images) >= self.line
+
+    def may_fit(self, images: Columns) -> np.ndarray:
+        return self.judge(images) >= self._suspect
 
     def gather(self, pool: Scannable, count: int, allowed: Callable[[Columns], np.ndarray]) -> Columns:
         """Rows of a scan that fit and are `allowed`: at least `count`, unless the pool seems to have no more."""

@@ -63,7 +63,7 @@ def test_a_small_kind_is_found_whole_by_seeing_a_tenth_of_the_pool(seed):
 
 def test_kin_are_not_taken_for_a_kind_that_the_pool_lacks():
     pool = Blocks(0)
-    search = pool.search(7, fitting=-4)
+    search = pool.search(7, fitting=-4.5)
     assert not search.is_found and not len(search.gather(pool, 20, anything)["id"])
 
 
@@ -74,3 +74,11 @@ def test_the_search_does_not_depend_on_how_the_pool_is_cut():
         search.gather(pool, 40, anything)
         seen.append(search.ids.tolist())
     assert seen[0] == seen[1]
+
+
+def test_many_fair_matches_count_as_found_and_all_of_them_may_fit():
+    pool = Blocks(0)
+    search = pool.search(7, fitting=-3.2)
+    assert search.is_found and search.odds.max() < -2
+    suspects = pool.kind[search.may_fit(pool.columns)]
+    assert (suspects == 7).sum() == 50 and set(suspects // FAMILY) == {7 // FAMILY}

@@ -71,7 +71,7 @@ class Steering:
     def _is_avoided(self, images: Columns) -> np.ndarray:
         avoided = np.zeros(len(images["id"]), bool)
         for text in self.avoided:
-            fits = self.words.search(text).fits(images)
+            fits = self.words.search(text).may_fit(images)
             self.held_back = dict.fromkeys(id_strings(images["id"][fits]), text) | self.held_back
             avoided |= fits
         return avoided
