@@ -174,10 +174,11 @@ def test_a_table_that_fits_both_as_corners_and_as_centres_says_how_it_was_read(i
 
 def test_sets_that_were_annotated_apart_may_use_the_same_names(index, tmp_path):
     files = {"notes/boxes_seed.json": coco("1.jpg", COCO[0]), "notes/boxes_pool.json": coco("1.jpg", COCO[1])}
-    images = [(ref(f"{folder}/1.jpg", tmp_path), size) for size, folder in enumerate(["seed", "pool", "test"])]
-    copy = ref("seed again/1.jpg", tmp_path)
+    write_folder(tmp_path, {f"{folder}/1.jpg": folder[:4].encode() for folder in ("seed", "pool", "test", "seeds")})
+    images = [(ref(f"{folder}/1.jpg", tmp_path), 4) for folder in ("seed", "pool", "test")]
+    copy = ref("seeds/1.jpg", tmp_path)
     boxes = index(files)
-    homes = boxes.homes([*images, (copy, 0)])
+    homes = boxes.homes([*images, (copy, 4)])
     found = [boxes.lookup(image, homes) for image in (*dict(images), copy)]
     assert [each and each.boxes[0].label for each in found] == ["doe", "fox", None, "doe"]
     with pytest.raises(InputError, match="could be"):

@@ -4,9 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from ...errors import InputError
+from ...storage import file_hash
 from ..annotations.matching import Index
 from ..formats import stem, suffix
 from ..samples import Ref
@@ -57,9 +58,9 @@ class BoxIndex:
         labels = {box.label for file in self.files for entry in file.entries for box in entry.found.boxes}
         given = [pair for file in self.files for pair in file.classes.items()]
         for name, number in [*given, *((label, None) for label in sorted(filter(None, labels)))]:
-            if name not in numbers:
-                is_free = number is not None and number not in numbers.values()
-                numbers[name] = number or 0 if is_free else max(numbers.values(), default=0) + 1
+            if number is None or number in numbers.values():
+                number = max(numbers.values(), default=0) + 1
+            numbers.setdefault(name, number)
         return numbers
 
     def lookup(self, ref: Ref, homes: Homes) -> ImageBoxes | None:
@@ -68,7 +69,7 @@ class BoxIndex:
         return self._joined(entries) if entries else None
 
     def homes(self, images: Iterable[tuple[Ref, int]]) -> dict[str, list[str]]:
-        """From the images that are files of their own, each with its size. Namesakes of one size are one image."""
+        """From the images that are files of their own, each with its size. A copy has its original's boxes."""
         claims: dict[int, tuple[Entry, list[tuple[float, str, int]]]] = {}
         for ref, size in images:
             path = _path(ref)
@@ -76,12 +77,13 @@ class BoxIndex:
             for entry in placed or self._named(ref):
                 closeness = float("inf") if placed else _closeness(entry.sheet, _folder(path))
                 claims.setdefault(id(entry), (entry, []))[1].append((closeness, path, size))
+        content = cache(file_hash)
         folders = defaultdict(set)
         disputed = set()
         for entry, claimants in claims.values():
             closest, path, size = max(claimants)
             for closeness, other, other_size in claimants:
-                if other_size == size:
+                if other == path or (other_size == size and content(other) == content(path)):
                     folders[entry.sheet].add(_folder(other))
                 elif closeness == closest:
                     raise _ambiguous(entry, other, path)
@@ -89,10 +91,10 @@ class BoxIndex:
                     disputed.add(entry.sheet)
         return {sheet: sorted(folders[sheet]) for sheet in sorted(disputed)}
 
-    def check(self, images: Iterable[Seen], homes: Homes) -> Checked:
+    def check(self, images: Iterable[Seen], homes: Homes, *, doubts_corners: bool = True) -> Checked:
         """Refuse a name that fits two images, a file that fits none, and centres that were taken for corners."""
         owners: dict[int, Seen] = {}
-        doubtful = {file.location for file in self.files if file.may_give_centres}
+        doubtful = {file.location for file in self.files if file.may_give_centres and doubts_corners}
         lost = []
         for image in images:
             entries = self._entries(image.ref, homes)
@@ -118,7 +120,7 @@ class BoxIndex:
                 notes.append(
                     f"Boxes that cannot be read were left out: {len(file.problems):,}, such as {file.problems[0]}"
                 )
-            if file.may_give_centres:
+            if file.location in doubtful:
                 notes.append(f"In {file.location}, x,y were read as top left corners. If they are centres, {_RENAME}")
         if lost:
             notes.append(

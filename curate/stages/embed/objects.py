@@ -115,7 +115,7 @@ def count_objects(run: Run, boxes: Boxes, counts: Embedded, state: StageState) -
                     if digest:  # which stored embeddings lack
                         yield Seen(ref, digest, width, height, len(found))
 
-    checked = boxes.index().check(seen(), boxes.homes)
+    checked = boxes.index().check(seen(), boxes.homes, doubts_corners=not boxes.one_box)
     counts.box_rows_unmatched = checked.unmatched
     if boxes.one_box:
         return
