@@ -187,7 +187,8 @@ def test_sets_that_were_annotated_apart_may_use_the_same_names(index, tmp_path):
 
 def test_a_detectors_class_numbers_take_the_names_of_the_seed_set(index):
     files = {"mine/labels/0.txt": YOLO, "mine/data.yaml": "names: [doe, fox]", "runs/detect/labels/1.txt": YOLO}
-    boxes = index(files, "runs/detect/labels", "mine")
+    boxes = index(files | {"2.xml": voc(("Fox", 1, 1, 5, 5))}, "runs/detect/labels", "mine", "2.xml")
+    assert boxes.lookup(ref("2.jpg"), {}).boxes[0].label == "fox"
     assert [box.label for box in boxes.lookup(ref("1.jpg"), {}).boxes] == ["doe", "fox"]
     assert boxes.classes == {"doe": 0, "fox": 1}
 

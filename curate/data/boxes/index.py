@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from unicodedata import normalize
 
 from ...errors import InputError
 from ...storage import file_hash
@@ -50,17 +51,18 @@ class BoxIndex:
         for entry in (entry for file in files for entry in file.entries):
             for place in entry.places:
                 self._by_place[place].append(entry)
+        self._spelling = _one_spelling(name for file in files for name in (*file.classes, *_labels_in(file)))
 
     @property
     def classes(self) -> dict[str, int]:
         """Every class with a number: its own, unless an earlier class has that."""
         numbers: dict[str, int] = {}
-        labels = {box.label for file in self.files for entry in file.entries for box in entry.found.boxes}
+        labels = sorted(filter(None, self._spelling.values()))
         given = [pair for file in self.files for pair in file.classes.items()]
-        for name, number in [*given, *((label, None) for label in sorted(filter(None, labels)))]:
+        for name, number in [*given, *((label, None) for label in labels)]:
             if number is None or number in numbers.values():
                 number = max(numbers.values(), default=0) + 1
-            numbers.setdefault(name, number)
+            numbers.setdefault(self._spelling[name] or name, number)
         return numbers
 
     def lookup(self, ref: Ref, homes: Homes) -> ImageBoxes | None:
@@ -139,7 +141,7 @@ class BoxIndex:
     def _joined(self, entries: list[Entry]) -> ImageBoxes:
         boxes = (box for entry in entries for box in entry.found.boxes)
         sure = [box for box in boxes if box.confidence is None or box.confidence >= self.min_confidence]
-        return replace(entries[0].found, boxes=sure)
+        return replace(entries[0].found, boxes=[replace(box, label=self._spelling[box.label]) for box in sure])
 
     def _entries(self, ref: Ref, homes: Homes) -> list[Entry]:
         """Those of the one sheet that is closest to the image."""
@@ -181,6 +183,19 @@ def _ambiguous(entry: Entry, one: str, other: str) -> InputError:
         f"In {entry.sheet}, {quoted(entry.name)} could be {one} or {other}. Put the boxes into the folder of their "
         "images, or write enough of the path to tell them apart."
     )
+
+
+def _labels_in(file: BoxFile) -> list[str]:
+    return sorted({box.label for entry in file.entries for box in entry.found.boxes if box.label})
+
+
+def _one_spelling(labels: Iterable[str]) -> dict[str | None, str | None]:
+    """`Fox` in one file and `fox` in the next are one class, spelt as it is first. Single letters stay apart."""
+    first: dict[str, str] = {}
+    spelling: dict[str | None, str | None] = {None: None}
+    for label in labels:
+        spelling[label] = first.setdefault(normalize("NFKC", label).casefold(), label) if len(label) > 1 else label
+    return spelling
 
 
 def _index_of(file: BoxFile) -> Index:
