@@ -140,5 +140,6 @@ def methods(settings: o.Set = None) -> None:
     changed(Settings(), overrides(settings))  # only to refuse a wrong --set
     width = max(map(len, METHODS))
     for name, entry in METHODS.items():
-        needs = f" (needs {' and '.join(entry.needs)})" if entry.needs else ""
+        needed = entry.needs if entry.samples == "images" else (entry.samples,)
+        needs = f" (needs {' and '.join(needed)})" if needed else ""
         print(f"{name:{width}}  {entry.description}{needs}")

@@ -23,6 +23,7 @@ from .runfolder.session import created, workers_for
 from .selection.strategy import Rule, rule_name
 from .settings.load import changed
 from .stages.base import Command, Stage
+from .stages.common.medium import medium_of
 from .stages.embed.array_job import embed_part
 from .stages.embed.array_state import ArrayPart
 from .stages.order import STAGES, dependents, up_to
@@ -96,12 +97,16 @@ def run(
         boxes=boxes,
         seed_labels=seed_labels,
     )
+    needs_probes = chosen.encoder.samples == "images"
+    if not needs_probes:
+        stages = stages_until(until, evaluates=bool(eval_test))
     with created(
         storage.absolute(out), inputs, chosen, shared=array_part is not None, picks="select" in stages
     ) as folder:
         folder.rule = rule_name(rule) or folder.rule
         if folder.carried and not (until or inputs.seed_set):  # a round goes as far as the one before it
-            stages = stages_until(None if folder.carried.trains else "export", evaluates=bool(inputs.eval_train))
+            evaluates = bool(inputs.eval_train if needs_probes else inputs.eval_test)
+            stages = stages_until(None if folder.carried.trains else "export", evaluates=evaluates)
         check(folder, stages)
         with workers_for(folder, workers, scheduler) as started_workers:
             if array_part:
@@ -138,8 +143,9 @@ def stages_until(until: str | None, *, evaluates: bool) -> list[str]:
 
 def check(run: Run, stages: Sequence[str]) -> None:
     """Refuse, before any work, what would stop one of `stages` and what is wrong with any stage's settings."""
+    medium_of(run.settings.encoder).check(run)
     for name in stages:
-        STAGES[name].check(run)
+        STAGES[name].kind_in(run).check(run)
         refuse_replacing_inputs(run, name)
     for stage in STAGES.values():
         stage.check_given(run)
@@ -167,7 +173,7 @@ def advance(run: Run, workers: Workers, stages: Sequence[str], command: Command)
         is_tried = command.trial and name == stages[-1]
         trial = run.trying(changed(run.settings, command.trial)) if is_tried else nullcontext()
         with trial, working(f"Working on the {name} stage"), explaining_gpu_errors():
-            bring_up_to_date(STAGES[name](run, workers, command))
+            bring_up_to_date(STAGES[name].kind_in(run)(run, workers, command))
         if name == "embed" and is_new:
             keep_earlier_rounds(run)
         # Vetoes are read as soon as the images are known, so that a wrong list is refused before later stages start.

@@ -30,6 +30,8 @@ class Sample:
     """Captions, labels and the like, by WebDataset field name: `txt`, `cls`, `json`."""
     in_between: bool = False
     """True for a frame that is read only so that its copies are found. The sample before it is much the same."""
+    extension: str = ""
+    """That of `image` where it is no image, such as `txt`. An image's goes by its content."""
 
 
 @dataclass(frozen=True)

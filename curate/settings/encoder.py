@@ -1,15 +1,26 @@
 """Settings of the network."""
 
+from typing import Any
+
 from pydantic import Field
 
+from ..names import SamplesName
 from .table import Table
+
+
+def _usual_model(given: dict[str, Any]) -> str:
+    is_text = given.get("samples") == "text"
+    return "sentence-transformers/all-MiniLM-L6-v2" if is_text else "vit_small_patch14_dinov2.lvd142m"
 
 
 class EncoderSettings(Table):
     """The network that embeds the images and is retrained."""
 
-    model: str = "vit_small_patch14_dinov2.lvd142m"
-    """Any timm model by name, or `local-dir:FOLDER` for a saved one such as `RUN/model`."""
+    samples: SamplesName = "images"
+    """What the inputs hold. It is never guessed."""
+    model: str = Field(default_factory=_usual_model)
+    """Any timm model by name, or `local-dir:FOLDER` for a saved one such as `RUN/model`. For text, a sentence encoder
+    on Hugging Face; by default `sentence-transformers/all-MiniLM-L6-v2`."""
     weights: str | None = None
     """A local safetensors file with that model's weights, instead of a download."""
     pretrained: bool = True

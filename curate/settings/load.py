@@ -77,7 +77,7 @@ def _anchored(name: str, value: Any) -> Any:
     """A path made absolute, since a later command or a worker may have another working folder."""
     if name in ("encoder.weights", "scorer.reuse") and isinstance(value, str | os.PathLike):
         return storage.absolute(value)
-    is_model = name in ("encoder.model", "retrain.student", "select.words_model")
+    is_model = name in ("encoder.model", "retrain.student", "retrain.language_model", "select.words_model")
     if is_model and isinstance(value, str) and value.startswith("local-dir:"):
         return "local-dir:" + storage.absolute(value.removeprefix("local-dir:"))
     return value

@@ -54,6 +54,11 @@ class Stage(ABC):
         self.command = command
 
     @classmethod
+    def kind_in(cls, run: Run) -> type["Stage"]:
+        """The class that checks and does this stage's work, where a run's samples call for another."""
+        return cls
+
+    @classmethod
     def needs_in(cls, run: Run) -> tuple[str, ...]:
         """`needs`, where a run's settings change them."""
         return cls.needs

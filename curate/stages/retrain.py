@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ import pyarrow as pa
 from .. import storage
 from ..errors import InputError
 from ..hashing import key_of
+from ..models.text.names import model_key, require_extra
 from ..models.weights import weights_file, weights_hash
 from ..runfolder import paths
 from ..runfolder.embeddings import NAMED_COLUMNS, SCREEN
@@ -37,7 +38,6 @@ from .common.held_out import (
 )
 from .common.images import (
     Crop,
-    CropBytes,
     crops_of,
     exported_picks,
     read_crops,
@@ -45,6 +45,7 @@ from .common.images import (
     training_seed,
     training_set,
 )
+from .common.medium import medium_of
 from .common.model_use import training_device
 from .select.stage import budget_of, picks_for
 from .teaching import places_of, teacher_of
@@ -95,13 +96,15 @@ class Retrain(Stage):
                 raise InputError(
                     f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out."
                 )
+        if settings.encoder.samples != "images":
+            _check_language_model(run)
         check_student(settings.retrain)
         has_labels = may_have_labels(run) if classifies(run) else run.inputs.any_seed_labels is not None
         check_method(settings.retrain, settings.encoder, has_labels=has_labels)
 
     @staticmethod
     def has_the_images(run: Run) -> bool:
-        return run.embedded.has_images
+        return not run.embedded.stored
 
     @cached_property
     def labels(self) -> np.ndarray | None:
@@ -163,7 +166,20 @@ class Retrain(Stage):
         counts = run.retrained
         student = f" of {counts.student}" if counts.student else ""
         labels = f" ({counts.labelled:,} labelled, {counts.classes:,} classes)" if counts.classes else ""
-        return f"{counts.method}{student} on {counts.images:,} images{labels}, {counts.steps:,} steps"
+        noun = medium_of(run.settings.encoder).noun
+        return f"{counts.method}{student} on {counts.images:,} {noun}s{labels}, {counts.steps:,} steps"
+
+
+def _check_language_model(run: Run) -> None:
+    require_extra()
+    language_model_key(run.settings)  # which refuses a missing folder
+    model = run.path(paths.MODEL)
+    if os.path.realpath(run.settings.retrain.language_model.removeprefix("local-dir:")) == os.path.realpath(model):
+        raise InputError(f"Retraining would overwrite {model}, which is the model it starts from. Give a new --out.")
+
+
+def language_model_key(settings: Settings) -> str:
+    return model_key(settings.retrain.language_model)
 
 
 def classifies(run: Run) -> bool:
@@ -193,6 +209,8 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
     # The encoder's key covers the content of local weights. Training from scratch starts from none.
     start = run.embedded.encoder if settings.encoder.pretrained else hashed(settings.encoder)
     retrain = hashed(settings.retrain, without={"loaders"})
+    if settings.encoder.samples != "images":
+        retrain["language_model"] = language_model_key(settings)
     if settings.retrain.student or entry_of(settings.retrain).has_teacher:
         retrain["networks"] = run.embedded.encoder, weights_hash(network_of(settings.retrain, settings.encoder))
     if entry_of(settings.retrain).has_teacher:
@@ -266,14 +284,13 @@ def _training_set(job: _Job) -> Iterator["TrainingSet"]:
             yield data
         return
     if job.candidates is None:
-        picks: Iterable[CropBytes] = (image for _, image in exported_picks(run))
-        count = run.selected.picks
-    else:
-        picks = read_crops(job.candidates)
-        count = len(job.candidates)
+        with medium_of(settings.encoder).training_set(run, job.labels) as data:
+            yield replace(data, places=job.places)
+        return
     seed, labels = training_seed(run, job.labels)
-    with training_set(settings.encoder.image_size, seed, picks, count, labels) as data:
-        yield replace(data, places=job.places) if job.candidates is None else replace(data, budget=budget_of(run))
+    picks = read_crops(job.candidates)
+    with training_set(settings.encoder.image_size, seed, picks, len(job.candidates), labels) as data:
+        yield replace(data, budget=budget_of(run))
 
 
 def _train(job: _Job) -> "Trained":

@@ -34,12 +34,15 @@ LOGGED_POINTS = 1000
 def write_trained(run: Run, trained: "Trained", state: StageState, curriculum: Curriculum | None) -> None:
     """Write the model, its clusters if it has any, and the training log."""
     from ..models.encoder import save_encoder
+    from ..training.method import Standalone
 
     settings = run.settings.retrain
     blend = trained.blend
     loss = trained.history["loss"]
     if curriculum:
         save_trained(run, trained.method, curriculum)
+    elif isinstance(trained.method, Standalone):
+        trained.method.save(run.path(paths.MODEL))
     else:
         save_encoder(trained.method.encoder, run.path(paths.MODEL), run.settings.encoder.crop)
     storage.remove(run.path(paths.CLUSTERS))

@@ -17,15 +17,15 @@ from torch.utils.data import DataLoader, Dataset
 
 from .augment import Views
 from .distributed import own_rows, world_size
-from .method import Batch
+from .method import Batch, Collator
 
 
 class Images(Protocol):
-    """Decoded RGB images by row, such as a list or a `Spool`."""
+    """Decoded RGB images by row, such as a list or a `Spool`; or the samples that a `Standalone` method takes."""
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, row: int, /) -> Image.Image: ...
+    def __getitem__(self, row: int, /) -> Any: ...
 
 
 class Spool:
@@ -118,7 +118,7 @@ class BatchShare(NamedTuple):
 class _Crops(Dataset):
     """Cuts the crops of a whole `BatchShare` at once, perhaps in a loader process."""
 
-    def __init__(self, images: Images, views: Views, rng_seed: int) -> None:
+    def __init__(self, images: Images, views: Collator, rng_seed: int) -> None:
         self.images = images
         self.views = views
         self.rng_seed = rng_seed
@@ -144,7 +144,7 @@ class Batches:
     """Turns rows into batches. Views depend on the step and the place in the batch, not on the process."""
 
     def __init__(
-        self, data: TrainingSet, views: Views, device: torch.device, rng_seed: int, loaders: int | None
+        self, data: TrainingSet, views: Collator, device: torch.device, rng_seed: int, loaders: int | None
     ) -> None:
         self.data = data
         self.views = views
@@ -166,13 +166,14 @@ class Batches:
             places = np.arange(len(rows))[own_rows(len(rows))]
             self.shares.append(BatchShare(step, places, rows[places]))
         for (_, _, rows), (crops, extras) in zip(self.shares, self.loader, strict=True):
-            draws = extras.pop("draws")
             index = self._send(torch.from_numpy(rows))
             from_pool = self._send(torch.from_numpy(self.data.from_pool[rows]))
             labels = self._send(torch.from_numpy(self.data.labels[rows]))
-            views = self.views.finish([self._send(pixels) for pixels in crops], draws)
-            extras = {name: self._send(value) for name, value in extras.items()}
-            yield Batch(views, index, from_pool, labels, extras | {"draws": draws})
+            views = [self._send(view) for view in crops]
+            if isinstance(self.views, Views):
+                views = self.views.finish(views, extras["draws"])
+            extras = {name: value if name == "draws" else self._send(value) for name, value in extras.items()}
+            yield Batch(views, index, from_pool, labels, extras)
 
     def _send(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, non_blocking=self.device.type == "cuda")

@@ -3,16 +3,14 @@
 import importlib
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import pydantic
 
 from ..errors import InputError, unknown_name
+from ..names import SamplesName
 from ..settings.encoder import EncoderSettings
 from ..settings.training import Retrain, Scorer
-
-if TYPE_CHECKING:
-    from .method import Method, Options
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,13 @@ class MethodEntry:
     """Whether it chooses its own pool images while it trains, in place of the run's picks."""
     classifies: bool = False
     """Whether it learns from the answers to the picks too, and saves a head."""
+    samples: SamplesName = "images"
+    """What it trains on. For anything but images, its class is a `Standalone`."""
 
     @property
     def scores(self) -> bool:
         """Whether it can be trained on the seed set alone, to score a pool."""
-        return not ("labels" in self.needs or self.has_teacher or self.draws_from_pool)
+        return self.samples == "images" and not ("labels" in self.needs or self.has_teacher or self.draws_from_pool)
 
     @property
     def uses_labels(self) -> bool:
@@ -92,8 +92,8 @@ def entry_of(settings: Retrain | Scorer) -> MethodEntry:
     return METHODS[name]
 
 
-def load_method(settings: Retrain | Scorer) -> tuple[type["Method"], "Options"]:
-    """The class that the settings name, and its checked options."""
+def load_method(settings: Retrain | Scorer) -> tuple[Any, Any]:
+    """The `Method` or `Standalone` class that the settings name, and its checked options."""
     from .augment import RECIPES
 
     module, name = entry_of(settings).target.split(":")
@@ -106,7 +106,7 @@ def load_method(settings: Retrain | Scorer) -> tuple[type["Method"], "Options"]:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The option {first['loc'][0]} cannot be {first['input']!r}: {first['msg']}.") from None
-    if options.augmentation not in (None, *RECIPES):
+    if getattr(options, "augmentation", None) not in (None, *RECIPES):
         raise unknown_name("augmentation recipe", options.augmentation, RECIPES)
     return kind, options
 
@@ -115,6 +115,7 @@ def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_la
     """Refuse a method that cannot run with these options, this encoder or these inputs. It loads no weights."""
     needs = entry_of(settings).needs
     name = settings.method
+    _check_samples(settings, encoder)
     if "labels" in needs and isinstance(settings, Scorer):
         raise InputError(f"{name} needs labels, so it cannot score a pool. Choose another scorer.method.")
     if isinstance(settings, Scorer) and not entry_of(settings).scores:
@@ -131,6 +132,21 @@ def check_method(settings: Retrain | Scorer, encoder: EncoderSettings, *, has_la
     for need in set(needs) - {"labels"}:
         if _family(network) not in need.split(" or "):
             raise InputError(f"{name} needs {need}, and {network.model} is not one. Set {setting}.")
+
+
+def _check_samples(settings: Retrain | Scorer, encoder: EncoderSettings) -> None:
+    ours = encoder.samples
+    if isinstance(settings, Scorer):
+        if ours != "images" and (settings.method or settings.reuse):
+            raise InputError(f"A scorer judges views of images, and this run's samples are {ours}. Leave it unset.")
+        return
+    if ours != "images" and settings.student:
+        raise InputError(f"A student is a model of images, and this run's samples are {ours}. Leave it out.")
+    theirs = entry_of(settings).samples
+    if theirs != ours:
+        fitting = " or ".join(name for name, entry in METHODS.items() if entry.samples == ours)
+        way_out = f"Start a run with --recipe {settings.method}." if ours == "images" else f"Choose {fitting}."
+        raise InputError(f"{settings.method} trains on {theirs}, and this run's samples are {ours}. {way_out}")
 
 
 def check_student(settings: Retrain) -> None:

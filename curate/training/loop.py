@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -20,9 +21,11 @@ from ..progress import log, progress
 from . import distributed
 from .augment import make_views
 from .batches import Batches, TrainingSet
-from .method import Batch, Context, LossOutput, Method
+from .method import Batch, Context, Learner, LossOutput, Method
 from .optimizers import make_optimizer, set_rates
 from .plan import Plan
+
+L = TypeVar("L", bound=Learner)
 
 CHECKPOINT_SECONDS = 60
 COLLAPSED_SPREAD = 0.01
@@ -46,7 +49,7 @@ class Position:
 class _Forward(nn.Module):
     """A method's `loss` as a module's `forward`, the only call whose gradients DistributedDataParallel averages."""
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: Learner) -> None:
         super().__init__()
         self.method = method
 
@@ -54,12 +57,12 @@ class _Forward(nn.Module):
         return self.method.loss(batch)
 
 
-class Trainer:
+class Trainer(Generic[L]):
     """Trains a method in place. Every draw follows from `rng_seed` and the step, so a resumed run draws the same."""
 
     def __init__(
         self,
-        method: Method,
+        method: L,
         data: TrainingSet,
         plan: Plan,
         device: torch.device,
@@ -168,6 +171,7 @@ class Trainer:
 
         It sees clean views or, given a `recipe`, one augmented view of each image that is the same every time.
         """
+        assert isinstance(self.method, Method)
         rows = np.arange(len(self.data)) if rows is None else rows
         size = self.method.encoder.image_size
         was_training = self.method.training
@@ -213,7 +217,7 @@ class Trainer:
         warmed_up = self.at.step >= self.plan.warmup_steps + COLLAPSED_STEPS
         if warmed_up and max(history["spread"][-COLLAPSED_STEPS:]) < COLLAPSED_SPREAD:
             raise CurateError(
-                f"Training stopped at step {self.at.step}: the features collapsed, so that all images look alike. "
+                f"Training stopped at step {self.at.step}: the features collapsed, so that all samples look alike. "
                 f"Lower the learning rate from {self.plan.learning_rate:.2g}, or use a larger batch."
             )
 

@@ -3,9 +3,9 @@
 One step is `before_step`, `loss`, backward, the optimizer's step, `after_step`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -13,10 +13,19 @@ from torch import Tensor, nn
 
 from ..models.encoder import Encoder
 from ..settings.table import Table
-from ..settings.training import Optimizer
+from ..settings.training import Optimizer, Retrain
 from .augment import Views, recipe_views
 from .distributed import gather
 from .single_pixels import pad_single_pixels
+
+
+class Collator(Protocol):
+    """Turns samples into tensors, as `Views` does for images. It is sent to loader processes, so it holds no model."""
+
+    def collate(
+        self, samples: Sequence[Any], rngs: Sequence[np.random.Generator], /
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """A batch's `views` and `extras`, on the CPU. Each sample draws from its own generator alone."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class Batch:
     """This process's share of a step's images, on the device."""
 
     views: list[Tensor]
-    """One (N, 3, H, W) tensor in 0..1 for each view."""
+    """One (N, 3, H, W) tensor in 0..1 for each view of the images. Other samples have what their `Collator` gave."""
     index: Tensor
     """(N,) rows of the training set."""
     from_pool: Tensor
@@ -73,6 +82,8 @@ class Schedule:
     """The largest norm of the gradient."""
     final_weight_decay: float | None = None
     """Where weight decay ends, along a cosine."""
+    least_steps: int = 1000
+    """A small set gets more epochs until it has this many steps."""
     short_rate: float | None = None
     """AdamW's rate at a batch of 256, which replaces the optimizer and its rate in a run under `plan.SHORT_STEPS`."""
 
@@ -103,24 +114,76 @@ class Options(Table):
     """The name of an augmentation recipe. Unset: `gentle` from a pretrained encoder, the method's own from scratch."""
 
 
-class Method(nn.Module):
-    """An encoder with the heads and state that train it.
+class Learner(nn.Module):
+    """All that the loop asks of a method, whatever its samples are.
 
     All state is in buffers and submodules, so `state_dict` is enough to resume. `loss` changes none of it: it sets
     values aside for `after_step`. torch's global generator is seeded for each step.
     """
 
     schedule: ClassVar[Schedule]
+    options_type: ClassVar[type[Table]]
+    per_image_exact: ClassVar[bool] = True
+    """Whether `loss` is the mean of `per_image`."""
+    shares_batch_norm: ClassVar[bool] = True
+    """Whether the loop makes batch norm take its statistics from all processes."""
+
+    encoder: nn.Module
+    """The network proper. It learns at `Plan.learning_rate`, and all other weights at `Plan.head_rate`."""
+    views: Collator
+
+    def __init__(self, setup: Setup, options: Any) -> None:
+        super().__init__()
+        self.setup = setup
+        self.options = options
+
+    def loss(self, batch: Batch) -> LossOutput:
+        raise NotImplementedError
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        """Groups of "params", perhaps with "constant_lr", or "lars_vector_scale" for the rate of biases and norms."""
+        return [{"params": list(self.parameters())}]
+
+    def before_epoch(self, context: Context) -> list[np.ndarray] | None:
+        """May return the epoch's batches, as rows of the training set, in place of one shuffled pass."""
+        return None
+
+    def before_step(self, context: Context) -> None:
+        """Runs without gradients."""
+
+    def after_step(self, context: Context, batch: Batch) -> None:
+        """Runs without gradients."""
+
+    def pool_rows_in_use(self) -> np.ndarray | None:
+        """The rows of the training set that the method last drew from the pool, if it draws any."""
+        return None
+
+    def clusters(self, context: Context) -> np.ndarray | None:
+        """After training, each training image's cluster, (images,), if the method finds any."""
+        return None
+
+
+class Standalone(Learner):
+    """A method for samples that are no images. It brings its own network, and follows its `schedule` as it stands."""
+
+    def __init__(self, settings: Retrain, samples: Sequence[Any], setup: Setup, options: Any) -> None:
+        """A subclass sets `encoder` and `views`. `samples` are those of the training set, for any sizes it needs."""
+        super().__init__(setup, options)
+
+    def save(self, folder: str) -> None:
+        """Write `model.safetensors`, `config.json` and whatever else belongs in a run's `model/`."""
+        raise NotImplementedError
+
+
+class Method(Learner):
+    """An encoder of images, with the heads and state that train it."""
+
     options_type: ClassVar[type[Options]] = Options
     augmentation: ClassVar[str] = "mak"
     passes: ClassVar[float] = 2
     """Full-size encoder passes with gradients for each image, from which a batch that fits in memory is worked out."""
-    per_image_exact: ClassVar[bool] = True
-    """Whether `loss` is the mean of `per_image`."""
     scores_against_batch: bool = True
     """False if `score_pair` does not depend on the other images of the batch, so that shuffling changes nothing."""
-    shares_batch_norm: ClassVar[bool] = True
-    """Whether the loop makes batch norm take its statistics from all processes."""
     follows: ClassVar[str | None] = None
     """A method that is trained first, with the same settings, and then handed to `take_over`."""
     labelled_only: ClassVar[bool] = False
@@ -130,11 +193,11 @@ class Method(nn.Module):
     fine_tunes: ClassVar[bool] = False
     """Whether it learns classes, which bear a higher rate. A network with batch norm is then trained thoroughly."""
 
+    encoder: Encoder
+
     def __init__(self, encoder: Encoder, setup: Setup, options: Any) -> None:
-        super().__init__()
+        super().__init__(setup, options)
         self.encoder = encoder
-        self.setup = setup
-        self.options = options
         pad_single_pixels(encoder)
         self.recipe: str = options.augmentation or ("gentle" if setup.continuing else self.augmentation)
         self.views: Views = recipe_views(self.recipe, encoder.image_size)
@@ -163,25 +226,3 @@ class Method(nn.Module):
 
     def take_over(self, earlier: Any) -> None:
         """Before training, take weights from the trained method that this one `follows`."""
-
-    def param_groups(self) -> list[dict[str, Any]]:
-        """Groups of "params", perhaps with "constant_lr", or "lars_vector_scale" for the rate of biases and norms."""
-        return [{"params": list(self.parameters())}]
-
-    def before_epoch(self, context: Context) -> list[np.ndarray] | None:
-        """May return the epoch's batches, as rows of the training set, in place of one shuffled pass."""
-        return None
-
-    def before_step(self, context: Context) -> None:
-        """Runs without gradients."""
-
-    def after_step(self, context: Context, batch: Batch) -> None:
-        """Runs without gradients."""
-
-    def pool_rows_in_use(self) -> np.ndarray | None:
-        """The rows of the training set that the method last drew from the pool, if it draws any."""
-        return None
-
-    def clusters(self, context: Context) -> np.ndarray | None:
-        """After training, each training image's cluster, (images,), if the method finds any."""
-        return None

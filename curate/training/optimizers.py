@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .method import Method
+from .method import Learner
 from .plan import Plan
 
 MOMENTUM = 0.9
@@ -34,7 +34,7 @@ class Lars(torch.optim.SGD):
                 weight.sub_(velocity.mul_(MOMENTUM).add_(update), alpha=group["lr"])
 
 
-def make_optimizer(method: Method, plan: Plan) -> torch.optim.Optimizer:
+def make_optimizer(method: Learner, plan: Plan) -> torch.optim.Optimizer:
     """Heads get their own rate. Except under SGD, biases and norms have no weight decay."""
     in_encoder = set(method.encoder.parameters())
     groups = []

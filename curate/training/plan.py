@@ -11,7 +11,7 @@ from ..models.device import autocast, resolve_precision
 from ..models.encoder import Encoder
 from ..settings.training import Optimizer, Training
 from .distributed import world_size
-from .method import Method, Schedule
+from .method import Learner, Method, Schedule
 
 CONTINUING = Schedule("adamw", learning_rate=5e-5, weight_decay=0.05, batch_size=128, epochs=10, clip=3.0)
 """The schedule of every method on a pretrained encoder. `epochs` is the most that a small set gets."""
@@ -28,8 +28,6 @@ THOROUGH_EPOCHS = 4
 """The least that a large set gets."""
 HEAD_RATE = 2e-3
 """The learning rate of new heads on a pretrained encoder, which have far more to learn than it has."""
-LEAST_STEPS = 1000
-"""From scratch, a small set gets more epochs until it has this many steps."""
 SHORT_STEPS = 10_000
 """A run of fewer steps uses AdamW, if its method has a `short_rate`.
 
@@ -61,8 +59,8 @@ class Plan:
 
 def make_plan(
     settings: Training,
-    kind: type[Method],
-    encoder: Encoder,
+    kind: type[Learner],
+    encoder: Encoder | None,
     images: int,
     device: torch.device,
     *,
@@ -71,23 +69,28 @@ def make_plan(
 ) -> Plan:
     """The plan for training on `images` images. `encoder` must be on the device, with its frozen layers frozen.
 
+    A `Standalone` method has no `encoder`, and is not `continuing`.
     With `sized_for`, steps, batch and rates are those of a set of that size, so that unequal sets get equal training.
     """
-    thorough = continuing and is_thorough(kind, encoder)
-    gentle = FINE_TUNING if kind.fine_tunes else CONTINUING
-    schedule = thorough_schedule(encoder) if thorough else gentle if continuing else kind.schedule
+    schedule = CONTINUING if continuing else kind.schedule
+    thorough = False
     thorough_steps = THOROUGH_STEPS
-    if thorough and kind.fine_tunes:
-        schedule = THOROUGH_FINE_TUNING
-        thorough_steps = THOROUGH_FINE_TUNING_STEPS
+    if continuing and encoder is not None and issubclass(kind, Method):
+        thorough = is_thorough(kind, encoder)
+        if kind.fine_tunes:
+            schedule = THOROUGH_FINE_TUNING if thorough else FINE_TUNING
+            thorough_steps = THOROUGH_FINE_TUNING_STEPS
+        elif thorough:
+            schedule = thorough_schedule(encoder)
     precision = resolve_precision(settings.precision, device)
     least = 2 * world_size()
     if images < least:
         raise InputError(f"Training needs at least {least} images, and there are {images}.")
     sized_for = sized_for or images
     if settings.batch_size is None:
-        fitting = world_size() * _fitting_batch(encoder, kind.passes, device, precision)
-        batch_size = min(schedule.batch_size, max(sized_for // 8, 32), fitting)  # for eight steps an epoch
+        batch_size = min(schedule.batch_size, max(sized_for // 8, 32))  # for eight steps an epoch
+        if encoder is not None and issubclass(kind, Method):
+            batch_size = min(batch_size, world_size() * _fitting_batch(encoder, kind.passes, device, precision))
     else:
         batch_size = settings.batch_size
     batch_size = min(max(batch_size, least), sized_for)
@@ -98,7 +101,7 @@ def make_plan(
     elif continuing:
         epochs = min(math.ceil(CONTINUING_STEPS / per_epoch), schedule.epochs)
     else:
-        epochs = max(math.ceil(LEAST_STEPS / per_epoch), schedule.epochs)
+        epochs = max(math.ceil(schedule.least_steps / per_epoch), schedule.epochs)
     steps = (settings.epochs or epochs) * per_epoch
     if schedule.short_rate and steps < SHORT_STEPS and not (settings.optimizer or settings.learning_rate):
         schedule = replace(

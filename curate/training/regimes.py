@@ -1,6 +1,7 @@
 """The ways to train: on from a pretrained network, gently or thoroughly, or from scratch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +14,10 @@ from ..settings.training import Retrain, Scorer
 from . import distributed
 from .batches import TrainingSet
 from .blend import Blend, Guard
-from .catalogue import load_method, network_of
+from .catalogue import entry_of, load_method, network_of
 from .head_fitting import HeadFitting
 from .loop import Trainer
-from .method import Method, Setup
+from .method import Learner, Method, Setup, Standalone
 from .methods.classifier import Classifier
 from .methods.distil import Distillation
 from .plan import Plan, is_thorough, make_plan
@@ -27,7 +28,8 @@ from .teacher import Teacher
 
 @dataclass(frozen=True)
 class Trained:
-    method: Method
+    method: Any
+    """A `Method`, or a `Standalone`."""
     plan: Plan
     history: dict[str, list[float]]
     seconds: float
@@ -73,6 +75,17 @@ def prepare(
     return method, plan
 
 
+def prepare_standalone(
+    settings: Retrain, data: TrainingSet, device: torch.device, *, rng_seed: int = 0
+) -> tuple[Standalone, Plan]:
+    """`prepare` for samples that are no images."""
+    kind, options = load_method(settings)
+    plan = distributed.agreed(make_plan(settings, kind, None, len(data), device, continuing=False))
+    with torch.random.fork_rng([]):
+        torch.manual_seed(rng_seed)
+        return kind(settings, data.images, Setup(len(data), plan.batch_size, plan.epochs), options), plan
+
+
 def teach(
     method: Distillation, teacher: Teacher, data: TrainingSet, rng_seed: int, *, guarded: bool
 ) -> StudentGuard | None:
@@ -115,6 +128,11 @@ def _run(
 ) -> tuple[Trainer, Guard | StudentGuard | HeadFitting | None]:
     """Take all of a method's steps, after those of any that it follows."""
     kind = load_method(settings)[0]
+    if isinstance(settings, Retrain) and issubclass(kind, Standalone):
+        standalone, plan = prepare_standalone(settings, data, device, rng_seed=rng_seed)
+        trainer = _trainer(settings, standalone, data, plan, device, rng_seed, checkpoint)
+        trainer.run()
+        return trainer, None
     own = data.labelled() if kind.labelled_only else data
     own_size = None if kind.labelled_only else sized_for
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
@@ -131,13 +149,26 @@ def _run(
         its_checkpoint = checkpoint and f"{checkpoint}.0"
         its_trainer, _ = _run(earlier, encoder_settings, data, device, rng_seed, sized_for, its_checkpoint)
         method.take_over(its_trainer.method)
-    table = type(settings).__name__.lower()
-    log.info(
-        f"Training {settings.method or 'simclr'} on {own.size_in_use:,} images with {table}.epochs={plan.epochs}: "
-        f"{plan.steps:,} steps of up to {plan.batch_size}, on {device.type} at {plan.precision}."
-    )
-    trainer = Trainer(method, own, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)
+    trainer = _trainer(settings, method, own, plan, device, rng_seed, checkpoint)
     if isinstance(guard, HeadFitting) and trainer.at.step == 0:
         guard.begin(trainer)
     trainer.run()
     return trainer, guard
+
+
+def _trainer(
+    settings: Retrain | Scorer,
+    method: Learner,
+    data: TrainingSet,
+    plan: Plan,
+    device: torch.device,
+    rng_seed: int,
+    checkpoint: str | None,
+) -> Trainer:
+    table = type(settings).__name__.lower()
+    samples = "images" if entry_of(settings).samples == "images" else "samples"
+    log.info(
+        f"Training {settings.method or 'simclr'} on {data.size_in_use:,} {samples} with {table}.epochs={plan.epochs}: "
+        f"{plan.steps:,} steps of up to {plan.batch_size}, on {device.type} at {plan.precision}."
+    )
+    return Trainer(method, data, plan, device, rng_seed=rng_seed, loaders=settings.loaders, checkpoint=checkpoint)

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 
 from curate.settings.encoder import EncoderSettings
 from curate.settings.training import Retrain
+from curate.training import catalogue
 from curate.training.batches import Batches, TrainingSet
-from curate.training.catalogue import METHODS
 from curate.training.loop import Trainer
 from curate.training.regimes import prepare, teach
 from curate.training.teacher import Teacher
@@ -16,6 +16,7 @@ from tests.training.helpers import CPU, RESNET, pictures, with_places
 QUEUE = F.normalize(torch.tensor([[1.0, 0, 0], [0, 1, 1], [-1, 1, 0], [1, -1, 2]], dtype=torch.float64))
 LABELS = torch.tensor([0, 0, 1, 1])
 VIT = EncoderSettings(model="test_vit", pretrained=False, image_size=32)
+METHODS = {name: entry for name, entry in catalogue.METHODS.items() if entry.samples == "images"}
 LABEL_FREE = [name for name, entry in METHODS.items() if entry.scores]
 
 

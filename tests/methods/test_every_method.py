@@ -9,9 +9,8 @@ import torch
 from curate.models.encoder import build_encoder, save_encoder
 from curate.settings.encoder import EncoderSettings
 from curate.settings.training import Retrain
-from curate.training.catalogue import METHODS
 from curate.training.regimes import train
-from tests.methods.helpers import LABEL_FREE, batch_of, close, data_for, network_for, same, state_of, trainer
+from tests.methods.helpers import LABEL_FREE, METHODS, batch_of, close, data_for, network_for, same, state_of, trainer
 from tests.training.helpers import CPU, RESNET, saved_vit
 
 

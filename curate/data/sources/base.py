@@ -61,6 +61,8 @@ class Kind:
     """True if `Ref.member` is a row number. `Locator.place` is then where the image lies and, if known, its name."""
     only_embeddings: bool = False
     """True if it holds no images. Its files are then ignored in a location that has images."""
+    extension: Callable[[Locator], str] | None = None
+    """For samples that are no images: gives `Sample.extension`."""
     sampled: bool = False
     """True if its images are made by decoding, as frames are. It claims files only where a scan has a `sampling`, and
     its fetch functions check an image themselves."""

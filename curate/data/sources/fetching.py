@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import IO
 
@@ -61,7 +62,8 @@ def fetch(refs: Sequence[Ref], *, fields: bool = True) -> Iterator[Sample]:
         for i, ref in enumerate(refs):
             sample = (next(results) if i in firsts else None) or spool.take(i, ref)
             largest = max(largest, len(sample.image) + sum(map(len, sample.fields.values())))
-            yield sample
+            extension = BY_LOCATOR[locators[i].kind].extension
+            yield replace(sample, extension=extension(locators[i])) if extension else sample
 
 
 def _is_direct(locator: Locator) -> bool:

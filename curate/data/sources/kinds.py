@@ -13,11 +13,15 @@ _RECORDS = (
     "video.frames:VIDEOS",
     "embeddings:NPY_FILES",
 )
+_OTHER_SAMPLES: tuple[str, ...] = ()
+"""Kinds whose samples are no images. They claim no files, and are listed for their fetch functions."""
 
 KINDS: tuple[Kind, ...] = tuple(resolve_name(f"{__package__}.{target}") for target in _RECORDS)
 
 CONTAINERS = {extension: kind for kind in KINDS if not kind.sampled for extension in kind.extensions}
 """By extension: the kinds whose files hold many samples each."""
 
-BY_LOCATOR = {name: kind for kind in KINDS for name in (*kind.fetch_one, *kind.fetch_many)}
+_ALL = (*KINDS, *(resolve_name(f"{__package__}.{target}") for target in _OTHER_SAMPLES))
+
+BY_LOCATOR: dict[str, Kind] = {name: kind for kind in _ALL for name in (*kind.fetch_one, *kind.fetch_many)}
 """By `Locator.kind`: the kind that can read such an image again."""

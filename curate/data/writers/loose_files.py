@@ -26,7 +26,7 @@ def file_name(number: int, sample: Sample) -> str:
     own = f"{stem(video)} {time}s" if locator.kind == "frame" else stem(str(own))
     words = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", own.rpartition("/")[2]))
     words = words.encode()[:_STEM_BYTES].decode(errors="ignore").strip("_") or sample.ref.id
-    return f"{number:06d}_{words}.{extension(sample.image)}"
+    return f"{number:06d}_{words}.{sample.extension or extension(sample.image)}"
 
 
 def pick_files(number: int, sample: Sample) -> dict[str, bytes]:

@@ -59,7 +59,8 @@ def members_of(sample: Sample, record: dict) -> Members:
         # Its own JSON is merged with the record. One that cannot be merged stays whole, as `source.json`.
         del fields["json"]
     # webdataset decodes neither .avif nor .heic. It hands a .jpg to Pillow, which goes by the content.
-    kind = "jpg" if extension(sample.image) in ("avif", "heic") else extension(sample.image)
+    kind = sample.extension or extension(sample.image)
+    kind = "jpg" if kind in ("avif", "heic") else kind
     members = {kind: sample.image, "json": json.dumps({**(own or {}), RECORD_KEY: plain(record)}).encode()}
     for field, data in sorted(fields.items()):
         name = re.sub(r"[^\w.-]", "_", field.lower()).strip("._") or "bin"

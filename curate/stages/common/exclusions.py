@@ -7,10 +7,10 @@ from ...data.decode import BadImage, decode
 from ...data.files import UnreadUnit
 from ...data.locations import is_inside, real_location, root_of
 from ...data.samples import Sample, Unit, Vectors
-from ...data.sources import find_units
 from ...runfolder import paths
 from ...runfolder.embeddings import read_all
 from ...runfolder.record import Run
+from .medium import medium_of
 
 
 def units_today(run: Run, locations: Sequence[str]) -> list[Unit]:
@@ -21,7 +21,8 @@ def units_today(run: Run, locations: Sequence[str]) -> list[Unit]:
     pools = [real_location(root_of(pool)) for pool in run.inputs.pools]
     inner_pools = [pool for pool in pools if any(is_inside(pool, real_location(each)) for each in present)]
     ignore = [run.root, *inner_pools]
-    units = find_units({"exclude": present}, ignore=ignore, cache=run.path(paths.TAR_INDEXES))["exclude"]
+    medium = medium_of(run.settings.encoder)
+    units = medium.units(run, {"exclude": present}, ignore, run.path(paths.TAR_INDEXES))["exclude"]
     # A count of files that are no pictures, such as a README, changes nothing.
     return [unit for unit in units if not (isinstance(unit, UnreadUnit) and all(p.ignored for p in unit.problems))]
 

@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from itertools import accumulate
 
 from ... import storage
-from ...data.decode import NEEDS_HEIC, why_undecodable
+from ...data.decode import NEEDS_HEIC
 from ...data.files import UnreadUnit, key_without_hub_stamps
 from ...data.samples import Sample, Skipped, Unit
-from ...data.sources import find_units
 from ...data.unread import require_whole
 from ...data.user_tables import shortened
 from ...errors import InputError
@@ -18,12 +17,12 @@ from ...hashing import key_of
 from ...runfolder import paths
 from ...runfolder.boxes import Boxes
 from ...runfolder.embeddings import EXTRA, ROLES, files_of
-from ...runfolder.frames import sampling_of
 from ...runfolder.record import FEATURES, Run
 from ...runfolder.results import STORED
 from ...runfolder.rounds import earlier_runs
 from ...workers import Workers
 from ..common.encoder import Encoding, all_loaded_on, encoding_of
+from ..common.medium import Medium, medium_of
 from .objects import loose_images
 from .screen_request import screen_serves
 from .unit_file import UnitJob, read_summary
@@ -56,15 +55,11 @@ def list_units(run: Run, cache: str | None) -> dict[str, list[Unit]]:
     """The run's inputs by role. A set without a readable image is refused."""
     inputs = run.inputs
     sets = {"seed": inputs.seed_set, "pool": inputs.pools, "exclude": inputs.exclude, "avoid": inputs.avoid}
-    units = find_units(
-        {role: found for role, found in sets.items() if found},
-        ignore=[run.root],
-        cache=cache,
-        sampling=sampling_of(run),
-    )
+    medium = medium_of(run.settings.encoder)
+    units = medium.units(run, {role: found for role, found in sets.items() if found}, [run.root], cache)
     require_whole((item for _, item in _unread({"exclude": units.get("exclude", [])})), ROLES["exclude"])
     for role, found in units.items():
-        _require_an_image(role, sets[role], found)
+        _require_a_sample(medium, role, sets[role], found)
     return {role: units.get(role, []) for role in ROLES}
 
 
@@ -139,11 +134,11 @@ def by_file_name(
     }
 
 
-def _require_an_image(role: str, locations: Sequence[str], units: list[Unit]) -> None:
-    """Refuse a set without a readable image, with the first reason that there is."""
+def _require_a_sample(medium: Medium, role: str, locations: Sequence[str], units: list[Unit]) -> None:
+    """Refuse a set without a readable sample, with the first reason that there is."""
     first = None
     for item in (item for unit in units for item in unit.read()):
-        if isinstance(item, Sample) and (reason := why_undecodable(item.image)):
+        if isinstance(item, Sample) and (reason := medium.why_unreadable(item)):
             item = Skipped(item.ref.source, item.ref.member, reason)
         if not isinstance(item, Skipped):
             return
@@ -151,7 +146,8 @@ def _require_an_image(role: str, locations: Sequence[str], units: list[Unit]) ->
             first = item
     besides = " besides those given as seed, excluded or avoided images" if role == "pool" and not first else ""
     cause = f" {shortened(first.place)}: {shortened(first.reason)}." if first else ""
-    raise InputError(f"The {ROLES[role]} {shortened(', '.join(locations))} holds no readable image{besides}.{cause}")
+    given = shortened(", ".join(locations))
+    raise InputError(f"The {ROLES[role]} {given} holds no readable {medium.noun}{besides}.{cause}")
 
 
 def is_embedded(run: Run, plan: EmbedPlan) -> bool:

@@ -37,6 +37,8 @@ def screen_serves(run: Run) -> bool:
 
 def _needs_whole_pool(run: Run) -> bool:
     """Whether the picks may well be images that look unrelated to the seed set at one glance."""
+    if run.settings.encoder.samples != "images":  # the small encoder sees images
+        return True
     if run.inputs.boxes or run.settings.embed.tile:  # the screen sees one view of an image, and not its rare object
         return True
     select = run.settings.select

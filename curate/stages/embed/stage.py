@@ -23,6 +23,7 @@ from ...runfolder.rounds import carry_over
 from ...settings.keys import hashed
 from ..base import Stage, mentioned
 from ..common.exclusions import has_new_exclusions, remember_exclusions
+from ..common.medium import medium_of
 from .array_state import absorb_parts
 from .objects import count_objects
 from .passes import embedded_units
@@ -160,7 +161,8 @@ class Embed(Stage):
         }
         passed = f" ({counts.pool - counts.screened_out:,} passed the screen)" if counts.screened_out else ""
         ignored = f"; not pictures: {counts_in_words(counts.ignored)}" if counts.ignored else ""
-        return f"{counts.seed:,} seed and {counts.pool:,} pool images{passed}{mentioned(others)}{ignored}"
+        noun = medium_of(run.settings.encoder).noun
+        return f"{counts.seed:,} seed and {counts.pool:,} pool {noun}s{passed}{mentioned(others)}{ignored}"
 
 
 def require_seed_set(run: Run) -> None:

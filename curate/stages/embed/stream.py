@@ -17,8 +17,8 @@ from ...progress import under_way
 from ...runfolder.boxes import Boxes
 from ...workers.feeders import InFeeder, can_send, feeders
 from ..common.encoder import Encoding
+from ..common.medium import medium_of
 from .feeding import AskedPass, FeederChoice, answer
-from .image_steps import image_steps
 from .steps import Pass, Prepare, Row, Steps
 from .unit_file import Draft, Summary, UnitJob
 
@@ -37,7 +37,7 @@ def embed_units(encoding: Encoding | None, boxes: Boxes | None, jobs: Iterable[U
     """Write each unit's file unless it is there and complete. `encoding` is None if all units are stored."""
     if encoding is None:
         return (Draft(job).finish_stored() for job in jobs)
-    return run_steps(image_steps(encoding, boxes), jobs)
+    return run_steps(medium_of(encoding.settings).steps(encoding, boxes), jobs)
 
 
 def run_steps(steps: Steps, jobs: Iterable[UnitJob]) -> Iterator[Summary]:

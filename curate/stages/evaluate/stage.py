@@ -17,6 +17,7 @@ from ..classifier.examples import Examples, answers_key
 from ..classifier.saved import behind_answers, label_names
 from ..retrain import classifies, start_and_retrained
 from .classifier import classifier_line, measure_classifier
+from .own_measures import EvaluateByOwnMeasures, figure_lines
 from .probe_sets import Probing, labelled_sets
 from .tables import PROBES, groups_line, table_lines
 
@@ -38,6 +39,10 @@ class Evaluate(Stage):
             run.result("retrain")  # which refuses, and says how to bring the classifier up to date
         self.probing = Probing(run, workers, needs_train=not self.has_classifier)
         self.probing.leave_out_learnt(retrained=self.has_model)
+
+    @classmethod
+    def kind_in(cls, run: Run) -> type[Stage]:
+        return cls if run.settings.encoder.samples == "images" else EvaluateByOwnMeasures
 
     @staticmethod
     def check(run: Run) -> None:
@@ -87,5 +92,7 @@ class Evaluate(Stage):
 
 def summary_lines(run: Run) -> list[str]:
     record = storage.read_json(run.path(paths.EVALUATION))
+    if "figures" in record:
+        return figure_lines(record)
     about_classifier = [classifier_line(record["classifier"])] if "classifier" in record else []
     return [*table_lines(record), groups_line(record), *about_classifier]

@@ -249,7 +249,7 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
     run = pool.run
     settings = run.settings
     seed = vectors_of(read_all(run, "seed", ["embedding"])).reshape(-1, pool.width)
-    has_images = run.embedded.has_images
+    has_images = run.embedded.has_images and settings.encoder.samples == "images"
     wants_ecle = strategy.ecle == "pool" or (strategy.ecle == "bank" and settings.score.ecle)
     if wants_ecle and has_images:
         from .ecle_cache import EcleCache
@@ -257,7 +257,7 @@ def _request(pool: StoredPool, strategy: Strategy, rng_seed: int, state: StageSt
         cache = EcleCache(pool, may_use_second=strategy.ecle == "bank")
         form = cache.within_pool if strategy.ecle == "pool" else cache.against_seed_bank
         pool.ecle_of = partial(form, settings.score.views or strategy.views)
-    elif wants_ecle and strategy.ecle == "bank" and state:
+    elif wants_ecle and strategy.ecle == "bank" and state and run.embedded.stored:
         state.note("ECLE needs images, and the run started from stored embeddings: it goes on without ECLE.")
 
     def contrast() -> tuple[np.ndarray, Projection]:
