@@ -154,7 +154,8 @@ class _RemoteInput(io.RawIOBase):
     def _ask_from(self, number: int) -> None:
         room = ahead.AHEAD_BYTES
         for start, end in self.expected[number : number + ahead.REQUESTS]:
-            self.asked[start, end] = self.asked.pop((start, end), None) or self.ask(self._download, start, end)
+            request = self.asked.pop((start, end), None)
+            self.asked[start, end] = request or self.ask(self._download, start, end)
             room -= end - start
             if room < BLOCK:
                 break

@@ -43,7 +43,7 @@ def read_range(store: fsspec.AbstractFileSystem, url: str, start: int, end: int)
         return data[start:end]
     key = _version(store, url)
     with _one_download:
-        file = _copies.pop(key, None) or _download(store, url)
+        file = _copies.pop(key) if key in _copies else _download(store, url)
         _keep(key, file)
         file.seek(start)
         return file.read(end - start)
