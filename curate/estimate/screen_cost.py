@@ -33,7 +33,7 @@ def screen_cost(trial: Trial, real: Run, seed: int, pool: int) -> ScreenCost | N
     run = trial.run
     if not (trial.encoding and screen_request(real)):
         return None
-    if real.settings.embed.screen == "auto" and not (pool >= LARGE_POOL and is_costly(trial.encoding)):
+    if real.settings.embed.screen == "auto" and not (pool >= LARGE_POOL and is_costly(trial.encoding, trial.workers)):
         return None
     with run.trying(changed(run.settings, {"embed.screen": True, "select.strategy": "fill"})):
         plan = plan_screen(run, trial.workers, plan_embed(run, trial.workers))

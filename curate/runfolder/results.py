@@ -43,6 +43,8 @@ class Embedded(BaseModel):
     """A hash of what the screen was asked for, if one was tried."""
     least_passing: int = 0
     """About how many images it had to pass for the budget."""
+    usual_passing: int = 0
+    """About how many it would pass for a small budget."""
 
     @property
     def has_images(self) -> bool:

@@ -65,6 +65,8 @@ class Screen:
     line: float
     passing: float
     """The share of the even sample that reaches the line."""
+    usual: float
+    """About the same, were the line not lowered for a large budget."""
 
     def margins(self, small: np.ndarray) -> np.ndarray:
         """(N,) for the small encoder's features (N, W). A row's margin depends on no other row."""
@@ -85,14 +87,16 @@ class Screen:
         arrays = {"centre": self.centre, "wanted": self.wanted, "unwanted": self.unwanted}
         arrays |= {f"wanted_{name}": values for name, values in self.wanted_ivf._asdict().items()}
         arrays |= {f"unwanted_{name}": values for name, values in self.unwanted_ivf._asdict().items()}
-        return arrays | {"line": np.array([self.line, self.passing])}
+        return arrays | {"line": np.array([self.line, self.passing, self.usual])}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Screen":
         wanted_ivf = IvfIndex(*(arrays[f"wanted_{name}"] for name in IvfIndex._fields))
         unwanted_ivf = IvfIndex(*(arrays[f"unwanted_{name}"] for name in IvfIndex._fields))
-        line, passing = arrays["line"].tolist()
-        return cls(arrays["centre"], arrays["wanted"], arrays["unwanted"], wanted_ivf, unwanted_ivf, line, passing)
+        line, passing, usual = arrays["line"].tolist()
+        return cls(
+            arrays["centre"], arrays["wanted"], arrays["unwanted"], wanted_ivf, unwanted_ivf, line, passing, usual
+        )
 
 
 def even_count(pool_size: int) -> int:
@@ -141,7 +145,7 @@ def learn_screen(
     wanted = np.concatenate([seed_z, z[is_wanted]])
     unwanted = z[is_unwanted]
     indexes = build_ivf(wanted, pool_size, search), build_ivf(unwanted, pool_size, search)
-    screen = Screen(centre, wanted, unwanted, *indexes, line=-np.inf, passing=1)
+    screen = Screen(centre, wanted, unwanted, *indexes, line=-np.inf, passing=1, usual=1)
 
     margins = screen._margins(z, is_wanted, is_unwanted)
     even_margins = margins[sample.is_even]
@@ -151,9 +155,10 @@ def learn_screen(
         _line_for_worth(np.where(sample.is_near, np.inf, margins), worth),
         _line_for_concepts(screen._margins(seed_z, True, False), fitted, leaders),
     )
-    share = max(SLACK * (even_margins >= line).mean(), least / pool_size)
-    line = min(line, float(np.quantile(even_margins, max(0, 1 - share), method="lower")))
-    return replace(screen, line=line, passing=float((even_margins >= line).mean()))
+    usual = SLACK * float((even_margins >= line).mean())
+    share = min(1, max(usual, least / pool_size))
+    line = min(line, float(np.quantile(even_margins, 1 - share, method="lower")))
+    return replace(screen, line=line, passing=float((even_margins >= line).mean()), usual=usual)
 
 
 def _is_confirmed(seed: np.ndarray, sample: np.ndarray, is_wanted: np.ndarray, search: Search) -> np.ndarray:

@@ -17,7 +17,7 @@ from curate.report.explain import explain
 from curate.runfolder.record import Run
 from curate.stages.common import word_model, words
 from curate.stages.compare.pick_sets import arms_of
-from curate.stages.embed.screen import chosen, small_encoder
+from curate.stages.embed.screen import chosen, in_part, small_encoder
 from curate.workers import Workers
 from tests.pictures import column, encoded, picture, pictures, write_folder, write_tar
 
@@ -120,19 +120,19 @@ def test_the_same_command_and_another_budget_embed_nothing(wide, copy):
 
 
 def test_no_image_is_embedded_twice_and_history_does_not_matter(wide, screened, copy):
-    wide(copy, seed_set=wide.root / "other seed")
+    wide(copy, seed_set=wide.root / "other seed", until="embed")
     assert kinds(column(copy, "member", "embeddings/pool")).count(10) >= EACH - 1
     so_far = passes(copy)
     wide(copy)
     assert passes(copy) == so_far < POOL
     assert column(copy, "id") == column(screened, "id")
-    wide(copy, {"embed.screen": "false"})
+    wide(copy, {"embed.screen": "false"}, until="embed")
     assert passes(copy) == len(embedded(copy)) == POOL
     assert not list(copy.glob("embeddings/[se][cx]*/*"))
 
 
 def test_a_random_draw_is_of_the_whole_pool(wide, screened, tmp_path):
-    wide(tmp_path / "random", reuse=screened, strategy="random")
+    wide(tmp_path / "random", reuse=screened, strategy="random", until="embed")
     assert passes(tmp_path / "random") + passes(screened) == len(embedded(tmp_path / "random")) == POOL
 
 
@@ -168,6 +168,24 @@ def test_an_answer_for_a_screened_out_image_brings_its_like_into_the_next_round(
     assert passes(tmp_path / "next") < 0.2 * POOL
 
 
+def test_a_class_that_was_found_in_another_pool_passes(wide, tmp_path):
+    write_folder(tmp_path / "may", striped(10, range(12)) | pictures([3, 3, 3], start=50))
+    first = wide(tmp_path / "first", pool=tmp_path / "may")
+    (tmp_path / "answers.csv").write_text("file,label\n" + "".join(f"10_{number}.png,new\n" for number in range(12)))
+    first.label(tmp_path / "answers.csv")
+    shutil.rmtree(tmp_path / "may")
+    curate.run(pool=wide.root / "pool", after=tmp_path / "first", budget=6, out=tmp_path / "next", until="embed")
+    passed = kinds(column(tmp_path / "next", "member", "embeddings/pool"))
+    assert passed.count(10) >= EACH - 1 and len(passed) < 0.6 * POOL
+
+
+def test_a_pool_that_has_moved_is_not_embedded_again(wide, screened, copy, tmp_path):
+    wide(copy, pool=shutil.copytree(wide.root / "pool", tmp_path / "moved"), until="embed")
+    assert passes(copy) == passes(screened)
+    assert embedded(copy) == embedded(screened)
+    assert all("moved" in source for source in column(copy, "source", "embeddings/pool"))
+
+
 def test_settled_picks_stay_when_the_screen_changes(wide, tmp_path):
     seed = shutil.copytree(wide.root / "seed", tmp_path / "seed")
     wide(tmp_path / "run", seed_set=seed, until="export")
@@ -197,9 +215,10 @@ def test_auto_screens_a_large_pool_unless_it_is_embedded_or_all_needed(wide, tmp
     assert not is_screened("small")
     assert not is_screened("reusing", reuse=tmp_path / "small")
     assert is_screened("large")
-    for part in ("1/2", "2/2"):
-        wide(tmp_path / "parts", {"embed.screen": "auto"}, until="embed", part=part)
-    assert is_screened("parts")
+    with monkeypatch.context() as patch:  # the part stands down, and the whole pool must be screened all the same
+        patch.setattr(in_part, "passing_images", lambda _: None)
+        wide(tmp_path / "parts", {"embed.screen": "auto"}, until="embed", part="1/1", reuse=tmp_path / "large")
+    assert is_screened("parts", reuse=tmp_path / "large")
     assert embedded(tmp_path / "parts") == embedded(tmp_path / "large")
     assert not is_screened("no seed set", seed_set=(), reuse=tmp_path / "large")
     assert not is_screened("large", strategy="k-center")

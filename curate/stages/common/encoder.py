@@ -63,6 +63,7 @@ class _Loaded(NamedTuple):
     embedder: "Embedder"
     weights: str
     """Their hash before they were cast and rearranged for speed."""
+    parameters: int
 
 
 def load_embedder(encoding: Encoding) -> "Embedder":
@@ -72,6 +73,10 @@ def load_embedder(encoding: Encoding) -> "Embedder":
         _load.cache_clear()  # a worker outlives the command, and may be given the right ones
         raise _other_weights(socket.gethostname())
     return loaded.embedder
+
+
+def parameter_count(encoding: Encoding) -> int:
+    return _load(encoding).parameters
 
 
 def loaded_on(run: Run, workers: Workers, encoding: Encoding, work: str, earlier: Sequence[Run] = ()) -> Encoding:
@@ -103,7 +108,8 @@ def _load(encoding: Encoding) -> _Loaded:
     if encoding.file_hash and encoding.file_hash != weights_hash(encoding.settings):
         raise _other_weights(socket.gethostname())
     weights = encoder.weights_hash()
-    return _Loaded(Embedder(encoder, resolve_device(encoding.device), encoding.precision), weights)
+    parameters = sum(each.numel() for each in encoder.parameters())
+    return _Loaded(Embedder(encoder, resolve_device(encoding.device), encoding.precision), weights, parameters)
 
 
 def _forget(_: None) -> None:
@@ -120,7 +126,7 @@ class _Report(NamedTuple):
 def _report(encoding: Encoding) -> _Report:
     from ...models.device import describe_device
 
-    embedder, weights = _load(encoding)
+    embedder, weights, _ = _load(encoding)
     return _Report(socket.gethostname(), weights, embedder.encoder.was_misread, describe_device(encoding.device))
 
 

@@ -31,8 +31,8 @@ def screen_serves(run: Run) -> bool:
     request = screen_request(run)
     if not counts.screened_out:
         return run.settings.embed.screen != "true" or request in ("", counts.screen_request)
-    has_room = least_passing(run) <= max(counts.least_passing, counts.pool - counts.screened_out)
-    return request == counts.screen_request and has_room
+    has_same_line = max(least_passing(run), counts.usual_passing) == max(counts.least_passing, counts.usual_passing)
+    return request == counts.screen_request and has_same_line
 
 
 def _needs_whole_pool(run: Run) -> bool:

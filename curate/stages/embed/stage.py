@@ -90,7 +90,7 @@ class Embed(Stage):
         skipped = self._embed(plan.of_roles(*ROLES.keys() - {"pool"}) if screen else plan, listed)
         listed["earlier"] = carry_over(run, plan.reused_runs)
         if screen:
-            skipped += self._embed_screened(screen, listed)
+            skipped += self._embed_screened(screen, listed, state)
         reported = _report_skipped(run, plan, skipped)
         _write_list(run, listed)
         remember_exclusions(run, plan.units["exclude"].values())
@@ -130,7 +130,7 @@ class Embed(Stage):
             skipped += [(role, item) for item in summary.skipped]
         return skipped
 
-    def _embed_screened(self, screen: EmbedPlan, listed: Listed) -> list[tuple[str, Skipped]]:
+    def _embed_screened(self, screen: EmbedPlan, listed: Listed, state: StageState) -> list[tuple[str, Skipped]]:
         """`_embed` for the pool, through the screen. Where that turns out not to pay, all of the pool is embedded."""
         run = self.run
         small: Listed = {}
@@ -145,7 +145,8 @@ class Embed(Stage):
         if passing is None:
             log.info("Much of this pool may matter, so all of it is embedded, without a screen.")
             return self._embed(self.plan.of_roles("pool"), listed)
-        listed |= small | {"pool": embeddings.as_pool(passing, "Embedding what passed the screen")}
+        state.counts["usual_passing"] = passing.usual
+        listed |= small | {"pool": embeddings.as_pool(passing.rows, "Embedding what passed the screen")}
         return [("pool", item) for role, item in skipped if role == SCREEN]
 
     @staticmethod
@@ -159,7 +160,9 @@ class Embed(Stage):
             f"skipped (see {paths.SKIPPED})": counts.skipped,
             "box rows match no image": counts.box_rows_unmatched,
         }
-        passed = f" ({counts.pool - counts.screened_out:,} passed the screen)" if counts.screened_out else ""
+        passed = " (no screen, since it would not pay)" if counts.screen_request else ""
+        if counts.screened_out:
+            passed = f" ({counts.pool - counts.screened_out:,} passed the screen)"
         ignored = f"; not pictures: {counts_in_words(counts.ignored)}" if counts.ignored else ""
         noun = medium_of(run.settings.encoder).noun
         return f"{counts.seed:,} seed and {counts.pool:,} pool {noun}s{passed}{mentioned(others)}{ignored}"

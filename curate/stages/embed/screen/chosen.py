@@ -108,7 +108,7 @@ class Embeddings:
         total = 0
         for part, missing in zip(parts, self.workers.map(_missing_rows, parts), strict=True):
             if len(missing):
-                name = key_of(self.encoding.key, part.file.name, missing.tolist())
+                name = key_of(self.encoding.key, part.file.content, missing.tolist())
                 location = run.path(paths.embeddings_file(EXTRA, name))
                 jobs.append(UnitJob(ChosenUnit(part._replace(rows=missing, sources=[]), name), location, []))
                 part.sources.append(location)

@@ -30,5 +30,5 @@ def embed_what_passes_in_part(
     embeddings = Embeddings([own, *plan.reused_runs], workers, plan.encoding)
     passing = passing_images(embeddings)
     if passing:
-        embeddings.complete(passing, f"Embedding what passed the screen, part {number}")
+        embeddings.complete(passing.rows, f"Embedding what passed the screen, part {number}")
     return bool(passing)

@@ -14,9 +14,11 @@ from ....progress import log
 from ....runfolder.boxes import Boxes
 from ....runfolder.embeddings import SCREEN, SCREEN_SEED, files_of
 from ....runfolder.record import Run
+from ....scoring import edges
+from ....scoring.neighbours.search import unit as unit_rows
 from ....workers import Workers
-from ...common.encoder import Encoding, loaded_on, other_encoding
-from ...common.features import EDGES, SECOND_ENCODER, folded
+from ...common.encoder import Encoding, loaded_on, other_encoding, parameter_count
+from ...common.features import EDGES, SECOND_ENCODER, folded, widths_of
 from ...common.model_use import recorded_weights
 from ..image_steps import Blocks, DecodeImage, EncodeImages
 from ..plan import EmbedPlan, by_file_name
@@ -73,7 +75,7 @@ class _EncodeNarrowly(EncodeImages):
 
 def _would_pay(run: Run, workers: Workers, plan: EmbedPlan, main: Encoding) -> bool:
     """For `auto`: whether the main encoder is costly, and has most of a large pool still before it."""
-    if not is_costly(main):
+    if not is_costly(main, workers):
         return False
     pool = estimated_count(list(plan.units["pool"].values()))
     # What parts of a job array have embedded whole must not change the picks.
@@ -81,16 +83,23 @@ def _would_pay(run: Run, workers: Workers, plan: EmbedPlan, main: Encoding) -> b
     return pool >= LARGE_POOL and 2 * _embedded_whole(runs, workers, main) <= pool
 
 
-def is_costly(main: Encoding) -> bool:
+def is_costly(main: Encoding, workers: Workers) -> bool:
     """Beside the run's second encoder. A run without one may have no way to download one."""
     if not main.others or main.settings.image_size < COSTLY_SIZE:
         return False
-    import timm
-    import torch
+    (parameters,) = workers.map(parameter_count, [main])
+    return parameters >= COSTLY_PARAMETERS
 
-    with torch.device("meta"):
-        model = timm.create_model(main.settings.model, num_classes=0)
-    return sum(weights.numel() for weights in model.parameters()) >= COSTLY_PARAMETERS
+
+def stand_in_features(main: Encoding, rows: np.ndarray, width: int) -> np.ndarray:
+    """Nearly the screen's features, from `features_of` rows by the main encoder, whose embeddings have this `width`.
+
+    They hold the same model's output, at the main image size. `main.others` must not be empty.
+    """
+    _, *others = np.split(rows, np.cumsum(widths_of(width, main.features))[:-1], axis=1)
+    blocks = dict(zip(main.features, others, strict=True))
+    no_edges = np.zeros((len(rows), edges.WIDTH), np.float32)
+    return unit_rows(np.hstack([blocks[main.others[0].settings.model], blocks.get(EDGES, no_edges)]))
 
 
 def estimated_count(units: Sequence[Unit]) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -41,12 +42,20 @@ from ...common.job_cache import JobCache, ivf_in
 from ...common.words import passing_for_words, wanted_words
 from ..screen_request import least_passing
 from .chosen import Chosen, Embeddings, rows_with
+from .small_encoder import stand_in_features
 
 ROW_COLUMNS = ["id", *FEATURE_COLUMNS]
 
 
-def passing_images(embeddings: Embeddings) -> Chosen | None:
-    """The rows that pass, in each of the screen's files. None if a screen would not pay."""
+class Passing(NamedTuple):
+    rows: Chosen
+    """In each of the screen's files."""
+    usual: int
+    """About how many images reach the line unless a large budget lowers it."""
+
+
+def passing_images(embeddings: Embeddings) -> Passing | None:
+    """None if a screen would not pay."""
     run = embeddings.runs[0]
     workers = embeddings.workers
     files = embeddings_files(run, SCREEN)
@@ -64,7 +73,7 @@ def passing_images(embeddings: Embeddings) -> Chosen | None:
     blocks = widths_of(embeddings_files(run, "seed")[0].width, embeddings.encoding.features)
     with working("Learning the screen"):
         screen = learn_screen(seed, sample, pool_size, blocks, least_passing(run), jobs.nearest)
-    chosen = None
+    found = None
     if screen and screen.embedded_share(len(sample.ids) / pool_size) < 1:
         always = np.union1d(sample.ids, id_numbers({*lessons, *_relied_on(run)}))
         if words := wanted_words(run, sorted(set(filter(None, labels)))):  # they may be unlike every seed image
@@ -72,13 +81,13 @@ def passing_images(embeddings: Embeddings) -> Chosen | None:
             always = np.union1d(always, passing_for_words(run, workers, words, least_passing(run) + picked_before))
         passing = partial(_passing_rows, jobs.hand_over(screen.arrays() | {"always": always}))
         rows = [each for bundle in map_bundles("Screening the pool", workers, passing, files) for each in bundle]
-        chosen = list(zip(files, rows, strict=True))
+        found = Passing(list(zip(files, rows, strict=True)), int(screen.usual * pool_size))
     jobs.discard()
-    return chosen
+    return found
 
 
 def _own_images(run: Run, embeddings: Embeddings, accepted: dict[str, str]) -> tuple[Rows, list[str | None]]:
-    """The seed images and the pool images that earlier rounds accepted, with the labels that `--want` may name."""
+    """The seed images and the images that earlier rounds accepted, with the labels that `--want` may name."""
     main = read_all(run, "seed", ROW_COLUMNS)
     small = read_all(run, SCREEN_SEED, ROW_COLUMNS)
     labels = (run.settings.select.want and seed_label_names(run, for_selection=True)) or [None] * len(main)
@@ -86,8 +95,17 @@ def _own_images(run: Run, embeddings: Embeddings, accepted: dict[str, str]) -> t
     if chosen := rows_with(run, embeddings.workers, accepted):
         main = pa.concat_tables([main, embeddings.rows(chosen, "Embedding answered images").select(ROW_COLUMNS)])
         small = pa.concat_tables([small, *embeddings.workers.map(_small_rows, chosen)])
-    ids, rows = under_both(small, main)
-    return rows, [label_of[image] for image in ids["id"].to_pylist()]
+    found, rows = under_both(small, main)
+    ids = found["id"].to_pylist()
+    # An earlier round may have had another pool, whose images cannot be counted on to be there still.
+    others = read_all(run, "earlier", ROW_COLUMNS)
+    others = others.filter(np.isin(ids_of(others), id_numbers(accepted.keys() - set(ids))))
+    if len(others) and embeddings.encoding.others:
+        features = features_of(others)
+        stand_ins = stand_in_features(embeddings.encoding, features, others["embedding"].type.list_size)
+        rows = Rows(np.concatenate([rows.small, stand_ins]), np.concatenate([rows.main, features]))
+        ids += others["id"].to_pylist()
+    return rows, [label_of[image] for image in ids]
 
 
 def under_both(small: pa.Table, main: pa.Table) -> tuple[pa.Table, Rows]:
