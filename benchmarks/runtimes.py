@@ -4,7 +4,8 @@
 
 It needs `onnx`, `onnxscript`, `onnxruntime` and `openvino`. OUT keeps the converted models. Half of the first 64 photos
 calibrate static int8; the others give the cosines to float32. ONNX Runtime cannot be held to AVX2, so `--avx2` leaves
-it out. Dynamic int8 takes its scales from the whole batch, so it runs at a batch of one.
+it out, and part of OpenVINO's float32 linear layers escapes the limit too.
+Dynamic int8 takes its scales from the whole batch, so it runs at a batch of one.
 """
 
 import argparse
@@ -73,10 +74,12 @@ def converted(settings: EncoderSettings, folder: Path, images: np.ndarray) -> di
 
 
 def contenders(settings: EncoderSettings, files: dict[str, Path], avx2: bool) -> Iterator[tuple[str, Run, int]]:
-    """Each with its batch size. The first is what curate runs by default on this processor."""
+    """Each with its batch size. The first is curate in torch, at its default precision on this processor."""
     for precision in dict.fromkeys([resolve_precision("auto", CPU), "float32"]):
         ours = Embedder(build_encoder(settings), CPU, precision)
-        yield f"curate {precision}", lambda x, ours=ours: ours(torch.from_numpy(x)), ours.batch_size
+        for name, net in {"torch": None, "OpenVINO" if ours._openvino else "torch": ours._openvino}.items():
+            ours._openvino = net
+            yield f"curate {precision}, in {name}", lambda x, ours=ours: ours(torch.from_numpy(x)), ours.batch_size
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     for kind, file in files.items():
@@ -109,7 +112,7 @@ def main() -> None:
     images = images[:16]
     with torch.no_grad():
         expected = unit(build_encoder(settings)(torch.from_numpy(images)).numpy())
-    print("| Runtime | ms an image | Against curate | Mean cosine | Least |\n|---|--:|--:|--:|--:|")
+    print("| Runtime | ms an image | Against the first | Mean cosine | Least |\n|---|--:|--:|--:|--:|")
     first = None
     for name, run, batch in contenders(settings, files, arguments.avx2):
         run(images[:batch])
