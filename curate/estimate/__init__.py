@@ -12,6 +12,7 @@ from ..pipeline import check, stages_until
 from ..progress import duration, log
 from ..runfolder.record import Inputs, Run
 from ..settings import Settings
+from ..stages.common.medium import require_images
 from .forecast import Forecast
 
 SETS = {"seed": "Seed set", "pool": "Pool", "exclude": "Excluded", "labelled": "Labelled"}
@@ -27,6 +28,7 @@ def estimate(inputs: Inputs, settings: Settings, until: str | None = None) -> di
         raise InputError("Evaluation takes both --eval-train and --eval-test.")
     with tempfile.TemporaryDirectory(prefix="curate-") as folder:
         run = Run(str(Path(folder, "real")), inputs, settings)
+        require_images(run, "`curate estimate`")
         check(run, [name for name in stages if name != "evaluate"])  # that check would decode every labelled image
         forecast = Forecast(run, Path(folder), evaluates)
         for stage in stages:

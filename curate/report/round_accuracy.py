@@ -132,7 +132,7 @@ def _training_set(run: Run, labels: Labels, classes: Sequence[str]) -> Labelled:
 def _test_set(run: Run, classes: Sequence[str]) -> Features | None:
     """The test images of these classes. A run embeds its test set, as images to exclude."""
     inputs = run.inputs
-    if not inputs.eval_test or inputs.eval_test not in inputs.exclude:
+    if not inputs.eval_test or inputs.eval_test not in inputs.exclude or run.settings.encoder.samples != "images":
         return None
     labelled = read_labelled(inputs.eval_test, inputs.eval_labels, ignore=[run.root], sampling=sampling_of(run))
     given = {ref.id: name for ref, name in labelled if name}

@@ -12,6 +12,7 @@ from ...runfolder import paths
 from ...runfolder.answers import NOT_MINE
 from ...runfolder.damage import glance
 from ...runfolder.record import Run
+from ..common.medium import require_images
 from .examples import Curriculum, answers_key
 
 CONFIG = f"{paths.MODEL}/config.json"
@@ -34,6 +35,7 @@ def label_names(run: Run) -> list[str]:
 
 def require_model(run: Run, *, classifier: bool) -> None:
     """Refuse a run without a whole model. One that is merely out of date can be used, with a warning."""
+    require_images(run, "A classifier" if classifier else "The ONNX export")
     glance(run)
     is_there = all(storage.exists(run.path(name)) for name in (paths.MODEL_WEIGHTS, CONFIG))
     retrain = f"Run: curate retrain {shlex.quote(run.root)}"

@@ -14,11 +14,12 @@ from ...data.samples import Sample, Skipped, Unit
 from ...errors import CurateError
 from ...hashing import key_of
 from ...runfolder import paths
-from ...runfolder.embeddings import SCREEN, embeddings_files, no_rows, read_all, read_images, vectors_of
+from ...runfolder.embeddings import SCREEN, embeddings_files, no_rows, read_all, read_images, refs_of, vectors_of
 from ...runfolder.record import Run, StageState
 from ...scoring.filters.copies import ByEmbedding
 from ...scoring.neighbours.search import nearest, quantise
 from .exclusions import is_gone, units_today
+from .medium import medium_of
 from .signed import SIGNED_COLUMNS, originals_in, signed
 
 COLUMNS = [*SIGNED_COLUMNS, "embedding"]
@@ -71,6 +72,7 @@ def held_out_among(run: Run, locations: Sequence[str], ids: Collection[str], row
         found = with_pixels["id"].filter(pa.array(originals_in(originals, with_pixels) >= 0)).to_pylist()
         if "embedding" in images.column_names and (len(with_pixels) < len(images) or any(u.stored for u in units)):
             found += _by_embedding(run, images)
+        found += medium_of(run.settings.encoder).copies(refs_of(images), samples_in(units))
         storage.write_json(answer, sorted(set(found)))
     return set(storage.read_json(answer))
 

@@ -1,14 +1,15 @@
 """The one place where stages ask what a run's samples are. Each value of `encoder.samples` is a file in `media/`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ...data.samples import Sample, Unit
+from ...data.samples import Ref, Sample, Unit
+from ...errors import InputError
 from ...runfolder.boxes import Boxes
 from ...runfolder.record import Run, StageState
 from ...settings import EncoderSettings
@@ -46,6 +47,10 @@ class Medium(ABC):
     def steps(self, encoding: Any, boxes: Boxes | None) -> Any:
         """The `Steps` of `embed/steps.py` for an `Encoding`. This runs on the workers."""
 
+    def copies(self, refs: Sequence[Ref], originals: Iterable[Sample]) -> list[str]:
+        """The ids of those that copy an original, where pixels cannot show it. The originals may not be embedded."""
+        return []
+
     @abstractmethod
     def training_set(self, run: Run, labels: np.ndarray | None) -> AbstractContextManager["TrainingSet"]:
         """The seed set and then the exported picks, without those that are held out."""
@@ -61,3 +66,9 @@ class MeasuredMedium(Medium):
 
 def medium_of(settings: EncoderSettings) -> Medium:
     return resolve_name(f"curate.stages.media.{settings.samples}:MEDIUM")
+
+
+def require_images(run: Run, what: str) -> None:
+    """Refuse a command or an option that only a run of images has."""
+    if (samples := run.settings.encoder.samples) != "images":
+        raise InputError(f"{what} is for images, and this run's samples are {samples}.")

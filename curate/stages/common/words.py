@@ -19,6 +19,7 @@ from ...runfolder.settled import asks_for_other_picks
 from ...selection.pool import Columns, among
 from ...selection.word_search import WordSearch, survey_size, typical_images
 from ...workers import Workers
+from .medium import require_images
 from .pool_files import PoolFiles
 from .word_model import WordJudge, require_extra
 
@@ -108,6 +109,7 @@ class Words:
     @classmethod
     def of(cls, run: Run, workers: Workers, wanted: Collection[str] = ()) -> "Words":
         """For an embedded run, whose screen, if any, was made for the `wanted` texts."""
+        require_images(run, "Searching by words that are no class")
         if not run.embedded.has_images:
             raise InputError(
                 "Words need images, and the run started from stored embeddings. Here --want needs classes: "

@@ -28,6 +28,7 @@ from ..base import Command, Stage
 from ..common.array_cache import write_if_missing
 from ..common.held_out import arms_without, held_out_seed
 from ..common.images import Crop, crops_of, read_crops, training_seed, training_set
+from ..common.medium import require_images
 from ..common.model_use import training_device
 from ..evaluate.probe_sets import Probing
 from ..evaluate.tables import PROBES, difference_text, groups_line, table_lines
@@ -74,6 +75,7 @@ class Compare(Stage):
 
     @staticmethod
     def check(run: Run) -> None:
+        require_images(run, "`curate compare`")
         budget_of(run)
         check_student(run.settings.retrain)
 
