@@ -90,6 +90,7 @@ class _Feeder:
         if sys.platform == "linux":
             import fcntl
 
+            assert self.process.stdout is not None
             with suppress(OSError):  # a wider pipe halves what pixels cost the owner, but an account has only so many
                 fcntl.fcntl(self.process.stdout, fcntl.F_SETPIPE_SZ, 1 << 18)
 

@@ -162,7 +162,7 @@ def test_picks_and_vetoes_outlast_their_files(again, cli, run, tmp_path, monkeyp
     (tmp_path / "no.txt").write_text(vetoed := column(run, "id")[0])
     cli("select", run, "--reject", tmp_path / "no.txt")
     picks = (run / "selection.parquet").read_bytes()
-    monkeypatch.setattr("curate.stages.select.stage.with_more_of", None)
+    monkeypatch.setattr("curate.stages.select.words.with_more_of", None)
     shutil.rmtree(run / "work")
     shutil.rmtree(run / "scores")
     again()

@@ -42,7 +42,7 @@ def test_a_stored_run_keeps_its_labels_and_its_picks_without_its_scores(cli, sto
     for lost in ("scores", "work/score"):
         shutil.rmtree(stored / lost)
     (stored / "work/settled.parquet").write_bytes(b"PAR1")
-    monkeypatch.setattr("curate.stages.select.stage.with_more_of", None)
+    monkeypatch.setattr("curate.stages.select.words.with_more_of", None)
     done = cli("export", stored)
     assert done.returncode == 0, done.stderr
     assert column(stored, "id") == picks

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from ... import storage
+from ...data.samples import Skipped
 from ...errors import CurateError, InputError
 from ...hashing import key_of
 from ...runfolder import paths
@@ -89,7 +90,7 @@ def _plan(run: Run, workers: Workers, part: ArrayPart, agreed: dict[str, Any] | 
 def _embed(run: Run, workers: Workers, part: ArrayPart, plan: EmbedPlan, screen: EmbedPlan | None) -> None:
     """Embed this part's units, and record that it has finished."""
     passes = Counter[str]()
-    missed = []
+    missed: list[Skipped] = []
     listed: Listed = {}
 
     def embed(some: EmbedPlan, first: int = part.number - 1, step: int = part.count) -> None:

@@ -62,8 +62,9 @@ def plan_screen(run: Run, workers: Workers, plan: EmbedPlan) -> EmbedPlan | None
     return replace(plan, units=units, encoding=small, roles=SCREEN_ROLES)
 
 
-def screen_units(encoding: Encoding, boxes: Boxes | None, jobs: Iterable[UnitJob]) -> Iterator[Summary]:
+def screen_units(encoding: Encoding | None, boxes: Boxes | None, jobs: Iterable[UnitJob]) -> Iterator[Summary]:
     """`embed_units` for the small encoder."""
+    assert encoding is not None
     return run_steps(Steps(encoding.key, DecodeImage(encoding, boxes), (_EncodeNarrowly(encoding),)), jobs)
 
 
