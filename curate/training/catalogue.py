@@ -75,6 +75,7 @@ METHODS = {
     "classifier": MethodEntry(
         "classifier:Classifier", "Learns your classes from every label and the pool", ("labels",), classifies=True
     ),
+    "calm": MethodEntry("calm.method:Calm", "A T5 learns to write, order and choose sentences", samples="text"),
 }
 
 
