@@ -60,8 +60,9 @@ def _inherit(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     precision = other.settings.embed.precision
     values["embed.precision"] = other.resolved.get("embed.precision", "auto") if precision == "auto" else precision
     if inputs.reuse:  # a round has them among what it carries over
-        frames = other.settings.embed.model_dump(include={"frame_rate", "thin_frames"}, exclude_defaults=True)
-        values |= {f"embed.{key}": value for key, value in frames.items()}
+        names = {"frame_rate", "thin_frames", "text_column"}
+        reading = other.settings.embed.model_dump(include=names, exclude_defaults=True)
+        values |= {f"embed.{key}": value for key, value in reading.items()}
     taken = {"pools": inputs.pools or other.inputs.pools, **_exclusions(inputs)}
     return inputs.model_copy(update=taken), values
 

@@ -35,6 +35,8 @@ class Embed(Table):
     """Frames a second that [videos](video.md) give; 0 reads none. Unset: 1, or 0 in a run that 0.3.0 or older began."""
     thin_frames: bool = True
     """Leave out a video's frames that look the same as the one kept before."""
+    text_column: list[str] = Field(default_factory=list)
+    """The column of a table that holds the [text](text-and-clips.md); of several, the first that a file has."""
     screen: Annotated[Literal["auto", "true", "false"], BeforeValidator(lambda value: str(value).lower())] = "auto"
     """Whether a [small encoder](screen.md) chooses the pool images that the main one sees. `auto`: in large pools."""
 

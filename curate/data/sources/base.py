@@ -34,6 +34,8 @@ class Scan:
     """A folder in which units may keep what is slow to find out, such as the index of a tar."""
     sampling: Sampling | None = None
     """Which frames of its videos are read, if any."""
+    text_columns: Sequence[str] = ()
+    """The names that a table's column of text may have, where the samples are text."""
 
     def map(self, function: Callable[[File], Iterable[T]], files: Sequence[File]) -> list[T]:
         """Join what `function` gives for each file, in order. On a remote store, several files are read at once."""

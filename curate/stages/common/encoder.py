@@ -4,13 +4,14 @@ import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
 from ...data.decode import Box, Decoded, decode, square
 from ...errors import InputError
 from ...hashing import key_of
+from ...models.text.names import model_key
 from ...models.weights import folder_stamp, weights_hash
 from ...runfolder.record import Run
 from ...scoring.filters.signature import DECODE_SIDE
@@ -23,6 +24,7 @@ from .seed_model import load_seed_model, train_seed_model
 
 if TYPE_CHECKING:
     from ...models.inference import Embedder
+    from ...models.text.sentence_encoder import SentenceEncoder
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,22 @@ class Encoding:
 
 
 class _Loaded(NamedTuple):
-    embedder: "Embedder"
+    embedder: Any
     weights: str
     """Their hash before they were cast and rearranged for speed."""
     parameters: int
+    was_misread: bool = False
 
 
 def load_embedder(encoding: Encoding) -> "Embedder":
+    return _as_expected(encoding)
+
+
+def load_sentence_encoder(encoding: Encoding) -> "SentenceEncoder":
+    return _as_expected(encoding)
+
+
+def _as_expected(encoding: Encoding) -> Any:
     """The encoder, loaded once in a process. Weights other than the expected ones are refused."""
     loaded = _load(encoding)
     if encoding.weights not in (None, loaded.weights):
@@ -104,12 +115,18 @@ def _load(encoding: Encoding) -> _Loaded:
     from ...models.encoder import build_encoder
     from ...models.inference import Embedder
 
+    if encoding.settings.samples == "text":
+        from ...models.text.sentence_encoder import SentenceEncoder
+
+        sentences = SentenceEncoder(encoding.settings.model, resolve_device(encoding.device), encoding.precision)
+        return _Loaded(sentences, sentences.weights_hash, sum(each.numel() for each in sentences.model.parameters()))
     encoder = load_seed_model(encoding.trained).encoder if encoding.trained else build_encoder(encoding.settings)
     if encoding.file_hash and encoding.file_hash != weights_hash(encoding.settings):
         raise _other_weights(socket.gethostname())
     weights = encoder.weights_hash()
     parameters = sum(each.numel() for each in encoder.parameters())
-    return _Loaded(Embedder(encoder, resolve_device(encoding.device), encoding.precision), weights, parameters)
+    embedder = Embedder(encoder, resolve_device(encoding.device), encoding.precision)
+    return _Loaded(embedder, weights, parameters, encoder.was_misread)
 
 
 def _forget(_: None) -> None:
@@ -126,8 +143,8 @@ class _Report(NamedTuple):
 def _report(encoding: Encoding) -> _Report:
     from ...models.device import describe_device
 
-    embedder, weights, _ = _load(encoding)
-    return _Report(socket.gethostname(), weights, embedder.encoder.was_misread, describe_device(encoding.device))
+    loaded = _load(encoding)
+    return _Report(socket.gethostname(), loaded.weights, loaded.was_misread, describe_device(encoding.device))
 
 
 def _other_weights(host: str) -> InputError:
@@ -169,6 +186,9 @@ def encoding_of(run: Run, workers: Workers) -> Encoding:
     if not settings.pretrained:
         run.save()
         trained = train_seed_model(run)
+    if settings.samples == "text":  # its tokenizer and pooling shape an embedding too, so all its files count
+        key = key_of(settings.samples, model_key(settings.model), resolved)
+        return Encoding(key, settings, device, resolved, weights=recorded_weights(run, key))
     weights = trained.rsplit("/", 1)[-1] if trained else weights_hash(settings)
     # Local weights count by their content and not their path, so that they can move.
     described = hashed(settings, without={"weights"}) | {"model": settings.model.partition("local-dir:")[0]}

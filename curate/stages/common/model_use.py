@@ -80,7 +80,7 @@ def training_device(run: Run, work: str) -> "torch.device":
     from ...models.encoder import build_encoder
 
     settings = run.settings.encoder
-    if settings.pretrained and run.is_done("embed"):
+    if settings.pretrained and settings.samples != "text" and run.is_done("embed"):  # text trains another model
         key = run.embedded.encoder
         # A local file may have changed since it was hashed into the key, so it cannot start the record.
         if recorded_weights(run, key) or not weights_file(settings):

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...data.decode import why_undecodable
+from ...data.files import printable
 from ...data.samples import Sample, Unit
 from ...data.sources import find_units
+from ...data.sources.text.units import with_sentences
+from ...errors import InputError
 from ...runfolder.boxes import Boxes
 from ...runfolder.frames import sampling_of
 from ...runfolder.record import Run
@@ -28,7 +31,15 @@ class Images(Medium):
     def units(
         self, run: Run, sets: Mapping[str, Sequence[str]], ignore: Sequence[str], cache: str | None
     ) -> dict[str, list[Unit]]:
-        return find_units(sets, ignore=ignore, cache=cache, sampling=sampling_of(run))
+        try:
+            return find_units(sets, ignore=ignore, cache=cache, sampling=sampling_of(run))
+        except InputError as error:
+            if location := with_sentences(location for locations in sets.values() for location in locations):
+                raise InputError(
+                    f"{printable(location)} seems to hold sentences, and this run's samples are images. To pick texts, "
+                    f"give --recipe calm or --set encoder.samples=text. As images, it fails so: {error}"
+                ) from error
+            raise
 
     def why_unreadable(self, sample: Sample) -> str | None:
         return why_undecodable(sample.image)
