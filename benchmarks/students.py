@@ -74,7 +74,13 @@ def write_seed_labels(run: Run, labels: Sequence[str], table: Path) -> None:
 
 
 def compared(
-    embedded: EmbeddedTasks, name: str, out: Path, repeats: int, settings: dict[str, Any], picks: Sequence[str] = ()
+    embedded: EmbeddedTasks,
+    name: str,
+    out: Path,
+    repeats: int,
+    settings: dict[str, Any],
+    picks: Sequence[str] = (),
+    kind: type[KeepingHits] = KeepingHits,
 ) -> Result:
     with (embedded.tasks / name / "truth.csv").open() as file:
         truth = list(csv.DictReader(file))
@@ -84,7 +90,7 @@ def compared(
         write_seed_labels(run, [row["label"] for row in truth], table)
         amend(run, {}, sets | {"later_seed_labels": str(table)}, about_picks=False)
         with run.trying(changed(run.settings, SETTINGS | settings)):
-            stage = KeepingHits(run, Workers(), Command(pick_lists=tuple(picks)))
+            stage = kind(run, Workers(), Command(pick_lists=tuple(picks)))
             stage.rng_seeds = list(range(repeats))  # the command itself takes no fewer than two
             bring_up_to_date(stage)
     groups = [truth[key_of(ref.member)]["group"] for ref, _ in stage.probing.sets.test.crops]
