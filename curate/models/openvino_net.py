@@ -57,7 +57,7 @@ def openvino_net(encoder: Encoder, batch_size: int, dtype: torch.dtype) -> OpenV
     if not (is_x86 and heard and type(backbone) is MobileNetV3 and dtype in _PRECISIONS):
         return None
     patches: list[fx.Node] = []
-    with heard.register_forward_hook(lambda _, inputs, output: patches.append(output.node)):
+    with torch.no_grad(), heard.register_forward_hook(lambda _, inputs, output: patches.append(output.node)):
         traced = fx.symbolic_trace(backbone)
     if not all(_is_known(traced, node) for node in traced.graph.nodes):
         return None

@@ -4,6 +4,7 @@ In bfloat16, the weight gradient of a strided convolution whose input is one pix
 ResNet meets that case on images of up to 16 px, such as the tiles of a jigsaw.
 """
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -18,4 +19,6 @@ def pad_single_pixels(network: nn.Module) -> None:
 
 
 def _padded(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+    if not torch.is_grad_enabled():  # so that a trained network can be traced, which allows no test of a shape
+        return None
     return F.pad(inputs[0], (0, 1, 0, 1)) if inputs[0].shape[2:] == (1, 1) else None

@@ -17,6 +17,7 @@ from curate.models.gpu_errors import explaining_gpu_errors
 from curate.models.inference import Embedder, on_every_core
 from curate.models.patches import PatchMeans
 from curate.scoring.neighbours.search import unit
+from curate.training.single_pixels import pad_single_pixels
 
 CPU = torch.device("cpu")
 
@@ -124,6 +125,7 @@ def test_mobilenet_through_openvino_is_torchs_and_ignores_its_batch_mates(precis
         encoder.train()(images / 255)  # so that the batch norms have statistics
         patches = PatchMeans(encoder.eval().backbone)
         expected = encoder(images / 255).numpy(), patches.take(70).numpy()
+    pad_single_pixels(encoder)  # as training leaves it
     embedder = Embedder(encoder, CPU, precision)
     assert embedder._openvino
     assert sys.modules["openvino_telemetry"] is None
