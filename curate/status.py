@@ -4,6 +4,7 @@ from typing import Any
 
 from . import storage
 from .report.rounds import rounds_table
+from .report.wording import Wording
 from .runfolder.record import Run
 from .stages.classifier.saved import behind_answers
 from .stages.embed.array_state import as_ranges, missing_parts
@@ -32,6 +33,7 @@ def summarise(run: Run) -> dict[str, Any]:
 def summary_lines(run: Run) -> list[str]:
     """A line for each stage that has started, with its notes, and then where the results are."""
     lines = []
+    say = Wording(run)
     for name, stage in STAGES.items():
         state = run.stages.get(name)
         if state is None:
@@ -48,9 +50,9 @@ def summary_lines(run: Run) -> list[str]:
         elif state.state in STATES:
             lines.append(f"{name:9} {STATES[state.state]}")
         else:
-            lines.append(f"{name:9} {state.seconds:7.1f} s  {stage.describe(run)}".rstrip())
+            lines.append(f"{name:9} {state.seconds:7.1f} s  {say(stage.describe(run))}".rstrip())
             notes = [*state.notes, behind_answers(run) if name == "retrain" else None]
-            lines += [f"{'':21}{note}" for note in notes if note]
+            lines += [f"{'':21}{say(note)}" for note in notes if note]
     if results := _results(run):
         lines += ["", f"Results in {run.root}: {', '.join(results)}"]
     return lines

@@ -120,7 +120,7 @@ class Contents:
             "picked_concepts": [int(c) for c in self.order if c in picked],
             "unfilled_count": len(self.unfilled),
             "passed_over": {fate.name.lower(): groups.get(fate, []) for fate in Fate if fate > Fate.FILTERED},
-            "why_passed_over": self.gallery.reasons.why_unchosen,
+            "why_passed_over": self.gallery.say(self.gallery.reasons.why_unchosen),
             "screened_out": {"count": self.run.scored.screened_out, "examples": screened_out},
             "filtered": self._filtered(),
             "skipped": turned_down.skipped_examples(self.run),
@@ -134,9 +134,10 @@ class Contents:
         wanted = self.gallery.wanted
         text_bytes = len(htmlsafe_json_dumps([contents, list(wanted)]))
         pictures = thumbnails(self.run, self.workers, wanted, (PAGE_BYTES - text_bytes) * 3 // 4)  # Base64 adds a third
-        gone = sum(bool(wanted[key].ref.locator) and key not in pictures for key in self.gallery.cards)
+        pictured = {key: card for key, card in self.gallery.cards.items() if key in wanted}
+        gone = sum(bool(wanted[key].ref.locator) and key not in pictures for key in pictured)
         # The served page shows the originals of its examples. Their places are never put into a page.
-        refs = {key: astuple(wanted[key].ref) for key, card in self.gallery.cards.items() if "rank" not in card}
+        refs = {key: astuple(wanted[key].ref) for key, card in pictured.items() if "rank" not in card}
         return contents | {"pictures": pictures, "pictures_gone": gone, "refs": refs}
 
     def _earned_by(self, text: str) -> np.ndarray:
@@ -188,13 +189,13 @@ class Contents:
             "size": int(self.concepts.sizes[concept]),
             "added": int(self.added[concept]),
             "unchosen": int(counts[Fate.COMMON] + counts[Fate.OUTRANKED]),
-            "why_not_more": self.gallery.reasons.why_not_more(counts),
+            "why_not_more": self.gallery.say(self.gallery.reasons.why_not_more(counts)),
             "seed": [self.gallery.add_seed(int(row)) for row in list(examples)[:SEED_EXAMPLES]],
         }
 
     def _filtered(self) -> list[dict[str, Any]]:
         return [
-            {"reason": reason, "title": turned_down.filtered_title(reason), "count": count}
+            {"reason": reason, "title": self.gallery.say(turned_down.filtered_title(reason)), "count": count}
             | {"examples": [f"pool/{row['id']}" for row in self.filtered if row["reason"] == reason]}
             for reason, count in self.run.scored.filtered.items()
             if count

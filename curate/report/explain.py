@@ -28,6 +28,7 @@ from .outcomes import (
     filtered_reason,
     labels_if_there,
 )
+from .wording import Wording
 
 NOT_CANDIDATES = {
     "seed": "A seed image: you already have it, so it is not a candidate.",
@@ -41,6 +42,13 @@ def explain(run: Run, image: str) -> dict[str, Any]:
     """Plain values, as `--json` prints them. `outcome` and `reason` are always there."""
     run.result("embed")
     found = find_image(run, image)
+    about = _explained(run, found)
+    about["reason"] = Wording(run, [about.get("concept", {}).get("name", "")])(about["reason"])
+    has_text = run.settings.encoder.samples == "text" and "text" in found.metadata
+    return about | ({"text": found.metadata["text"]} if has_text else {})
+
+
+def _explained(run: Run, found: Found) -> dict[str, Any]:
     about = {"id": found.ref.id or None, "source": found.ref.source, "member": found.ref.member, "set": found.role}
     if found.file is None:
         reason = f"This input of the {ROLES[found.role]} could not be read: {found.skipped_for}."
@@ -64,10 +72,11 @@ def explain(run: Run, image: str) -> dict[str, Any]:
 def explanation_lines(about: dict[str, Any]) -> list[str]:
     """Each detail goes by the name of its column in `selection.parquet`, `picks.csv` or `filtered.parquet`."""
     place = f" as number {about['rank'] + 1:,}" if "rank" in about else ""
-    details = {name: about.get(name) for name in ("id", "rank", "words", "suggested_label")}
+    details = {name: about.get(name) for name in ("text", "id", "rank", "words", "suggested_label")}
     details["object_box"] = about.get("object_box")
     if concept := about.get("concept"):
-        details["concept"] = f"{concept['number']} ({concept['name']}, {counted(concept['seed_images'], 'seed image')})"
+        size = counted(concept["seed_images"], "seed text" if "text" in about else "seed image")
+        details["concept"] = f"{concept['number']} ({concept['name']}, {size})"
     details |= {name: _place(about[name]) for name in ("copy_of", "nearest_seed") if name in about}
     details |= {name: f"{value:.3f}" for name, value in about.get("scores", {}).items()}
     lines = [_place(about), f"{about['outcome'].capitalize()}{place}. {about['reason']}"]

@@ -54,9 +54,14 @@ def find_image(run: Run, name: str) -> Found:
         found = next(_holding(run, text.lower(), ["id"]), None)
     if is_file:
         found = found or _by_name(run, printable(storage.absolute(name))) or _by_bytes(run, storage.absolute(name))
+    of_texts = run.settings.encoder.samples == "text"
+    if of_texts:
+        found = found or next(_holding(run, digest(text.encode()), ["locator"]), None)
     found = found or _by_name(run, text)
     if found:
         return found
+    if of_texts:
+        raise InputError(f"{run.root} has no text {text!r}. Give all of it, its id, or its place as FILE/LINE.")
     raise InputError(f"{run.root} has no image {text!r}. Give its path, file name, name in its tar, or id.")
 
 

@@ -12,12 +12,15 @@ from ..data.samples import Ref
 from ..runfolder.boxes import box_of
 from ..runfolder.embeddings import NAMED_COLUMNS, REF_COLUMNS, seed_or_examples, vectors_of
 from ..runfolder.record import Run
+from ..runfolder.texts import text_of
 from ..scoring.neighbours.kmeans import build_ivf
 from ..scoring.neighbours.search import nearest, quantise
 from .outcomes import SCORE_MEANINGS, STRAY, Concepts, Fate, Reasons, clipped
 from .thumbnails import Wanted
+from .wording import Wording
 
 NAME_LENGTH = 100
+TEXT_LENGTH = 400
 NEAR = 3
 """The most seed images beside one image."""
 LEADING_WEIGHT = 3
@@ -26,7 +29,8 @@ LEADING_WEIGHT = 3
 Card = dict[str, Any]
 """An image's `id`, `name` and `reason`. Where they apply: its `box`, `concept` (null if it looks unrelated), `scores`,
 `rank`, `suggested` label, the `words` that earned it, whether it is a `replacement`, whether it is `blank` since it
-came as an embedding, and the keys of its `original` and of the seed images `near` it."""
+came as an embedding, the `text` that stands in place of a picture, and the keys of its `original` and of the seed
+images `near` it."""
 
 
 def short_name(source: str, member: str) -> str:
@@ -39,6 +43,8 @@ class Gallery:
     def __init__(self, run: Run, concepts: Concepts) -> None:
         self.concepts = concepts
         self.reasons = Reasons(run, concepts)
+        self.say = Wording(run, concepts.names)
+        self.of_texts = run.settings.encoder.samples == "text"
         self.seed = seed_or_examples(run, [*NAMED_COLUMNS, "embedding"])
         self.seed_vectors = quantise(vectors_of(self.seed))
         self.cards: dict[str, Card] = {}
@@ -64,8 +70,10 @@ class Gallery:
         box = box_of(row["metadata"])
         card: Card = {"id": ref.id, "name": short_name(ref.source, ref.member)} | ({"box": box} if box else {})
         card |= {} if ref.locator else {"blank": True}
-        self.cards[key] = card | about | self.cards.get(key, {})
-        if leading or key not in self.wanted:
+        self.cards[key] = card | about | {"reason": self.say(about["reason"])} | self.cards.get(key, {})
+        if self.of_texts:
+            self.cards[key]["text"] = text_of(row["metadata"], TEXT_LENGTH)
+        elif leading or key not in self.wanted:
             weight = LEADING_WEIGHT if leading else 1
             self.wanted[key] = Wanted(ref, box, weight)
             if box:

@@ -23,6 +23,7 @@ from .contents import Contents
 from .outcomes import SCORE_MEANINGS, counted, labels_if_there
 from .rounds import rounds_table
 from .verdict import verdict_of
+from .wording import RewordTemplates, Wording, noun_of
 
 SCRIPTS = ("dom", "view", "decisions", "thumbs", "picks", "viewer", "sections")
 OFFLINE_SCRIPTS = ("offline", "vetoes")
@@ -83,7 +84,7 @@ def _findings(run: Run, *, is_locked: bool) -> dict[str, Any]:
         for stage, name in RECORDS.items()
         if stage in states and storage.exists(run.path(name))
     }
-    notes = list(dict.fromkeys(note for state in states.values() for note in state.notes))
+    notes = list(map(Wording(run), dict.fromkeys(note for state in states.values() for note in state.notes)))
     return {"records": records, "verdict": verdict_of(run), "notes": notes, "rounds": rounds_table(run, keep=is_locked)}
 
 
@@ -92,15 +93,18 @@ def _render(run: Run, contents: dict[str, Any], for_script: dict[str, Any], *, s
     scripts = [*SCRIPTS, *(SERVED_SCRIPTS if served else OFFLINE_SCRIPTS), "main"]
     script = "\n".join(['"use strict";', *(_asset("scripts", f"{name}.js") for name in scripts)])
     for_script = for_script | {name: contents[name] for name in ("images", "concept_names")}
-    for_script |= {"key": run.result("select"), "root": run.root, "scores": SCORE_MEANINGS}
+    say = Wording(run)
+    meanings = {name: say(meaning) for name, meaning in SCORE_MEANINGS.items()}
+    for_script |= {"key": run.result("select"), "root": run.root, "scores": meanings, "noun": say.noun}
     strategy = STRATEGIES.get(run.selected.strategy)  # None for a user's own
-    template = _templates().get_template("page.html")
+    template = _templates(noun_of(run)).get_template("page.html")
     return template.render(
         contents,
         served=served,
         run=run,
+        of_images=run.settings.encoder.samples == "images",
         own_rule=["--strategy", run.rule] if run.rule else [],
-        meanings=SCORE_MEANINGS,
+        meanings=meanings,
         counts={"embed": run.embedded, "score": run.scored, "select": run.selected},
         # A strategy can stop early only if its gain says what a pick is worth. Another's gain merely ranks.
         gain_is_worth=strategy is not None and strategy.stops_early,
@@ -126,9 +130,10 @@ def _own_key() -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates(noun: str) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(partial(_asset, "templates")),
+        extensions=[RewordTemplates],
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -143,5 +148,5 @@ def _templates() -> jinja2.Environment:
         "pieces": re.compile("(?<=[/_])(?![/_])").split,
         "quoted": shlex.quote,
     }
-    templates.globals |= {"TITLES": TITLES, "COLUMNS": COLUMNS, "groups_line": groups_line}
+    templates.globals |= {"TITLES": TITLES, "COLUMNS": COLUMNS, "groups_line": groups_line, "noun": noun}
     return templates

@@ -26,7 +26,11 @@ def verdict_of(run: Run) -> dict[str, Any]:
     commands: list[list[str]] = []
     if "evaluate" in stale:
         commands += [["evaluate"]] if run.is_done("retrain") else [["retrain"], ["evaluate"]]
-    if not run.is_done("compare") and run.embedded.has_images and run.inputs.seed_set:
+    if run.settings.encoder.samples != "images":  # `compare` is for images
+        if not run.is_done("evaluate"):
+            evaluate = ["evaluate", *([] if run.inputs.eval_test else ["--eval-test", "TEST"])]
+            commands = [evaluate] if run.is_done("retrain") else [["retrain"], evaluate]
+    elif not run.is_done("compare") and run.embedded.has_images and run.inputs.seed_set:
         commands.append(["compare", *_compare_options(run, comparison)])
     return {
         "findings": [each for stage, found in findings.items() if stage not in stale for each in found],
@@ -54,6 +58,8 @@ def _compare_options(run: Run, last: dict[str, Any]) -> list[str]:
 
 
 def _evaluated(record: dict[str, Any]) -> list[Finding]:
+    if "figures" in record:
+        return _own_measures(record["figures"])
     measures = record.get("measures", {})
     linear = measures.get("classifier") or measures.get("linear", {})
     if "retrained" not in linear:
@@ -67,6 +73,16 @@ def _evaluated(record: dict[str, Any]) -> list[Finding]:
             "lines": [f"Accuracy went {accuracies}: {difference_text(change)} points."],
         }
     ]
+
+
+def _own_measures(figures: dict[str, dict[str, float]]) -> list[Finding]:
+    """They come without an interval, and so get no verdict."""
+    lines = [
+        f"{name} went from {values['start']:.1f} to {values['retrained']:.1f}."
+        for name, values in figures.items()
+        if values.keys() >= {"start", "retrained"}
+    ]
+    return [{"headline": "Before and after retraining", "verdict": "", "lines": lines}] if lines else []
 
 
 def _compared(record: dict[str, Any], strategy: str) -> list[Finding]:

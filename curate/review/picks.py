@@ -18,6 +18,7 @@ from ..runfolder import paths
 from ..runfolder.boxes import box_of
 from ..runfolder.embeddings import NAMED_COLUMNS, refs_of
 from ..runfolder.record import Run
+from ..runfolder.texts import text_of
 from ..stages.select.stage import picked_rows
 
 ID_PREFIX = 6
@@ -105,7 +106,7 @@ class Picks:
         raise InputError(f"The picks have no filter {name!r}.")
 
     def _found(self, search: str) -> np.ndarray:
-        """The same picks as `searchTest` finds in the offline page: by file name, id or concept."""
+        """The same picks as `searchTest` finds in the offline page: by file name, text, id or concept."""
         text = _plain(search).strip()
         if not text:
             return np.ones(len(self.ids), bool)
@@ -122,7 +123,11 @@ class Picks:
     @cached_property
     def _names(self) -> pa.Array:
         places = zip(self.selection["source"].to_pylist(), self.selection["member"].to_pylist(), strict=True)
-        return pa.array([_plain(f"{source.rsplit('/', 1)[-1]}/{member}") for source, member in places], pa.string())
+        names = [f"{source.rsplit('/', 1)[-1]}/{member}" for source, member in places]
+        if self.gallery.of_texts:
+            texts = map(text_of, self.rows["metadata"].to_pylist())
+            names = [f"{name}\0{text}" for name, text in zip(names, texts, strict=True)]
+        return pa.array(map(_plain, names), pa.string())
 
 
 def _plain(text: str) -> str:

@@ -13,6 +13,7 @@ from .answers import all_answers
 from .labelling.picks_table import read_picks_table
 from .manifest import Manifest
 from .record import Run
+from .texts import cut_to
 
 
 def write_folder(run: Run, picks: Sequence[tuple[Ref, dict[str, Any]]], columns: Sequence[str]) -> None:
@@ -24,6 +25,7 @@ def write_folder(run: Run, picks: Sequence[tuple[Ref, dict[str, Any]]], columns:
     labels = all_answers(run)
     first = [name for name in ("suggested_label", "confidence") if name in columns]
     columns = [*first, *(name for name in columns if name not in first)]
+    shown = ["text"] if run.settings.encoder.samples == "text" else []
     rows = []
     storage.remove(run.path(paths.PICKS))  # what a stopped export left under `work/`, where this path leads for now
     for sample, (ref, record) in zip(fetch([ref for ref, _ in picks]), picks, strict=True):
@@ -31,8 +33,9 @@ def write_folder(run: Run, picks: Sequence[tuple[Ref, dict[str, Any]]], columns:
         for name, data in files.items():
             storage.write_bytes(run.path(paths.PICKS, name), data)
         manifest.pick_names[ref.id] = next(iter(files))
-        rows.append([manifest.pick_names[ref.id], labels.get(ref.id, ""), *(record.get(column) for column in columns)])
-    storage.write_bytes(run.path(paths.PICKS_TABLE), csv_file(["file", "label", *columns], rows))
+        texts = [cut_to(sample.image.decode())] if shown else []
+        rows.append([manifest.pick_names[ref.id], labels.get(ref.id, ""), *texts, *map(record.get, columns)])
+    storage.write_bytes(run.path(paths.PICKS_TABLE), csv_file(["file", "label", *shown, *columns], rows))
     manifest.save(run)
 
 

@@ -82,6 +82,7 @@ function searchTest(search) {
   const inConcept = new RegExp(escaped.replace(/^(?=\d)/, "(?<!\\d)").replace(/\d$/, "$&(?!\\d)"));
   return (card) =>
     plain(card.name).includes(text) ||
+    plain(card.text ?? "").includes(text) ||
     (text.length >= 6 && card.id.startsWith(text)) ||
     inConcept.test(plain(data.concept_names[card.concept] ?? ""));
 }

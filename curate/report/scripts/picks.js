@@ -11,7 +11,7 @@ function pickCard(key) {
   part(".reason").textContent = card.reason;
   fillThumb(part(".own"), key);
   showPicture(part(".inset"), card.near[0]);
-  part(".inset").alt = part(".inset").title = `Nearest seed image: ${source.card(card.near[0]).name}`;
+  part(".inset").alt = part(".inset").title = `Nearest seed ${data.noun}: ${source.card(card.near[0]).name}`;
   return node;
 }
 

@@ -88,7 +88,9 @@ const ledger = {
 const source = {
   card: (key) => data.images[key],
 
-  picture: (key, { whole = false } = {}) => (data.images[key].blank ? null : `${whole ? "image" : "thumbnail"}/${key}`),
+  picture(key, { whole = false } = {}) {
+    return data.images[key].blank || ofTexts() ? null : `${whole ? "image" : "thumbnail"}/${key}`;
+  },
 
   async picks(query, start, end) {
     listing.choose(query);

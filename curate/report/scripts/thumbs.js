@@ -1,8 +1,16 @@
-// Pictures on the page. A thumb is a button with `data-image`, which opens the viewer.
+// Pictures on the page. In a run of texts, a span with the text stands for each.
+// A thumb is a button with `data-image`, which opens the viewer.
 
 const BLANK = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 1 1'/%3E";
 
+const ofTexts = () => data.noun === "text";
+
 function showPicture(image, key, options) {
+  if (ofTexts()) {
+    image.classList.add("sentence");
+    Object.assign(image, { dir: "auto", textContent: source.card(key).text });
+    return;
+  }
   const address = source.picture(key, options);
   image.src = address ?? BLANK;
   image.alt = source.card(key).name;
@@ -14,10 +22,10 @@ function showPicture(image, key, options) {
 }
 
 function fillThumb(button, key) {
-  const image = element("img", { loading: "lazy" });
+  const image = ofTexts() ? element("span") : element("img", { loading: "lazy" });
   showPicture(image, key);
   button.dataset.image = key;
-  button.title = image.alt;
+  button.title = source.card(key).name;
   button.replaceChildren(image);
   return button;
 }

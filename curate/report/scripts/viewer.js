@@ -2,7 +2,8 @@
 // `view.state.viewer` has that list's `keys` (null for the list of picks), an `index` in it, and the `depth` of steps
 // that Back would undo.
 
-const KINDS = { seed: "Seed image", pool: "Not picked", exclude: "Excluded image", earlier: "From an earlier round" };
+const kindOf = (role) =>
+  ({ seed: `Seed ${data.noun}`, pool: "Not picked", exclude: `Excluded ${data.noun}`, earlier: "From an earlier round" })[role] ?? "To avoid";
 
 const viewer = {
   total: 0, // in the list that it moves through
@@ -28,6 +29,7 @@ const viewer = {
 };
 
 function pictureFrame(key) {
+  if (ofTexts()) return element("span", { className: "sentence", dir: "auto" }, source.card(key).text);
   const image = element("img");
   const { box } = source.card(key);
   const frame = element("span", { className: "frame" }, image);
@@ -54,7 +56,7 @@ function neighbour(key, title) {
 function columnRows(card) {
   const rows = [["id", card.id, ""]];
   if ("rank" in card) rows.push(["rank", card.rank, "How many picks came before it"]);
-  if (card.concept === null) rows.push(["on_target", "false", "It looks unrelated to your images"]);
+  if (card.concept === null) rows.push(["on_target", "false", `It looks unrelated to your ${data.noun}s`]);
   else if ("concept" in card) rows.push(["concept", card.concept, data.concept_names[card.concept]]);
   if (card.words) rows.push(["words", card.words, "The words that earned it"]);
   if (card.suggested) rows.push(["suggested_label", card.suggested, "A guess at its class"]);
@@ -65,7 +67,7 @@ function columnRows(card) {
 function drawViewer(key, { index, depth }, total) {
   const card = source.card(key);
   const isPick = "rank" in card;
-  const kind = isPick ? `Pick #${commas(card.rank + 1)}` : (KINDS[key.split("/")[0]] ?? "Image");
+  const kind = isPick ? `Pick #${commas(card.rank + 1)}` : kindOf(key.split("/")[0]);
   Object.assign(byId("viewer").dataset, { key, id: isPick ? card.id : "" });
   byId("viewer-title").textContent = card.replacement ? `${kind}, a replacement` : kind;
   byId("viewer-place").textContent = `${commas(index + 1)} of ${commas(total)}`;
@@ -73,7 +75,7 @@ function drawViewer(key, { index, depth }, total) {
   byId("viewer-reason").textContent = card.reason;
   byId("large").replaceChildren(pictureFrame(key));
   const near = (card.near ?? []).filter((other) => other !== card.original);
-  const titles = ["Nearest seed image", "2nd nearest", "3rd nearest"];
+  const titles = [`Nearest seed ${data.noun}`, "2nd nearest", "3rd nearest"];
   const beside = near.map((other) => neighbour(other, titles[card.near.indexOf(other)]));
   if (card.original) beside.unshift(neighbour(card.original, "The original"));
   byId("beside").replaceChildren(...beside.slice(0, 3));

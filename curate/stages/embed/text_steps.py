@@ -8,12 +8,11 @@ import numpy as np
 from ...data.annotations.metadata import field_metadata
 from ...data.files import digest
 from ...data.samples import Sample, Skipped
+from ...runfolder.texts import cut_to
 from ...scoring.neighbours.search import unit
 from ..common.encoder import Encoding, load_sentence_encoder
 from .steps import Known, Row, Steps
 
-KEPT_CHARACTERS = 1000
-"""A text's beginning is kept in its metadata, as `text`, for conditions, the report and `explain`."""
 READ_CHARACTERS = 100_000
 """More than any sentence encoder reads. The rest would only be tokenized and dropped."""
 
@@ -27,7 +26,7 @@ def _prepare(sample: Sample, known: Known) -> list[Row | Skipped]:
     embedding, _ = known.get((sample.ref.id, None), (None, None))
     metadata = {"file": sample.ref.source.rpartition("/")[2], "words": str(len(text.split()))}
     metadata |= field_metadata(sample.fields)
-    metadata["text"] = text if len(text) <= KEPT_CHARACTERS else f"{text[:KEPT_CHARACTERS]}…"
+    metadata["text"] = cut_to(text)
     cells = {"digest": digest(sample.image), "size": len(sample.image), "metadata": json.dumps(metadata)}
     return [Row(sample.ref, cells, text[:READ_CHARACTERS] if embedding is None else None, embedding)]
 
