@@ -198,9 +198,12 @@ def _list_strays(run: Run, state: StageState) -> tuple[int, int]:
     strays = seed_or_examples(run, ["id", "source", "member"]).filter(fitted.seed_stray & is_own)
     storage.write_table(run.path(paths.STRAYS), strays)
     if len(strays):
+        source, name = (strays[column][0].as_py() for column in ("source", "member"))
+        if name.isdecimal():  # a line or a row
+            name = f"{source.rpartition('/')[2]}/{name}"
         state.note(
             f"Seed images that are unlike all the others drew no picks: {len(strays):,}, such as "
-            f"{strays['member'][0]} (see {paths.STRAYS}). If one belongs, label it or add a second of its kind."
+            f"{name} (see {paths.STRAYS}). If one belongs, label it or add a second of its kind."
         )
     return len(strays), is_own * int((fitted.seed_leader != np.arange(len(fitted.seed))).sum())
 
