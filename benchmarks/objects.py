@@ -25,9 +25,10 @@ BUDGET = 15
 CASES = {
     "pool boxes with classes": ("classes", (2, 0)),
     "pool boxes without classes": ("plain", (2, 0)),
+    "all boxes without classes": ("none", (2, 0)),
     "tiles alone": (None, (2, 0)),
 }
-"""By name: the pool's boxes, and the numbers of seed images with platelets to try."""
+"""By name: whose boxes have classes, and the numbers of seed images with platelets to try."""
 
 
 def linked(folder: Path, files: list[Path]) -> Path:
@@ -58,7 +59,7 @@ def ratios(data: Path, options: argparse.Namespace, pool_boxes: str | None, rich
             (task / role / "Annotations").mkdir()
             for name in names:
                 text = (data / "Annotations" / f"{name}.xml").read_text()
-                if role == "pool" and pool_boxes == "plain":
+                if pool_boxes == "none" or (role == "pool" and pool_boxes == "plain"):
                     text = re.sub(r"<name>.*?</name>", "<name></name>", text)
                 (task / role / "Annotations" / f"{name}.xml").write_text(text)
         given = [task / role / "Annotations" for role in ("seed", "pool")[: 1 + bool(pool_boxes)]]

@@ -48,19 +48,19 @@ def boxes_by_class(run: Run, role: str) -> dict[str, int]:
 
 def has_box_classes(run: Run) -> bool:
     """Whether the classes of the seed set's boxes tell its objects apart. One class for all does not."""
-    return _tell_apart(boxes_by_class(run, "seed").keys()) or bool(lacking_classes(run))
+    return tell_apart(boxes_by_class(run, "seed").keys()) or bool(lacking_classes(run))
 
 
 def lacking_classes(run: Run) -> list[str]:
     """The classes that only the pool's boxes have. In a pool that was annotated for another task, none counts."""
     seed, pool = (boxes_by_class(run, role) for role in ("seed", "pool"))
     shared = sum(pool.get(name, 0) for name in seed)
-    if run.inputs.seed_labels or shared < SHARED_BOXES * sum(pool.values()) or not _tell_apart({*seed, *pool}):
+    if run.inputs.seed_labels or shared < SHARED_BOXES * sum(pool.values()) or not tell_apart({*seed, *pool}):
         return []
     return sorted(pool.keys() - seed.keys())
 
 
-def _tell_apart(classes: Set[str]) -> bool:
+def tell_apart(classes: Set[str]) -> bool:
     return len(classes) > 1 and not classes <= COARSE
 
 

@@ -48,6 +48,7 @@ from .base import Command, Stage
 from .common.features import block_widths
 from .common.job_cache import JobCache, ivf_in
 from .common.lacking_classes import examples_of_lacking
+from .common.new_kinds import with_new_kinds
 from .common.words import Words, texts
 from .embed.stage import require_seed_set
 from .filter.output import dropped_ids
@@ -247,18 +248,23 @@ def _fit(run: Run, jobs: JobCache, eligible: int, labels: np.ndarray | None, ans
         for start in range(0, len(rows), SLICE_ROWS):
             sample[rows[start : start + SLICE_ROWS]] = features_of(table.slice(start, SLICE_ROWS))
     avoid = features_of(read_all(run, "avoid", FEATURE_COLUMNS)) if embeddings_files(run, "avoid") else None
-    graph = landmark_graph(
-        seed,
-        sample,
-        ids,
-        pool_size=eligible,
-        rng_seed=run.settings.run.random_seed,
-        blocks=block_widths(run),
-        seed_labels=labels,
-        answers=Answers(features_of(answers), answers["label"].to_numpy()) if answers else None,
-        search=jobs.nearest,
-    )
-    return fit(graph, avoid=avoid, search=jobs.nearest)
+
+    def fit_on(sample: np.ndarray, ids: np.ndarray, answers: Answers | None) -> Fitted:
+        graph = landmark_graph(
+            seed,
+            sample,
+            ids,
+            pool_size=eligible,
+            rng_seed=run.settings.run.random_seed,
+            blocks=block_widths(run),
+            seed_labels=labels,
+            answers=answers,
+            search=jobs.nearest,
+        )
+        return fit(graph, avoid=avoid, search=jobs.nearest)
+
+    answered = Answers(features_of(answers), answers["label"].to_numpy()) if answers else None
+    return with_new_kinds(run, jobs.workers, fit_on, sample, ids, answered, avoid)
 
 
 def _without(ids: np.ndarray, unwanted: Iterable[str]) -> np.ndarray:

@@ -97,6 +97,31 @@ def test_a_class_that_only_the_pool_has_is_the_rarest(boxed, scenes, tmp_path):
     assert len(WITH_RARE.intersection(column(tmp_path / "run", "member"))) >= 4
 
 
+@pytest.mark.parametrize(("beside", "is_avoided"), [(5, False), (5, True), (0, False)])
+def test_a_new_kind_without_a_class_is_picked_only_from_familiar_scenes(boxed, scenes, tmp_path, beside, is_avoided):
+    pool = tmp_path / "pool"
+    for number in range(48):
+        write_scene(pool, number, [2, *[0, 1, 0, 1, 0][:beside]] if number < 16 else [1, 0] * 3)
+    for file in pool.glob("Annotations/*.xml"):
+        file.write_text(re.sub("<name>.*?</name>", "<name>animal</name>", file.read_text()))
+    write_scene(tmp_path / "avoid", 0, [2])
+    Image.open(tmp_path / "avoid/images/0.png").crop(CELLS[0]).save(tmp_path / "avoided.png")
+    boxed(
+        seed_set=[scenes / f"seed/images/{number}.png" for number in range(3, 10)],
+        pool=pool / "images",
+        boxes=[scenes / "seed/Annotations", pool / "Annotations"],
+        avoid=[tmp_path / "avoided.png"] * is_avoided,
+    )
+    for_new_kind = [
+        int(Path(member).stem) < 16 and box.startswith("0.0000 0.0000")
+        for member, box in zip(column(tmp_path / "run", "member"), column(tmp_path / "run", "object_box"), strict=True)
+    ]
+    assert sum(for_new_kind) >= 2 if beside and not is_avoided else not any(for_new_kind)
+    scored = record(tmp_path / "run")["stages"]["score"]
+    assert scored["counts"]["classes"] == ["common", "usual"]
+    assert any("among familiar ones" in note for note in scored.get("notes", ())) == any(for_new_kind)
+
+
 def test_tiles_find_it_in_a_pool_without_boxes(boxed, scenes, tmp_path):
     boxed(boxes=scenes / "seed/Annotations", until="embed")
     assert "embed.tile=64" in record(tmp_path / "run")["stages"]["embed"]["notes"][0]
