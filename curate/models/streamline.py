@@ -18,10 +18,11 @@ class PackedLinear(nn.Module):
         layer = layer.to(dtype)
         self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
         self.bias = layer.bias
-        self.gelu = False
+        self.gelu: str | None = None
+        """As `nn.GELU.approximate`."""
 
     def forward(self, x: Tensor) -> Tensor:
-        after: tuple[str, list, str] = ("gelu", [], "none") if self.gelu else ("none", [], "")
+        after: tuple[str, list, str] = ("gelu", [], self.gelu) if self.gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *after)
 
 
@@ -56,7 +57,7 @@ def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) ->
     blocks = blocks if all(map(_is_plain, blocks)) else []
     if blocks and backbone.global_pool == "token" and backbone.attn_pool is None:
         backbone.blocks[-1] = ClassTokenBlock(blocks.pop())  # type: ignore[operator]
-    if device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64") and _onednn_runs(dtype):
+    if can_pack(device, dtype):
         for block in blocks:
             attention = block.attn
             mlp = block.mlp
@@ -69,7 +70,7 @@ def streamline(backbone: nn.Module, device: torch.device, dtype: torch.dtype) ->
             mlp.fc1 = PackedLinear(mlp.fc1, dtype)
             mlp.fc2 = PackedLinear(mlp.fc2, dtype)
             if isinstance(mlp.act, nn.GELU) and mlp.act.approximate == "none":
-                mlp.fc1.gelu = True
+                mlp.fc1.gelu = "none"
                 mlp.act = nn.Identity()
     channels_last(backbone.to(dtype))
 
@@ -101,7 +102,9 @@ def _is_plain(block: nn.Module) -> bool:
     return linear and all(extra is None or type(extra) is nn.Identity for extra in extras)
 
 
-def _onednn_runs(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available():
+def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether `PackedLinear` runs here."""
+    is_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    if not (is_x86 and torch.backends.mkldnn.is_available()):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -1,6 +1,7 @@
 """A SigLIP model, which puts images and texts in one space. Nothing else imports transformers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from PIL import Image
 from ..errors import InputError
 from .device import thread_safe
 from .inference import batches, on_every_core
+from .streamline import PackedLinear, can_pack
 
 
 class TextImageModel:
@@ -33,6 +35,7 @@ class TextImageModel:
                 "To work without a download, give a folder with --set select.words_model=local-dir:FOLDER."
             ) from error
         self.model = model.eval().requires_grad_(False).to(device)
+        _streamline(self.model.vision_model, device, self.dtype)
         self.image_size = self.processor.size["height"]
         self.batch_size = 4 if device.type == "cpu" else 64
 
@@ -59,3 +62,23 @@ class TextImageModel:
     def calibration(self) -> tuple[float, float]:
         """The scale and bias that turn the cosine of a text and an image into the log odds that they fit."""
         return float(self.model.logit_scale.float().exp()), float(self.model.logit_bias)
+
+
+def _streamline(tower: Any, device: torch.device, dtype: torch.dtype) -> None:
+    """Rewrite the image tower in place, so that it gives the same rows in less time."""
+    tower.head.attention.register_forward_pre_hook(_tokens_first)
+    for layer in tower.encoder.layers if can_pack(device, dtype) else ():
+        for part in (layer.self_attn, layer.mlp):
+            for name, child in part.named_children():
+                if type(child) is torch.nn.Linear:
+                    setattr(part, name, PackedLinear(child, dtype))
+        if tower.config.hidden_act == "gelu_pytorch_tanh":
+            layer.mlp.fc1.gelu = "tanh"
+            layer.mlp.activation_fn = torch.nn.Identity()
+
+
+def _tokens_first(head: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """Lay the tokens out as the pooling head reads them. Otherwise it copies its frozen weights once for each token."""
+    query, tokens, _ = inputs
+    tokens = tokens.transpose(0, 1).contiguous().transpose(0, 1)
+    return query, tokens, tokens
