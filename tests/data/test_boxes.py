@@ -62,7 +62,7 @@ FORMATS = {
     "yolo": ("labels", {"labels/train/1.txt": YOLO, "data.yaml": "names:\n  0: doe\n  1: fox"}),
     "yolo by labelImg": (
         ".",
-        {"1.txt": "\ufeff" + YOLO.replace("\n", " \r\n\r\n"), "classes.txt": "doe\r\nfox\r\n"} | STRAYS,
+        {"1.txt": "\ufeff" + YOLO.replace("\n", " \r\n\r\n"), "Classes.TXT": "doe\r\nfox\r\n"} | STRAYS,
     ),
     "yolo by Roboflow": (
         "data.yaml",
@@ -153,6 +153,8 @@ BOMB = '<!DOCTYPE a [<!ENTITY x SYSTEM "secret.txt"><!ENTITY y "&x;&x;">]>'
         ("t.csv", "file,x,y,w,h\na/1.png,0.5,0.5,0.8,0.8", "cx,cy"),
         ("t.csv", "file,x,y,width,height\na/1.png,700,200,180,100", "cx,cy"),
         ("c.json", coco("a/1.png", *COCO)[:-9], "no whole JSON"),
+        ("c.json", coco("walk.mp4", *COCO), "name each frame"),
+        ("c.json", "", "is empty"),
         ("c.json", coco("other.png", *COCO), "names an image"),
         ("c.json", '[{"image_id": 1, "bbox": [1, 2, 3, 4]}]', "COCO results"),
         ("1.xml", voc(("&y;", 1, 1, 5, 5), head=BOMB), "Entit"),

@@ -46,6 +46,19 @@ def test_the_manual_picks_that_very_frame_and_none_of_an_excluded_video(cli, tin
         assert np.array_equal(Image.open(pick), played(f"footage/{origin['video']}")[round(origin["time"] * 10)])
 
 
+def test_boxes_may_name_frames(curate_run, tmp_path):
+    write_video(tmp_path / "pool/a.mp4", scene(30))
+    (tmp_path / "boxes.csv").write_text(
+        "file,left,top,w,h,class\na.mp4#t=1.000,8,4,32,24,doe\na.mp4#t=1.000,30,20,30,20,fox\n"
+    )
+    settings = {"export.format": "coco", "score.ecle": False}
+    curate_run(settings, pool=tmp_path / "pool", boxes=tmp_path / "boxes.csv", until="export")
+    coco = json.loads((tmp_path / "run/coco/annotations.json").read_text())
+    (frame,) = (image for image in coco["images"] if image["file_name"].endswith("a_1_000s.png"))
+    boxes = [(box["image_id"], box["bbox"]) for box in coco["annotations"]]
+    assert boxes == [(frame["id"], [8, 4, 32, 24]), (frame["id"], [30, 20, 30, 20])]
+
+
 def test_a_run_from_before_videos_were_read_stays_as_it_is(curate_run, tmp_path):
     pool = write_folder(tmp_path / "pool", pictures([8] * 3, start=100))
     write_video(tmp_path / "pool/a.mp4", scene(20))

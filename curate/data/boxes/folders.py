@@ -114,8 +114,8 @@ def names_file_for(folder: str) -> str | None:
     for _ in range(_LEVELS_UP):
         with suppress(OSError):  # a folder above the user's may be closed to them
             names = storage.list_names(folder)
-            for name in sorted(names, key=lambda name: (name != "data.yaml", name in NAME_LISTS)):
-                may_have = name in NAME_LISTS or suffix(name) in ("yaml", "yml", "names")
+            for name in sorted(names, key=lambda name: (name != "data.yaml", name.lower() in NAME_LISTS)):
+                may_have = name.lower() in NAME_LISTS or suffix(name) in ("yaml", "yml", "names")
                 if may_have and _has_names(storage.join(folder, name)):
                     return storage.join(folder, name)
         folder = split(folder)[0]

@@ -11,6 +11,7 @@ from ...errors import InputError
 from ...storage import file_hash
 from ..annotations.matching import Index
 from ..formats import stem, suffix
+from ..frame_sampling import is_video
 from ..samples import Ref
 from ..sources.kinds import CONTAINERS
 from ..user_tables import Table, quoted
@@ -112,6 +113,11 @@ class BoxIndex:
         unmatched = 0
         for file in self.files:
             missing = [entry for entry in file.entries if id(entry) not in owners]
+            if videos := [entry.name for entry in missing if is_video(entry.name)]:
+                hint = f"{file.location} has boxes for whole videos, such as {quoted(videos[0])}. {_NAME_FRAMES}"
+                if len(missing) == len(file.entries):
+                    raise InputError(hint)
+                notes.append(hint)
             if missing and len(missing) == len(file.entries):
                 raise InputError(
                     f"No row of {file.location} names an image of this run (the first says "
@@ -167,6 +173,7 @@ class BoxIndex:
         return named
 
 
+_NAME_FRAMES = "Those cannot be used: name each frame, as in walk.mp4#t=12.500, or use tiles."
 _RENAME = "name the columns cx,cy. If they are corners, name them left,top."
 
 

@@ -24,6 +24,8 @@ def read_json(file: BoxFile, location: str) -> bool:
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
+        if location == file.location and not data.strip():
+            raise InputError(f"{location} is empty.") from error
         if b'"images"' in data and (b'"annotations"' in data or b'"detections"' in data):
             raise InputError(f"{location} is no whole JSON file in UTF-8: {error}.") from error
         return False
