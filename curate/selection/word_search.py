@@ -78,13 +78,13 @@ class WordSearch:
         self._width = max(float(np.median(1 - some @ some.T)), 1e-3) / 3
         self._usual = float(np.median(self.odds))
         self._find_examples(pool)
-        self.is_found = any((self.odds >= least).sum() >= count for count, least in PRESENT.items())
+        self.is_found = self._is_present()
         level = float(np.median(np.sort(self.odds)[-BEST_EXAMPLES:]))
         self.line = max(LEAST_ODDS, level - BELOW_BEST) if self.is_found else PRESENT[1]
         """The log odds from which an image fits."""
         # Vague words fit everything a little, so a suspect must also be nearer to the best than to the usual image.
         suspect = max(LEAST_SUSPECT, level - SUSPECT_BELOW_BEST, (self._usual + level) / 2)
-        self._suspect = min(self.line, suspect) if self.is_found else LEAST_ODDS
+        self._suspect = min(self.line, suspect) if self.is_found or level >= LEAST_ODDS else LEAST_ODDS
         best = highest(self.odds, self.ids, EXAMPLES)
         self.examples = best[self.odds[best] >= self.line] if self.is_found else best
         """The places, among the images that were seen, of the best that fit; or of the closest, if none does."""
@@ -130,8 +130,14 @@ class WordSearch:
         idle = 0
         while idle < PATIENCE:
             best = self.odds.max()
+            seen = len(self.odds)
             self._step(*shortlist, STEP)
-            idle = 0 if self.odds.max() > best + CLEARLY_BETTER else idle + 1
+            # To say that the pool lacks a thing while fair matches still turn up would be too early.
+            may_turn = not self._is_present() and (self.odds[seen:] >= min(PRESENT.values())).any()
+            idle = 0 if may_turn or self.odds.max() > best + CLEARLY_BETTER else idle + 1
+
+    def _is_present(self) -> bool:
+        return any((self.odds >= least).sum() >= count for count, least in PRESENT.items())
 
     def shortlist(self, pool: Scannable, count: int) -> tuple[Columns, np.ndarray]:
         """The likeliest images that were not seen yet, and their embeddings."""

@@ -82,3 +82,10 @@ def test_many_fair_matches_count_as_found_and_all_of_them_may_fit():
     assert search.is_found and search.odds.max() < -2
     suspects = pool.kind[search.may_fit(pool.columns)]
     assert (suspects == 7).sum() == 50 and set(suspects // FAMILY) == {7 // FAMILY}
+
+
+def test_matches_too_weak_to_be_picked_are_still_held_back():
+    pool = Blocks(0)
+    search = pool.search(7, fitting=-4.2)
+    assert not search.is_found and search.may_fit(pool.columns)[pool.kind == 7].all()
+    assert not pool.search(-FAMILY).may_fit(pool.columns).any()
