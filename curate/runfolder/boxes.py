@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+import pyarrow as pa
+
 from ..data.annotations.boxes import Region
 from ..data.boxes.annotation import Annotation, ImageBoxes
 from ..data.boxes.index import BoxIndex, Homes
@@ -101,6 +103,16 @@ def box_of(metadata: str | None) -> Box | None:
         return None
     left, top, right, bottom = map(float, values[COLUMN].split(","))
     return left, top, right, bottom
+
+
+def rounded(box: Box | None) -> str | None:
+    """A box as `object_box` gives it to the user."""
+    return box and " ".join(f"{edge:.4f}" for edge in box)
+
+
+def box_column(rows: pa.Table) -> list[str | None]:
+    """The `object_box` of rows with `metadata`."""
+    return [rounded(box_of(cell)) for cell in rows["metadata"].to_pylist()]
 
 
 def annotations_text(annotations: Sequence[Annotation] | None) -> str | None:

@@ -16,7 +16,7 @@ from ..data.boxes.annotation import Annotation
 from ..data.boxes.tiles import shows
 from ..data.decode import Box
 from ..hashing import id_numbers, id_strings
-from .boxes import annotations_of, box_of, box_text
+from .boxes import annotations_of, box_of, box_text, rounded
 
 OBJECTS = pa.list_(pa.struct({"box": pa.list_(pa.float64()), "embedding": pa.binary(), "features": pa.binary()}))
 """The type of the `objects` column. An embedding is in float16."""
@@ -29,13 +29,18 @@ def object_counts(images: pa.Table) -> np.ndarray:
     return pc.list_value_length(images["objects"]).fill_null(1).to_numpy().astype(np.int64)
 
 
+def object_ids(images: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """The ids of the objects with these numbers in the images with these ids."""
+    return images + numbers.astype(np.uint64) * _ID_STEP
+
+
 def all_objects(images: pa.Table) -> pa.Table:
     """A row for each object, with its own `id` and its image's as `image`. `images` need `id` and `objects`."""
     counts = object_counts(images)
     rows = np.repeat(np.arange(len(images)), counts)
     numbers = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
     table = as_objects(images, rows, numbers)
-    ids = id_numbers(images["id"].to_pylist())[rows] + numbers.astype(np.uint64) * _ID_STEP
+    ids = object_ids(id_numbers(images["id"].to_pylist())[rows], numbers)
     return _with(table.append_column("image", table["id"]), "id", pa.array(id_strings(ids), pa.string()))
 
 
@@ -66,6 +71,23 @@ def as_objects(images: pa.Table, rows: np.ndarray, numbers: np.ndarray) -> pa.Ta
             own = found.field(name)
         table = _with(table, name, pa.chunked_array([*column.chunks, own]).take(place))
     return table
+
+
+def shown_by(images: pa.Table, boxes: Mapping[str, str | None]) -> pa.Table:
+    """Rows of an embeddings file, in which some images, by id, are seen as their object with this `object_box`."""
+    numbers = {}
+    for row in np.flatnonzero(np.isin(images["id"].to_pylist(), list(boxes))).tolist():
+        own = [rounded(each["box"]) for each in images["objects"][row].as_py() or ()]
+        if (box := boxes[images["id"][row].as_py()]) in own:
+            numbers[row] = own.index(box)
+    if not numbers:
+        return images
+    rows = np.array(list(numbers))
+    changed = as_objects(images, rows, np.array(list(numbers.values())))
+    changed = changed.append_column("objects", images["objects"].take(rows)).select(images.column_names)
+    places = np.arange(len(images))
+    places[rows] = len(images) + np.arange(len(rows))
+    return pa.concat_tables([images, changed]).take(places)
 
 
 def _with(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:

@@ -9,11 +9,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import curate
 from curate.stages.common import word_model
-from tests.pictures import column, picture, pictures, write_folder
+from tests.pictures import column, encoded, picture, pictures, write_folder
 
 KINDS = ["heron", "otter", "boat", "fox", "badger", "giraffe"]
 """The pool of `task` has the first five, and its seed set the first three."""
@@ -171,6 +173,35 @@ def test_words_alone_pick_only_what_fits_and_go_on_in_rounds(run, cli, tmp_path)
     assert trained["stages"]["retrain"]["counts"]["labelled"] == 10
     nothing = run(seed_set=(), want="giraffe", out=tmp_path / "nothing", until="export")
     assert not kinds(nothing) and "nothing like 'giraffe'" in notes(nothing)
+
+
+def test_words_find_an_object_that_is_not_the_first_of_its_image(run, cli, tmp_path):
+    rows = ["file,left,top,w,h"]
+    for number in range(16):
+        scene = Image.new("RGB", (144, 48))
+        for place, kind in enumerate([0, *([3, 3] if number < 5 else [1, 2])]):
+            scene.paste(picture(kind, 200 + 3 * number + place).resize((48, 48)), (48 * place, 0))
+            rows.append(f"pool/{number}.png,{48 * place},0,{48 - place},48")
+        write_folder(tmp_path / "pool", {f"{number}.png": encoded(scene)})
+    (tmp_path / "boxes.csv").write_text("\n".join(rows))
+    given = {"pool": tmp_path / "pool", "boxes": tmp_path / "boxes.csv", "budget": 8}
+
+    def foxes(out):
+        picks = [pick for pick in pq.read_table(out / "selection.parquet").to_pylist() if pick["words"]]
+        cards = json.loads((out / "work/report/contents.json").read_text())["images"]
+        for pick in picks:
+            box = list(map(float, pick["object_box"].split()))
+            assert box[0] > 0.3 and cards[f"pool/{pick['id']}"]["box"] == pytest.approx(box, abs=1e-3)
+        return sorted(int(Path(pick["member"]).stem) for pick in picks)
+
+    run(want=["a fox", "a giraffe"], avoid_text="a badger", **given)
+    found = foxes(tmp_path / "run")
+    assert len(set(found)) == 4 and max(found) < 5
+    (tmp_path / "vetoes.txt").write_text(column(tmp_path / "run", "id")[-1])
+    assert cli("select", tmp_path / "run", "--reject", tmp_path / "vetoes.txt").returncode == 0
+    assert foxes(tmp_path / "run") == found
+    run(want="a fox", seed_set=None, out=tmp_path / "alone", **given)
+    assert foxes(tmp_path / "alone") == [0, 1, 2, 3, 4]
 
 
 def test_a_class_is_no_search_and_a_slip_is_refused(run, passes, tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...runfolder.embeddings import EmbeddingsFile, embeddings_files, ids_of, map_bundles, vectors_of
+from ...runfolder.object_files import object_files
 from ...runfolder.record import Run
 from ...scoring.neighbours.search import groups
 from ...selection.pool import Columns, Keep, Measure, survivors
@@ -29,6 +30,13 @@ class PoolFiles:
     def __post_init__(self) -> None:
         self.files = embeddings_files(self.run, self.role)
         self.width = self.files[0].width
+
+    @classmethod
+    def of_objects(cls, run: Run, workers: Workers) -> "PoolFiles":
+        """With a row for each object. Where images hold several, its scans also have the id of their "image"."""
+        pool = cls(run, workers)
+        pool.files = object_files(run)
+        return pool
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:
         scan_bundle = partial(_scan_files, keep, measure)
@@ -55,7 +63,7 @@ class PoolFiles:
 
 def scanned(file: EmbeddingsFile, ids: np.ndarray, measure: Measure | None) -> Columns:
     """What every scan has of the images in one file."""
-    columns = {"id": ids, "file": np.full(file.rows, file.number, np.int32), "row": np.arange(file.rows)}
+    columns = {"id": ids, "file": np.full(len(ids), file.number, np.int32), "row": np.arange(len(ids))}
     return columns | (measure(vectors_of(file.read(["embedding"]))) if measure else {})
 
 
@@ -64,4 +72,10 @@ def read_bundle(columns: Sequence[str], bundle: list[Rows]) -> pa.Table:
 
 
 def _scan_files(keep: Keep, measure: Measure | None, bundle: list[EmbeddingsFile]) -> Columns:
-    return survivors((scanned(file, ids_of(file.read(["id"])), measure) for file in bundle), keep)
+    return survivors((_scan_file(file, measure) for file in bundle), keep)
+
+
+def _scan_file(file: EmbeddingsFile, measure: Measure | None) -> Columns:
+    table = file.read(["id"])
+    image = {"image": ids_of(table, "image")} if "image" in table.column_names else {}
+    return scanned(file, ids_of(table), measure) | image

@@ -9,14 +9,15 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
+from ... import storage
 from ...errors import InputError
-from ...hashing import id_numbers, id_strings
-from ...runfolder.answers import rows_of
+from ...hashing import id_numbers
 from ...runfolder.embeddings import SCREEN, schema
 from ...runfolder.labelling.spelling import folded, likely_typos
+from ...runfolder.object_rows import OBJECTS
 from ...runfolder.record import Run
 from ...runfolder.settled import asks_for_other_picks
-from ...selection.pool import Columns, among
+from ...selection.pool import Columns, among, take
 from ...selection.word_search import WordSearch, survey_size, typical_images
 from ...workers import Workers
 from .medium import require_images
@@ -117,14 +118,14 @@ class Words:
             )
         judge = WordJudge(run, workers)
         screen = cls(PoolFiles(run, workers, role=SCREEN), judge) if wanted and run.embedded.screened_out else None
-        return cls(PoolFiles(run, workers), judge, screen, wanted)
+        return cls(PoolFiles.of_objects(run, workers), judge, screen, wanted)
 
     @cached_property
     def survey(self) -> Columns:
         """It ignores the filters, so that vetoes, conditions and later rounds find its results still there."""
         if self.screen:
             return self.pool.scan(partial(among, self.screen.survey["id"]))
-        images = sum(file.rows for file in self.pool.files)
+        images = sum(file.rows * file.per_row for file in self.pool.files)
         return typical_images(self.pool, survey_size(images, self.pool.run.settings.select.words_survey))
 
     def search(self, text: str) -> WordSearch:
@@ -141,7 +142,14 @@ class Words:
         searches = list(map(self.search, wanted))
         searches = [search for search in searches if search.is_found] or searches
         ids = np.concatenate([search.ids[search.examples] for search in searches])
-        kept = np.setdiff1d(ids, id_numbers(turned_down))
-        rows = rows_of(self.pool.run, id_strings(kept if len(kept) else ids), schema(1).names)
-        assert rows is not None
-        return rows
+        found = self.pool.scan(partial(among, ids))
+        kept = take(found, ~np.isin(found.get("image", found["id"]), id_numbers(turned_down)))
+        layout = schema(self.pool.width)
+        rows = self.pool.rows(kept if len(kept["id"]) else found, [name for name in layout.names if name != "objects"])
+        return rows.append_column("objects", pa.nulls(len(rows), OBJECTS)).select(layout.names)
+
+    def closest(self, text: str) -> str:
+        """Where the image lies that fits a text best."""
+        best = self.pool.scan(partial(among, id_numbers([self.search(text).closest])))
+        (row,) = self.pool.rows(best, ["source", "member"]).to_pylist()
+        return storage.join(row["source"], row["member"])

@@ -18,7 +18,7 @@ from ...runfolder.embeddings import (
     ids_of,
     map_bundles,
 )
-from ...runfolder.object_files import object_files, scored_files
+from ...runfolder.object_files import scored_files
 from ...runfolder.object_rows import all_objects
 from ...runfolder.record import Run
 from ...scoring.fitted import Fitted, Placed, place
@@ -42,8 +42,7 @@ class StoredPool(PoolFiles):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.files = scored_files(self.run)
-        self._objects = PoolFiles(self.run, self.workers)
-        self._objects.files = object_files(self.run)
+        self._objects = PoolFiles.of_objects(self.run, self.workers)
         self.jobs = JobCache(self.workers, self.run.path(paths.PICK_JOBS))
 
     def scan(self, keep: Keep, measure: Measure | None = None) -> Columns:

@@ -27,6 +27,7 @@ from ...runfolder.embeddings import (
     vectors_of,
 )
 from ...runfolder.labelling.history import answers_in, earlier_rounds
+from ...runfolder.object_rows import shown_by
 from ...runfolder.record import Run, StageState
 from ...runfolder.results import Selected
 from ...runfolder.rounds import settled_before
@@ -47,7 +48,7 @@ from ..score import fitted_of
 from .constraints import Constraints, rejected_ids
 from .pool import StoredPool
 from .shortfall import why_fewer
-from .table import PICK_SCORES, WORD_COLUMNS, held_back_in, rescored, selection_table
+from .table import PICK_SCORES, WORD_COLUMNS, boxes_by_words, held_back_in, rescored, selection_table
 from .whole_pool import with_screened_out
 from .words import Steering
 
@@ -119,7 +120,7 @@ class Select(Stage):
             table = self._pick(pool, last, state)
             state.result = key_of(table.to_pydict())
             picked_anew = not _is_held(table)
-        _write_settled(pool, table["id"].to_pylist(), self.rejected)
+        _write_settled(pool, table, self.rejected)
         if table is not last:
             storage.write_table(run.path(paths.SELECTION_COPY), table)
             storage.write_table(location, table)
@@ -303,14 +304,18 @@ def _still_eligible(pool: StoredPool, last: pa.Table, rejected: list[str]) -> Co
     found = pool.with_ids(last["id"].to_pylist())
     last = last.filter(np.isin(ids_of(last), found["id"]))
     found = take(found, np.searchsorted(found["id"], ids_of(last)))
+    if boxes := boxes_by_words(last):
+        found["object_box"] = np.array(list(map(boxes.get, last["id"].to_pylist())), object)
     names = [name for name in (*PICK_SCORES, *WORD_COLUMNS) if name in last.column_names]
     return found | {name: last[name].to_numpy() for name in names}
 
 
-def _write_settled(pool: StoredPool, picks: list[str], rejected: list[str]) -> None:
+def _write_settled(pool: StoredPool, selection: pa.Table, rejected: list[str]) -> None:
     """Write the embeddings rows of the picks, then of the vetoed images, then of all that earlier rounds settled."""
+    picks = selection["id"].to_pylist()
     wanted = pa.array([*picks, *rejected], pa.string())
     rows = pa.concat_tables(map_bundles("Finding the picks", pool.workers, partial(_rows_among, wanted), pool.files))
+    rows = shown_by(rows, boxes_by_words(selection))
     tables = []
     for ids, owned in ((picks, True), (rejected, False)):
         found = rows.take(pc.index_in(pa.array(ids, pa.string()), rows["id"]).drop_null())

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ... import storage
-from ...runfolder.boxes import box_of
+from ...runfolder.boxes import box_column
 from ...runfolder.embeddings import REF_COLUMNS, EmbeddingsFile, map_bundles, seed_or_examples
 from ...runfolder.record import Run
 from ...selection.pool import Columns
@@ -28,16 +28,23 @@ def selection_table(pool: StoredPool, picks: Columns) -> pa.Table:
     seed = seed_or_examples(pool.run, where).take(picks["nearest_seed"])
     columns = {name: rows[name] for name in where} | {"rank": np.arange(count)} | _scores(pool, picks)
     if "object" in picks:
-        boxes = map(box_of, pool.rows(picks, ["metadata"])["metadata"].to_pylist())
-        columns["object_box"] = pa.array(
-            [box and " ".join(f"{edge:.4f}" for edge in box) for box in boxes], pa.string()
-        )
+        boxes = pa.array(box_column(pool.rows(picks, ["metadata"])), pa.string())
+        by_words = pa.array(picks.get("object_box", [None] * count), pa.string(), from_pandas=True)
+        columns["object_box"] = pc.coalesce(by_words, boxes)
     for name in PICK_SCORES:
         columns[name] = pa.array(picks.get(name, np.full(count, np.nan)).astype(np.float32), from_pandas=True)
     if "words" in picks:
         for name, kind in zip(WORD_COLUMNS, (pa.string(), pa.float32()), strict=True):
             columns[name] = pa.array(picks[name], kind, from_pandas=True)
     return pa.table(columns | {f"nearest_seed_{name}": seed[name] for name in where})
+
+
+def boxes_by_words(selection: pa.Table) -> dict[str, str | None]:
+    """By image id, the `object_box` of each pick that words earned."""
+    if not {"words", "object_box"} <= set(selection.column_names):
+        return {}
+    earned = selection.filter(selection["words"].is_valid())
+    return dict(zip(earned["id"].to_pylist(), earned["object_box"].to_pylist(), strict=True))
 
 
 def held_back_in(selection: pa.Table) -> dict[str, str]:

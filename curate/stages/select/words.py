@@ -8,11 +8,11 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from ... import storage
 from ...hashing import id_strings
 from ...progress import log
 from ...runfolder.answers import rows_of, turned_down
 from ...runfolder.embeddings import read_all, vectors_of
+from ...runfolder.object_files import has_objects
 from ...runfolder.record import Run, StageState
 from ...runfolder.rounds import settled_before
 from ...selection.caps import top_up
@@ -23,6 +23,7 @@ from ...selection.word_picks import ByWords, without_avoided
 from ...workers import Workers
 from ..common.words import Words, refuse_slips, texts, wanted_words
 from .constraints import Constraints, rejected_ids, wanted_classes
+from .word_objects import best_objects, by_objects
 
 Pick = Callable[[Request], Choice]
 
@@ -66,13 +67,15 @@ class Steering:
             return kept
         log.info(f"Searching by words for {', '.join(map(repr, self.wanted))}.")
         strategy = ByWords(list(map(self.words.search, self.wanted)), have, self._is_avoided, self._unwanted())
-        return top_up(strategy, replace(request, budget=budget), constraints.caps, kept).picks
+        pick = partial(by_objects, strategy, self.words.pool) if has_objects(self.run) else strategy
+        return top_up(pick, replace(request, budget=budget), constraints.caps, kept).picks
 
     def _is_avoided(self, images: Columns) -> np.ndarray:
+        images = best_objects(images)
         avoided = np.zeros(len(images["id"]), bool)
         for text in self.avoided:
             fits = self.words.search(text).may_fit(images)
-            self.held_back = dict.fromkeys(id_strings(images["id"][fits]), text) | self.held_back
+            self.held_back = dict.fromkeys(id_strings(images.get("image", images["id"])[fits]), text) | self.held_back
             avoided |= fits
         return avoided
 
@@ -103,12 +106,9 @@ class Steering:
                 state.note(f"{text!r} is none of your classes, so it was searched for by words.")
             search = self.words.search(text)
             if not search.is_found:
-                closest = rows_of(self.run, [search.closest], ["source", "member"])
-                assert closest is not None
                 state.note(
                     f"The pool seems to have nothing like {text!r}, so nothing was picked for it. The model saw "
-                    f"{len(search.ids):,} images, and the closest was "
-                    f"{storage.join(closest['source'][0].as_py(), closest['member'][0].as_py())}."
+                    f"{len(search.ids):,} images, and the closest was {self.words.closest(text)}."
                 )
             elif count < self._share(budget) // len(self.wanted):
                 state.note(f"Picked {count:,} for {text!r}: no more images were found that fit it and may be picked.")
