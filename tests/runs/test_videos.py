@@ -65,7 +65,7 @@ def test_a_run_from_before_videos_were_read_stays_as_it_is(curate_run, tmp_path)
     write_video(tmp_path / "pool/b.webm", scene(20, seed=1), codec="libvpx")
     record = tmp_path / "run/run.json"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("curate.stages.embed.plan.sampling_of", lambda _: None)
+        patch.setattr("curate.stages.media.images.sampling_of", lambda _: None)
         curate_run(pool=pool)
     old = json.loads(record.read_text())
     del old["reads_videos"]
