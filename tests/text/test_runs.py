@@ -69,6 +69,15 @@ def test_an_embedding_is_the_models_own_whatever_lies_beside_the_text(text_model
     np.testing.assert_array_equal(encoder(texts), np.vstack([encoder([text]) for text in texts]))
 
 
+def test_an_encoder_says_once_that_it_cannot_read_a_language(text_models, caplog):
+    from curate.models.text.sentence_encoder import SentenceEncoder
+
+    encoder = SentenceEncoder(text_models["encoder.model"], torch.device("cpu"), "float32")
+    for text in ("The dog follows the zebra.", "Der Hund läuft.", "Es regnet."):
+        encoder([text])
+    assert ["Der Hund" in message for message in caplog.messages if "cannot read" in message] == [True]
+
+
 def test_copies_are_dropped_and_the_shards_hold_the_picks(finished, tmp_path):
     pool = write_inputs(tmp_path)
     reasons = {row["member"]: row["reason"] for row in pq.read_table(finished / "filtered.parquet").to_pylist()}

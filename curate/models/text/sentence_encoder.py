@@ -12,8 +12,12 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.util import batch_to_device
 
 from ...errors import CurateError
+from ...progress import log
 from ..device import thread_safe
 from .t5 import loading
+
+MOST_UNKNOWN = 1 / 3
+"""A text with a larger share of tokens that the model lacks brings a warning."""
 
 
 class SentenceEncoder:
@@ -38,14 +42,18 @@ class SentenceEncoder:
         self.device = device
         self.batch_tokens = 512 if device.type == "cpu" else 4096
         self.prompt = self.model.prompts.get(self.model.default_prompt_name or "")
+        self._has_warned = False
         self._tokenizing = threading.Lock()  # a tokenizer keeps the last call's length
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Rows (N, D), not normalised. A text that is longer than the model reads counts by its beginning."""
         by_length = defaultdict(list)
-        for row, length in enumerate(self._tokens(texts)["attention_mask"].sum(dim=1).tolist()):
+        tokens = self._tokens(texts)
+        lengths = tokens["attention_mask"].sum(dim=1)
+        self._warn_if_unknown(texts, tokens["input_ids"], lengths)
+        for row, length in enumerate(lengths.tolist()):
             step = 8 if length <= 32 else 32
-            by_length[min(length + -length % step, self.model.max_seq_length)].append(row)
+            by_length[min(length + -length % step, self.model.max_seq_length or length)].append(row)
         found: dict[int, np.ndarray] = {}
         for length, rows in by_length.items():
             size = max(1, self.batch_tokens // length)
@@ -57,6 +65,18 @@ class SentenceEncoder:
         if not np.isfinite(embeddings).all():
             raise CurateError("The encoder gave values that are not finite. Try --set embed.precision=float32.")
         return embeddings
+
+    def _warn_if_unknown(self, texts: Sequence[str], ids: torch.Tensor, lengths: torch.Tensor) -> None:
+        unknown = self.model.tokenizer.unk_token_id
+        if self._has_warned or unknown in (None, self.model.tokenizer.pad_token_id):
+            return
+        shares = (ids == unknown).sum(dim=1) / lengths
+        if shares.max() > MOST_UNKNOWN:
+            self._has_warned = True
+            log.warning(
+                f"The encoder cannot read much of some texts, such as {texts[int(shares.argmax())][:60]!r}, and may "
+                "take them for copies. For another language, choose a model with --set encoder.model=NAME."
+            )
 
     def _batch(self, texts: list[str], length: int) -> np.ndarray:
         tokens = self._tokens(texts, padding="max_length", max_length=length)

@@ -29,6 +29,8 @@ def loading(model: str, setting: str) -> Iterator[str]:
                 yield folder
         else:
             yield name
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         raise InputError(
             f"The model {name} cannot be loaded. {str(error).strip().splitlines()[0]} "

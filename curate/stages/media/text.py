@@ -1,6 +1,5 @@
 """Sentences and other short texts, and CALM's measures."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from ...runfolder import paths
 from ...runfolder.boxes import Boxes
 from ...runfolder.embeddings import read_images
 from ...runfolder.record import Run, StageState
+from ...runfolder.texts import text_of
 from ...selection.strategies import STRATEGIES
 from ...settings import EncoderSettings
 from ...training.methods.calm.concepts import Sentence, beginning, plain
@@ -126,7 +126,7 @@ def _learnt(run: Run) -> set[str]:
     left_out = left_out_by(run, "retrain")
     tables = read_images(run, "seed", ["id", "metadata"]), picked_rows(run, ["id", "metadata"])
     rows = (row for table in tables for row in table.to_pylist() if row["id"] not in left_out)
-    return {_words(json.loads(row["metadata"])["text"]) for row in rows}
+    return {_words(text_of(row["metadata"])) for row in rows}
 
 
 MEDIUM = Texts()

@@ -42,7 +42,9 @@ class Calm(Standalone):
 
     def __init__(self, settings: Retrain, samples: Sequence[str], setup: Setup, options: CalmOptions) -> None:
         super().__init__(settings, samples, setup, options)
-        self.encoder, tokenizer = load_t5(settings.language_model)
+        t5, tokenizer = load_t5(settings.language_model)
+        self.encoder = t5
+        self.width = t5.config.d_model
         self.views = self.prompts = Prompts(tokenizer)
         self.is_joint = False
 
@@ -54,7 +56,7 @@ class Calm(Standalone):
         tasks, logs = self._joint(batch, sentences) if self.is_joint else (self._mixed(batch, sentences), {})
         device = batch.index.device
         per_sample = torch.zeros(len(sentences), device=device)
-        states = torch.zeros(len(sentences), self.encoder.config.d_model, device=device)  # type: ignore[union-attr]
+        states = torch.zeros(len(sentences), self.width, device=device)
         for name, task in tasks.items():
             if not task:
                 continue
