@@ -3,16 +3,17 @@
 import base64
 import html
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from . import storage
 from .data.decode import BadImage
 from .data.fields import as_text
-from .data.sources import fetch
+from .data.sources.fetching import fetch, pictured
 from .data.user_tables import Table
 from .errors import CurateError
 from .report.explain import explain
@@ -27,7 +28,7 @@ from .runfolder.labelling.given import from_table, read_given
 from .runfolder.labelling.history import keep_earlier_rounds
 from .runfolder.labelling.spelling import folded
 from .runfolder.record import Run
-from .runfolder.request import Location, Locations
+from .runfolder.request import Location, Locations, absolute_locations
 from .runfolder.session import opened
 from .stages.classifier.predict import predicted_table
 from .stages.select.stage import picked_rows
@@ -108,6 +109,13 @@ class RunFolder(dict[str, Any]):
         """The `path`, `label` and `confidence` that `curate predict` writes. The last two are null if unreadable."""
         return predicted_table(Run.read(self["run"]), images, boxes)
 
+    def match(self, captions: str | Sequence[str], clips: Locations) -> tuple[np.ndarray, list[str]]:
+        """For a trained run of clips: the cosine of each caption (a row) and each clip, and the clips' paths."""
+        from .stages.media.clip_search import similarities
+
+        captions = [captions] if isinstance(captions, str) else list(captions)
+        return similarities(self._read(), captions, absolute_locations(clips))
+
     def _read(self) -> Run:
         run = Run.read(self["run"])
         glance(run)
@@ -146,5 +154,7 @@ def _thumbnails(run: Run) -> dict[str, str]:
     for ref, metadata in zip(refs_of(rows), rows["metadata"].to_pylist(), strict=True):
         with suppress(CurateError, OSError, BadImage):
             for sample in fetch([ref], fields=False) if ref.locator else ():
-                pictures[ref.id] = base64.b64encode(thumbnail(sample.image, box_of(metadata), THUMBNAIL_BYTES)).decode()
+                pictures[ref.id] = base64.b64encode(
+                    thumbnail(pictured(ref, sample.image), box_of(metadata), THUMBNAIL_BYTES)
+                ).decode()
     return pictures

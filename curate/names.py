@@ -7,5 +7,5 @@ StrategyName = Literal["fill", "mak", "colt", "k-center", "nearest", "random"]
 
 STRATEGY_NAMES: tuple[str, ...] = get_args(StrategyName)
 
-SamplesName = Literal["images", "text"]
+SamplesName = Literal["images", "text", "clips"]
 """Each is the module of that name in `stages/media/`."""

@@ -107,6 +107,8 @@ def run(
         if folder.carried and not (until or inputs.seed_set):  # a round goes as far as the one before it
             evaluates = bool(inputs.eval_train if needs_probes else inputs.eval_test)
             stages = stages_until(None if folder.carried.trains else "export", evaluates=evaluates)
+        if "retrain" in stages and medium_of(folder.settings.encoder).measures_without_test_set(folder):
+            stages = stages_until(until, evaluates=True)
         check(folder, stages)
         with workers_for(folder, workers, scheduler) as started_workers:
             if array_part:

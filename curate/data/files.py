@@ -95,7 +95,7 @@ def make_ref(kind: str, file: File, member: str, image: bytes, place: object, re
 
     `repeat` counts the earlier members of the same name in that file, so that each gets an id of its own.
     """
-    source = file.base if kind in ("file", "frame") else file.location
+    source = file.base if kind in ("file", "frame", "clip") else file.location
     image_digest = digest(image)
     shown = printable(source), printable(member)
     exact = () if shown == (source, member) else (source, member)

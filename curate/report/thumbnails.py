@@ -16,7 +16,7 @@ from .. import storage
 from ..data.annotations.boxes import Region
 from ..data.decode import BadImage, Box, decode
 from ..data.samples import Ref
-from ..data.sources import fetch
+from ..data.sources.fetching import fetch, pictured
 from ..hashing import key_of
 from ..progress import progress
 from ..runfolder import paths
@@ -113,9 +113,9 @@ def _make(images: dict[str, tuple[Ref, Box | None, int]]) -> tuple[dict[str, str
 
     def shrink(item: tuple[str, bytes]) -> None:
         name, data = item
-        _, box, limit = images[name]
+        ref, box, limit = images[name]
         try:
-            made[name] = base64.b64encode(thumbnail(data, box, limit)).decode()
+            made[name] = base64.b64encode(thumbnail(pictured(ref, data), box, limit)).decode()
         except BadImage:
             return  # it decoded when it was embedded, so its decoder has since been uninstalled
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PIL import ExifTags, Image
 
 from ..data.decode import BadImage, decode, extension
-from ..data.sources import fetch
+from ..data.sources.fetching import fetch, pictured
 from ..errors import CurateError
 from ..report.thumbnails import Wanted, thumbnail
 
@@ -28,9 +28,10 @@ def picture_of(image: Wanted, stored: str | None, *, whole: bool) -> Picture | N
         return kept
     try:
         (sample,) = fetch([image.ref], fields=False)
+        data = pictured(image.ref, sample.image)
         if whole:
-            return at_full_size(sample.image)
-        return Picture(thumbnail(sample.image, image.box, THUMBNAIL_BYTES), "image/webp")
+            return at_full_size(data)
+        return Picture(thumbnail(data, image.box, THUMBNAIL_BYTES), "image/webp")
     except (CurateError, BadImage):
         return kept
 

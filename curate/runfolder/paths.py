@@ -112,6 +112,8 @@ MADE_BY_MODEL = f"{WORK}/made"
 """An empty file, named by a hash, for each table of predictions and each ONNX file that curate wrote."""
 PROBE_FEATURES = f"{WORK}/probes"
 """The labelled sets' embeddings under the starting encoder."""
+CLIP_FRAMES = f"{WORK}/frames"
+"""The embedding of each frame of the clips that were trained on or measured."""
 COMPARE_TRIALS = f"{WORK}/compare"
 """The test results of each finished training of a comparison."""
 REPORT_WORK = f"{WORK}/report"
@@ -151,6 +153,7 @@ CACHES = (
     PICK_JOBS,
     CHECKPOINTS,
     PROBE_FEATURES,
+    CLIP_FRAMES,
     COMPARE_TRIALS,
     HELD_OUT,
     ACCURACY_BY_ROUND,

@@ -9,7 +9,7 @@ from .selection import Embed, Export, Filter, General, Score, Select
 from .table import Table
 from .training import Compare, Evaluate, Retrain, Scorer
 
-_OWN_METHODS = {"text": "calm"}
+_OWN_METHODS = {"text": "calm", "clips": "support-set"}
 """The default of `retrain.method` where the samples are no images."""
 
 

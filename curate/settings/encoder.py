@@ -29,5 +29,7 @@ class EncoderSettings(Table):
     """The side of the square that the encoder sees, in pixels."""
     crop: float = Field(1.0, gt=0, le=1)
     """The share of an image's short side that this square covers."""
+    frames: int = Field(8, ge=1, le=256)
+    """For [clips](text-and-clips.md#captioned-clips): how many evenly spread frames of each it sees."""
     small_stem: bool = False
     """For tiny images: a ResNet's first stage works at the image's full resolution, not at a quarter of it."""

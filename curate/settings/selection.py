@@ -36,7 +36,7 @@ class Embed(Table):
     thin_frames: bool = True
     """Leave out a video's frames that look the same as the one kept before."""
     text_column: list[str] = Field(default_factory=list)
-    """The column of a table that holds the [text](text-and-clips.md); of several, the first that a file has."""
+    """The column of a table that holds the [text or captions](text-and-clips.md); of several, the first that it has."""
     screen: Annotated[Literal["auto", "true", "false"], BeforeValidator(lambda value: str(value).lower())] = "auto"
     """Whether a [small encoder](screen.md) chooses the pool images that the main one sees. `auto`: in large pools."""
 

@@ -57,9 +57,12 @@ class Retrain(Training):
     student: str | None = None
     """A pretrained timm model, by name or as `local-dir:FOLDER`, that is trained in the encoder's place."""
     method: str = Field(default_factory=_usual_method)
-    """The training method; `curate methods` lists them. The default is `distil` with a student, and `calm` for text."""
+    """The training method; `curate methods` lists them. The default is `distil` with a student, `calm` for text and
+    `support-set` for clips."""
     language_model: str = "google-t5/t5-small"
     """The T5 that a method with text trains: a name on Hugging Face, or `local-dir:FOLDER`."""
+    held_out_captions: float = Field(0, ge=0, lt=1)
+    """For clips: the share of their captions that is kept from training, and that `evaluate` measures on."""
     blend: float = Field(default_factory=_usual_blend, gt=0, le=1)
     """The trained network's weight in its average with the pretrained one. Default: `distil` 1, `classifier` 0.8."""
     guard: float = Field(0.6, ge=0, lt=1)

@@ -211,6 +211,8 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
     retrain = hashed(settings.retrain, without={"loaders"})
     if settings.encoder.samples != "images":
         retrain["language_model"] = language_model_key(settings)
+    if besides := medium_of(settings.encoder).training_key(run):
+        retrain["besides"] = besides
     if settings.retrain.student or entry_of(settings.retrain).has_teacher:
         retrain["networks"] = run.embedded.encoder, weights_hash(network_of(settings.retrain, settings.encoder))
     if entry_of(settings.retrain).has_teacher:

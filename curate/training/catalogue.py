@@ -76,6 +76,11 @@ METHODS = {
         "classifier:Classifier", "Learns your classes from every label and the pool", ("labels",), classifies=True
     ),
     "calm": MethodEntry("calm.method:Calm", "A T5 learns to write, order and choose sentences", samples="text"),
+    "support-set": MethodEntry(
+        "support_set.method:SupportSet",
+        "Matches clips and captions; not checked against its authors' code",
+        samples="clips",
+    ),
 }
 
 
@@ -143,6 +148,8 @@ def _check_samples(settings: Retrain | Scorer, encoder: EncoderSettings) -> None
         return
     if ours != "images" and settings.student:
         raise InputError(f"A student is a model of images, and this run's samples are {ours}. Leave it out.")
+    if ours != "clips" and settings.held_out_captions:
+        raise InputError(f"retrain.held_out_captions is for clips, and this run's samples are {ours}. Leave it out.")
     theirs = entry_of(settings).samples
     if theirs != ours:
         fitting = " or ".join(name for name, entry in METHODS.items() if entry.samples == ours)

@@ -16,7 +16,7 @@ from curate.data.frame_sampling import Sampling
 from curate.data.samples import Sample, Skipped
 from curate.data.sources import fetch, find_units
 from curate.data.sources.video import frames as video_frames
-from curate.data.sources.video.decoder import frames_at
+from curate.data.sources.video.decoder import Video, frames_at
 from curate.errors import CurateError
 from tests.pictures import encoded, picture
 from tests.videos import played, scene, write_video
@@ -83,7 +83,9 @@ def test_frames_at_gives_what_is_on_screen(tmp_path):
     asked = [0, 0.05, 0.3, 0.3, 4.44, 31.0, 31.1, 999]
     numbers = np.searchsorted(np.array(UNEVEN) / 10, asked, side="right") - 1
     everything = played(path)
-    for frame, number in zip(frames_at(str(path), asked), numbers, strict=True):
+    with Video(str(path)) as video:
+        frames = list(frames_at(video, asked))
+    for frame, number in zip(frames, numbers, strict=True):
         assert frame.time == pytest.approx(UNEVEN[number] / 10)
         assert np.array_equal(frame.image, everything[number])
 

@@ -65,6 +65,8 @@ class Kind:
     """True if it holds no images. Its files are then ignored in a location that has images."""
     extension: Callable[[Locator], str] | None = None
     """For samples that are no images: gives `Sample.extension`."""
+    picture: Callable[[bytes], bytes] | None = None
+    """For samples that are no images: makes an image file that shows one, or raises `BadImage`."""
     sampled: bool = False
     """True if its images are made by decoding, as frames are. It claims files only where a scan has a `sampling`, and
     its fetch functions check an image themselves."""

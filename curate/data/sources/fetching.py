@@ -66,6 +66,12 @@ def fetch(refs: Sequence[Ref], *, fields: bool = True) -> Iterator[Sample]:
             yield replace(sample, extension=extension(locators[i])) if extension else sample
 
 
+def pictured(ref: Ref, data: bytes) -> bytes:
+    """An image file that shows a sample, from the sample's bytes."""
+    picture = BY_LOCATOR[Locator.of(ref).kind].picture
+    return picture(data) if picture else data
+
+
 def _is_direct(locator: Locator) -> bool:
     """Whether an image is read by itself, and not in one pass with the others of its file."""
     return locator.kind in BY_LOCATOR[locator.kind].fetch_one

@@ -115,22 +115,26 @@ def file_units(files: Sequence[File], scan: Scan) -> list[FilesUnit]:
     """Runs of files in order of name; none if no file is an image."""
     if not any(map(_may_be_image, files)):
         return []
+    return [FilesUnit(run) for run in in_runs(files, CUT_RADIUS)]
+
+
+def in_runs(files: Sequence[File], radius: int) -> list[tuple[File, ...]]:
     files = sorted(files, key=lambda file: (file.name, file.base))
-    bounds = [0, *_cuts(files), len(files)]
-    return [FilesUnit(tuple(files[start:stop])) for start, stop in pairwise(bounds) if stop > start]
+    bounds = [0, *_cuts(files, radius), len(files)]
+    return [tuple(files[start:stop]) for start, stop in pairwise(bounds) if stop > start]
 
 
-def _cuts(files: Sequence[File]) -> list[int]:
-    """Content-defined chunking: a unit starts at each name whose hash is the least within CUT_RADIUS names.
+def _cuts(files: Sequence[File], radius: int) -> list[int]:
+    """Content-defined chunking: a unit starts at each name whose hash is the least within `radius` names.
 
     With a fixed number of files a unit, one new file would shift every later unit and outdate its embeddings.
     """
-    if len(files) <= 2 * CUT_RADIUS:
+    if len(files) <= 2 * radius:
         return []
     digests = (hashlib.blake2b(file.name.encode(errors="surrogateescape"), digest_size=4) for file in files)
     hashes = np.frombuffer(b"".join(each.digest() for each in digests), "<u4")
-    least = np.lib.stride_tricks.sliding_window_view(hashes, 2 * CUT_RADIUS + 1).min(axis=1)
-    return (np.flatnonzero(least == hashes[CUT_RADIUS:-CUT_RADIUS]) + CUT_RADIUS).tolist()
+    least = np.lib.stride_tricks.sliding_window_view(hashes, 2 * radius + 1).min(axis=1)
+    return (np.flatnonzero(least == hashes[radius:-radius]) + radius).tolist()
 
 
 LOOSE_IMAGES = Kind(name="images", extensions=(), units=file_units, fetch_one={"file": fetch_file})

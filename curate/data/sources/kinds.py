@@ -13,7 +13,7 @@ _RECORDS = (
     "video.frames:VIDEOS",
     "embeddings:NPY_FILES",
 )
-_OTHER_SAMPLES = ("text.lines:LINES", "text.tables:TABLES")
+_OTHER_SAMPLES = ("text.lines:LINES", "text.tables:TABLES", "video.clips:CLIPS")
 """Kinds whose samples are no images. They claim no files, and are listed for their fetch functions."""
 
 KINDS: tuple[Kind, ...] = tuple(resolve_name(f"{__package__}.{target}") for target in _RECORDS)

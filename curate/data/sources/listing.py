@@ -85,8 +85,9 @@ def _always(name: str) -> bool:
 class Lister:
     """Finds files. It keeps out of the `ignored` folders (given with links resolved) unless it starts inside one."""
 
-    def __init__(self, ignored: Collection[str]) -> None:
+    def __init__(self, ignored: Collection[str], may_be_input: Callable[[str], bool] = _may_be_input) -> None:
         self.ignored = ignored
+        self.may_be_input = may_be_input
         self._parents: dict[str, tuple[Listing, str]] = {}
         self._looked_up: dict[str, Stat | None] = {}
 
@@ -219,7 +220,7 @@ class Lister:
                     else:
                         hidden += keep(name)
                     continue
-                may_be_input = _may_be_input(leaf) and keep(name)
+                may_be_input = self.may_be_input(leaf) and keep(name)
                 if isinstance(entry, OSError):
                     if may_be_input:
                         yield out_of_reach(base, name, entry)

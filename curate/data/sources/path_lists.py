@@ -10,6 +10,7 @@ from ... import storage
 from ...errors import InputError
 from ..fields import LABEL_COLUMNS
 from ..formats import suffix
+from ..frame_sampling import is_video
 from ..locations import is_absolute, is_inside, is_root, look_up, split
 from ..samples import Skipped, Unread
 from ..unread import BASE64, holds_base64_image
@@ -38,9 +39,15 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
     if not has_pairs:
         table = one_name_a_row(table)
     column = file_column(table)
-    folder = split(location)[0]
     if column is None:
         raise _no_paths(table)
+    yield from files_in(table, column, lister)
+
+
+def files_in(table: Table, column: int, lister: Lister) -> Iterator[Found | Skipped]:
+    """The files that each row names in this column, with the row's other cells."""
+    location = table.location
+    folder = split(location)[0]
     # Two columns without a header are a path and a label, in either order.
     names = ["label"] * 2 if len(table.columns) == 2 and not table.has_header else table.columns
     labels: dict[str, str] = {}
@@ -72,7 +79,8 @@ def listed_files(location: str, lister: Lister) -> Iterator[Found | Skipped]:
                 missing.append(path)
                 yield item
     if missing and not found:
-        if not any(map(names_file, missing)) and not any("/" in row[column] for row in table.rows):
+        has_names = any(names_file(path) or is_video(path) for path in missing)
+        if not has_names and not any("/" in row[column] for row in table.rows):
             raise _no_paths(table, f"There is no file or folder {shortened(missing[0])}.")
         raise InputError(
             f"None of the files in {location} can be found, such as {shortened(missing[0])}. "

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..formats import suffix
+from ..frame_sampling import EXTENSIONS as VIDEO_EXTENSIONS
 from ..samples import Ref
 from ..sources import fetch
 from .webdataset import Members, members_of
@@ -143,7 +144,8 @@ def _plan(shapes: dict[int, Shape]) -> tuple[list[int], Layout]:
     leading, unseen = _leading({row: shapes[row] for row in candidates}, {p for p in types if p[0] not in opaque})
     empty = {path for row in leading for path, _ in shapes[row].types if path in unseen}
     opaque |= {str(path[0]) for path in empty} - {"json"}
-    image = "jpg" if len({shape.image for shape in shapes.values()}) > 1 else None
+    kinds = {shape.image for shape in shapes.values()}
+    image = None if len(kinds) < 2 else "mp4" if kinds.issubset(VIDEO_EXTENSIONS) else "jpg"
     return leading, Layout(image, filled, opaque, as_float, mixed - as_float, empty)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from ... import storage
-from ...data.decode import BadImage, decode
 from ...data.files import UnreadUnit
 from ...data.locations import is_inside, real_location, root_of
 from ...data.samples import Sample, Unit, Vectors
@@ -47,18 +46,11 @@ def has_new_exclusions(run: Run) -> bool:
     if not storage.exists(run.path(paths.EMBEDDINGS_LIST)):
         return True
     embedded = set(read_all(run, "exclude", ["id"])["id"].to_pylist())
+    medium = medium_of(run.settings.encoder)
     for item in (item for unit in units for item in unit.read()):
         if isinstance(item, Vectors) and not embedded.issuperset(ref.id for ref in item.refs):
             return True
-        if isinstance(item, Sample) and item.ref.id not in embedded and _decodes(item):
+        if isinstance(item, Sample) and item.ref.id not in embedded and not medium.why_unreadable(item):
             return True
     remember_exclusions(run, units)
     return False
-
-
-def _decodes(sample: Sample) -> bool:
-    try:
-        decode(sample.image, 8)
-    except BadImage:
-        return False
-    return True

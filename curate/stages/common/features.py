@@ -30,7 +30,7 @@ def feature_names(run: Run) -> tuple[str, ...]:
 
 def _usual(run: Run) -> list[str]:
     encoder = run.settings.encoder
-    if not encoder.pretrained:
+    if not encoder.pretrained or encoder.samples != "images":
         return []
     # Whoever gives local weights may have no way to download another model.
     downloads = not (encoder.weights or encoder.model.startswith("local-dir:"))

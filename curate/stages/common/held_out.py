@@ -175,8 +175,12 @@ def _by_embedding(run: Run, images: pa.Table) -> list[str]:
     excluded = read_all(run, "exclude", ["embedding"])
     if not len(excluded):
         return []
-    ours = vectors_of(images)
-    seed = vectors_of(read_all(run, "seed", ["embedding"]).slice(0, SAMPLE_ROWS))
-    cosines = nearest(quantise(ours), quantise(vectors_of(excluded)), 1)[0][:, 0]
-    is_copy = cosines >= ByEmbedding.from_samples(seed, ours[:SAMPLE_ROWS]).floor
+    is_copy = copies_by_embedding(run, vectors_of(images), vectors_of(excluded))
     return np.array(images["id"].to_pylist())[is_copy].tolist()
+
+
+def copies_by_embedding(run: Run, ours: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Which of these unit rows (N, D) copy one of the `originals`."""
+    seed = vectors_of(read_all(run, "seed", ["embedding"]).slice(0, SAMPLE_ROWS))
+    cosines = nearest(quantise(ours), quantise(originals), 1)[0][:, 0]
+    return cosines >= ByEmbedding.from_samples(seed, ours[:SAMPLE_ROWS]).floor

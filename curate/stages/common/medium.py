@@ -51,6 +51,14 @@ class Medium(ABC):
         """The ids of those that copy an original, where pixels cannot show it. The originals may not be embedded."""
         return []
 
+    def training_key(self, run: Run) -> str | None:
+        """A hash of what is trained on besides the samples' own bytes, such as captions."""
+        return None
+
+    def measures_without_test_set(self, run: Run) -> bool:
+        """Whether training keeps something back for `evaluate`."""
+        return False
+
     @abstractmethod
     def training_set(self, run: Run, labels: np.ndarray | None) -> AbstractContextManager["TrainingSet"]:
         """The seed set and then the exported picks, without those that are held out."""

@@ -25,13 +25,15 @@ class EvaluateByOwnMeasures(Stage):
         medium = medium_of(run.settings.encoder)
         assert isinstance(medium, MeasuredMedium)
         self.medium = medium
-        self.units = medium.units(run, {"test": [str(run.inputs.eval_test)]}, [run.root], None)["test"]
+        test_set = run.inputs.eval_test
+        self.units = medium.units(run, {"test": [test_set]}, [run.root], None)["test"] if test_set else []
         self.has_model = run.is_done("retrain") and self.exists(paths.MODEL_WEIGHTS)
 
     @staticmethod
     def check(run: Run) -> None:
         inputs = run.inputs
-        if not inputs.eval_test or inputs.eval_train or inputs.eval_labels:
+        has_test = inputs.eval_test or medium_of(run.settings.encoder).measures_without_test_set(run)
+        if not has_test or inputs.eval_train or inputs.eval_labels:
             raise InputError(
                 f"A run of {run.settings.encoder.samples} is measured on one set without labels. Pass --eval-test, "
                 "and neither --eval-train nor --eval-labels."

@@ -5,6 +5,7 @@ same however the frame was reached. So neither a variable frame rate nor an inex
 """
 
 import hashlib
+import io
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -71,27 +72,26 @@ class Frame(NamedTuple):
     """A hash of the picture as the codec defines it. The rounding of `image` may differ between processors."""
 
 
-def frames_at(location: str, times: Sequence[float]) -> Iterator[Frame]:
+def frames_at(video: "Video", times: Sequence[float]) -> Iterator[Frame]:
     """For each of these rising times, the frame that is on screen then. In a damaged part it is the last good one."""
-    with Video(location) as video:
-        ticks = [round(time / video.unit) for time in times]
-        starts = [i for i in range(len(times)) if i == 0 or times[i] - times[i - 1] > FAR_SECONDS]
-        for first, stop in zip(starts, [*starts[1:], len(ticks)], strict=False):
-            with closing(video.decoded(ticks[first], lambda _: True)) as decoded:
-                shown = following = next(decoded, None)
-                if shown is None:
-                    raise BadVideo("none of its frames can be decoded")
-                for tick in ticks[first:stop]:
-                    while following and following[0] <= tick:
-                        shown = following
-                        following = next(decoded, None)
-                    yield video.frame(*shown)
+    ticks = [round(time / video.unit) for time in times]
+    starts = [i for i in range(len(times)) if i == 0 or times[i] - times[i - 1] > FAR_SECONDS]
+    for first, stop in zip(starts, [*starts[1:], len(ticks)], strict=False):
+        with closing(video.decoded(ticks[first], lambda _: True)) as decoded:
+            shown = following = next(decoded, None)
+            if shown is None:
+                raise BadVideo("none of its frames can be decoded")
+            for tick in ticks[first:stop]:
+                while following and following[0] <= tick:
+                    shown = following
+                    following = next(decoded, None)
+                yield video.frame(*shown)
 
 
 class Video:
-    """An open video on a disk or a store. Failures to read its bytes are raised as they are, and never as damage."""
+    """An open video on a disk, on a store or in memory. Failures to read are raised as they are, never as damage."""
 
-    def __init__(self, location: str, size: int | None = None) -> None:
+    def __init__(self, source: str | bytes, size: int | None = None) -> None:
         self.damage: list[float] = []
         """The times of the damage that decoding has met."""
         self.is_cut_short = False
@@ -100,7 +100,8 @@ class Video:
         self._reformatter = VideoReformatter()
         self._turn: Image.Transpose | None = None
         with ExitStack() as stack:
-            self.file = stack.enter_context(open_input(location, size))
+            self.file = io.BytesIO(source) if isinstance(source, bytes) else open_input(source, size)
+            stack.enter_context(self.file)
             self._open()
             stack.pop_all()
         self.unit: Fraction = self._stream.time_base
