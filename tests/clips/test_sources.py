@@ -18,6 +18,7 @@ from tests.videos import played, scene, write_video
 
 CAPTIONS = {"a.mp4": ("A dog, wet.", 'It "runs" to the café.'), "b.mp4": ("A cat.",)}
 ROWS = [(name, caption) for name, own in CAPTIONS.items() for caption in own]
+DECOMPOSED = ("a.mp4", 'It "runs" to the cafe\N{COMBINING ACUTE ACCENT}.')
 LISTED = [{"video": name, "captions": list(own)} for name, own in CAPTIONS.items()]
 
 
@@ -49,7 +50,7 @@ def written(file, text):
 
 
 FORMS = {
-    "a row a caption": lambda folder: write_table(folder / "t.csv", [*ROWS, ROWS[0], ("b.mp4", " ")]),
+    "a row a caption": lambda folder: write_table(folder / "t.csv", [*ROWS, DECOMPOSED, ("b.mp4", " ")]),
     "other names": lambda folder: write_table(
         folder / "t.csv", [(7, *row[::-1]) for row in ROWS], ("n", "Text", "Clip")
     ),

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -43,6 +44,7 @@ def _listed(cell: Any) -> list[str]:
 
 def joined(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """One row for a clip: each of its captions once, and of any other cell the first."""
-    texts = (tidy(caption).encode(errors="replace").decode() for row in rows for caption in row.get(CAPTIONS, ()))
+    given = (caption.encode(errors="replace").decode() for row in rows for caption in row.get(CAPTIONS, ()))
+    texts = (unicodedata.normalize("NFC", tidy(caption)) for caption in given)
     cells = {name: cell for row in reversed(rows) for name, cell in row.items()}
     return cells | {CAPTIONS: list(dict.fromkeys(filter(None, texts)))}
