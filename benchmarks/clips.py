@@ -34,10 +34,10 @@ def write_sets(captions: Path, folder: Path, fold: int) -> int:
     return list(roles.values()).count("pool")
 
 
-def trained(folder: Path, budget: int, fold: int, options: str) -> dict:
+def trained(folder: Path, budget: int, fold: int, options: str, epochs: str) -> dict:
     """`evaluation.json` of a run. All of a fold's trainings share its folder, and so its embeddings."""
     settings = ["select.stop_early=false", "retrain.held_out_captions=0.25", f"run.random_seed={fold}"]
-    settings.append(f"retrain.options={{{options}}}")
+    settings += [f"retrain.options={{{options}}}", f"retrain.epochs={epochs}"]
     command = ["run", "--recipe", "support-set", "--budget", str(budget), "--out", "run"]
     command += ["--seed-set", "seed.csv", "--pool", "pool.csv", "--eval-test", "test.csv"]
     command += [f"--set={setting}" for setting in settings]
@@ -51,13 +51,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--folds", type=int, nargs="+", choices=range(FOLDS), default=[0])
     parser.add_argument("--options", nargs="+", default=[""], help="each the inside of a TOML table")
+    parser.add_argument("--epochs", default="", help="unset: the method's own")
     arguments = parser.parse_args()
     print("| Fold | Options | Measured on | " + " | ".join(SHOWN) + " |")
     for fold in arguments.folds:
         folder = arguments.folder / f"fold-{fold}"
         budget = write_sets(arguments.captions.resolve(), folder, fold)
         for number, options in enumerate(arguments.options):
-            record = trained(folder, budget, fold, options)
+            record = trained(folder, budget, fold, options, arguments.epochs)
             rows = ({} if number else {"chance": "chance", "start": "untrained"}) | {"retrained": options or "default"}
             for name, size in record["sets"].items():
                 for model, title in rows.items():
