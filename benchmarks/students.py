@@ -32,6 +32,7 @@ from curate.stages.retrain import untrained_student
 from curate.training.accuracy import accuracy, paired_difference
 from curate.workers import Workers
 
+BUDGET = 1000
 SETTINGS = {"retrain.student": "mobilenetv4_conv_small.e2400_r224_in1k", "compare.strategies": "fill"}
 
 
@@ -54,6 +55,7 @@ class KeepingHits(Compare):
 def selected(embedded: EmbeddedTasks, name: str, budget: int, *, plain: bool, mak: bool = False) -> Path:
     """A run that has picked, without any label. MAK gets its own, since `score.views` would change `fill` too."""
     out = embedded.out / "students" / f"{'plain' if plain else 'wide'}-{name}{'-mak' * mak}"
+    out = out if budget == BUDGET else out.with_name(f"{out.name}-{budget}")
     curate.run(
         embedded.tars(name, "seed"),
         [embedded.tars(each, "pool") for each in ([name] if plain else embedded.names)],
@@ -121,7 +123,7 @@ def main() -> None:
     parser.add_argument("--task", action="append", choices=BUDGETS)
     parser.add_argument("--plain", action="store_true")
     parser.add_argument("--mak", action="store_true", help="add MAK, with two views of every pool image")
-    parser.add_argument("--budget", type=int, default=1000)
+    parser.add_argument("--budget", type=int, default=BUDGET)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="a setting of `curate compare`")
     arguments = parser.parse_args()

@@ -18,7 +18,7 @@ import numpy as np
 from embedded_tasks import EmbeddedTasks
 from judged_runs import WIDE
 from scipy.stats import rankdata
-from students import KeepingHits, compared, print_tables, selected
+from students import BUDGET, KeepingHits, compared, print_tables, selected
 
 from curate.hashing import key_of
 from curate.scoring.neighbours.search import unit
@@ -98,7 +98,7 @@ def main() -> None:
     settings = {"retrain.method": "simclr"} if arguments.method == "simclr" else {}
     results = {}
     for name in WIDE:
-        out = selected(embedded, name, 1000, plain=False)
+        out = selected(embedded, name, BUDGET, plain=False)
         results[name] = compared(embedded, name, out, arguments.repeats, settings, kind=WithVariants)
     print_tables(results)
 
