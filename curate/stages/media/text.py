@@ -17,7 +17,6 @@ from ...runfolder.boxes import Boxes
 from ...runfolder.embeddings import read_images
 from ...runfolder.record import Run, StageState
 from ...runfolder.texts import text_of
-from ...selection.strategies import STRATEGIES
 from ...settings import EncoderSettings
 from ...training.methods.calm.concepts import Sentence, beginning, plain
 from ..common.encoder import Encoding
@@ -27,6 +26,7 @@ from ..common.model_use import own_device
 from ..embed.steps import Steps
 from ..embed.text_steps import text_steps
 from ..select.stage import picked_rows
+from .for_images import refuse_what_is_for_images
 from .trained_on import training_refs
 
 if TYPE_CHECKING:
@@ -40,19 +40,8 @@ class Texts(MeasuredMedium):
         require_extra("sentence_transformers", "HanTa")
         settings = run.settings
         usual = EncoderSettings(samples="text", model=settings.encoder.model)
-        for_images = {f"encoder.{name}": value != getattr(usual, name) for name, value in settings.encoder}
-        for_images |= {
-            "--boxes": bool(run.inputs.boxes),
-            "embed.tile": bool(settings.embed.tile),
-            "embed.features": settings.embed.features not in (None, ["none"]),
-            "embed.screen": settings.embed.screen == "true",
-            "--avoid-text": any(settings.select.avoid_text),
-            "--want without labels": any(settings.select.want) and not (run.inputs.seed_labels or run.inputs.after),
-            f"The strategy {settings.select.strategy}": STRATEGIES[settings.select.strategy].ecle == "pool",
-            f"The format {settings.export.format}": settings.export.format not in ("webdataset", "folder"),
-        }
-        if given := next((name for name, is_given in for_images.items() if is_given), None):
-            raise InputError(f"{given} is for images, and this run's samples are text. Leave it out.")
+        own = {f"encoder.{name}": value != getattr(usual, name) for name, value in settings.encoder}
+        refuse_what_is_for_images(run, own)
 
     def units(
         self, run: Run, sets: Mapping[str, Sequence[str]], ignore: Sequence[str], cache: str | None
