@@ -18,7 +18,7 @@ from ..settings.table import Table
 from . import paths
 from .results import Embedded, Exported, Retrained, Scored, Selected
 
-FORMAT = 2
+FORMAT = 3
 FEATURES = "embed.features"
 """Its entry in `Run.resolved` holds the names with commas between them."""
 

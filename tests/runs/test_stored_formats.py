@@ -1,7 +1,8 @@
 """Run folders that a release wrote still open. Never make those in `stored/` again: add one for each new format.
 
 `format-1` is version 0.1.0's run until export, in both export formats, on 12 seed and 32 pool files of
-`tests.pictures`. `format-2` is the same from version 0.3.0. Their images and their encoder are not kept.
+`tests.pictures`. `format-2` is the same from version 0.3.0, and `format-3` from 0.4.0. That also holds a run for each
+of `KINDS`, without its report. Their inputs and their encoders are not kept.
 """
 
 import json
@@ -10,17 +11,40 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import webdataset
 
 from curate.runfolder.record import FORMAT, Run
 from curate.stages.common.images import exported_picks
 from tests.pictures import column
 
+KINDS = ("screened", "objects", "frames", "texts", "clips")
+
+
+def unpacked(version, folder):
+    with tarfile.open(Path(__file__).with_name("stored") / f"format-{version}.tar.gz") as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, tmp_path):
-    with tarfile.open(Path(__file__).with_name("stored") / f"format-{request.param}.tar.gz") as tar:
-        tar.extractall(tmp_path, filter="data")
-    return tmp_path / "run"
+    return unpacked(request.param, tmp_path) / "run"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_run_of_each_kind_is_current_and_goes_on(cli, kind, tmp_path):
+    run = unpacked(3, tmp_path) / kind
+    results = {path: path.stat().st_mtime_ns for path in run.rglob("*") if path.suffix in (".parquet", ".tar")}
+    done = cli("export", run)
+    assert done.returncode == 0, done.stderr
+    assert results == {path: path.stat().st_mtime_ns for path in results}
+    first = column(run, "id")
+    samples = webdataset.WebDataset([str(run / "shards/000000.tar")], shardshuffle=False)
+    assert sorted(json.loads(sample["json"])["curate"]["id"] for sample in samples) == sorted(first)
+    assert "Picked" in cli("explain", run, first[0]).stdout
+    done = cli("select", run, "--budget", 4)
+    assert done.returncode == 0, done.stderr
+    assert (picks := column(run, "id"))[:3] == first and len(picks) == 4
 
 
 def test_a_stored_run_is_current_and_whole(cli, stored):
