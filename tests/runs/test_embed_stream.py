@@ -5,7 +5,6 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 
 from curate.models.inference import Embedder
-from curate.stages.embed import stream
 from curate.stages.embed.image_steps import DecodeImage, EncodeImages
 from curate.stages.embed.steps import Steps
 from curate.workers import Workers
@@ -49,7 +48,7 @@ def test_a_sample_may_give_several_rows_and_a_pass_may_drop_some(curate_run, tmp
     def steps(encoding, boxes):
         return Steps(encoding.key, Thrice(encoding, boxes), (DropSeconds(encoding), EncodeImages(encoding)))
 
-    monkeypatch.setattr(stream, "image_steps", steps)
+    monkeypatch.setattr("curate.stages.media.images.image_steps", steps)
     curate_run(pool=tmp_path / "pool", out=tmp_path / "run", until="embed")
     rows = pq.read_table(tmp_path / "run/embeddings/pool").to_pydict()
     assert [name[-1] for name in rows["id"]] == ["0", "2"] * 30

@@ -112,8 +112,9 @@ def test_a_store_that_only_this_process_has_is_kept_from_feeders():
 
 
 UNGUARDED = """
-import multiprocessing, os, time
+import multiprocessing, os, signal, time
 from curate.workers.feeders import ask, feeders
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it as ignored
 multiprocessing.current_process().daemon = True
 with feeders() as call:
     call(lambda: (ask(os.getpid()), time.sleep(600)), serve=lambda pid: print(pid, flush=True))
