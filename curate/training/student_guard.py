@@ -2,7 +2,7 @@
 
 A few images are kept out of training. The neighbours that the student finds for them must look more alike to the
 teacher than those that it found before. A student that has forgotten much may still pass that test. It is found out by
-moving it back towards its start, which then does better.
+moving it back towards its start, which then does better: by those neighbours, or under a linear map to the teacher.
 """
 
 import numpy as np
@@ -18,6 +18,8 @@ HELD_OUT = (32, 256)
 """The fewest and the most images that are kept out. It is never more than a tenth of all."""
 GALLERY = 1024
 """Their neighbours are sought among so many training images."""
+READ_OUT_FROM = 100
+"""Shares differ by about 0.01 under `read_out`, which fewer held-out images than this cannot tell from chance."""
 
 
 def held_out_rows(from_pool: np.ndarray, rng_seed: int) -> np.ndarray:
@@ -38,6 +40,17 @@ def neighbour_likeness(taught: Tensor, features: Tensor, queries: int) -> Tensor
     k = max(1, min(NEIGHBOURS, len(unit) // 4))
     nearest = (unit[:queries] @ unit.T).fill_diagonal_(-2).topk(k).indices
     return (taught[:queries] @ taught.T).gather(1, nearest).mean(dim=1)
+
+
+def read_out(taught: Tensor, features: Tensor, queries: int) -> Tensor:
+    """For each of the first `queries` rows, the cosine to `taught` of a ridge regression from the other rows' features.
+
+    Training can improve the neighbours and yet lose what a linear probe would have found. This sees that loss.
+    """
+    unit = centred(features.cpu().float())
+    known = unit[queries:]
+    weights = torch.linalg.solve(known @ known.T + torch.eye(len(known)), taught[queries:])
+    return torch.cosine_similarity(unit[:queries] @ known.T @ weights, taught[:queries])
 
 
 def is_gain(changes: Tensor) -> bool:
@@ -70,7 +83,8 @@ class StudentGuard:
         before = neighbour_likeness(taught, self.start_features[rows], queries)
         agreement = {0.0: before.mean().item()}
         kept = 0.0
-        to_beat = before
+        measures = [neighbour_likeness, read_out] if len(self.held_out) >= READ_OUT_FROM else [neighbour_likeness]
+        to_beat: list[Tensor] = []
         for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
             self._move_to(trained, share)
             features = trainer.embed(self.encoder, rows)
@@ -79,9 +93,11 @@ class StudentGuard:
             is_finite = bool(features.isfinite().all())
             if is_finite and least_agreement == 0:
                 return Blend(share, agreement, {})
-            if is_finite and is_gain(after - before) and is_gain(after - to_beat):
+            beats_start = is_finite and is_gain(after - before)
+            results = [measure(taught, features, queries) for measure in measures if beats_start]
+            if beats_start and (not kept or any(is_gain(new - old) for new, old in zip(results, to_beat, strict=True))):
                 kept = share
-                to_beat = after
+                to_beat = results
             elif kept:
                 break
         self._move_to(trained, kept)

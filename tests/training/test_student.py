@@ -11,6 +11,7 @@ import safetensors.torch
 import timm
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import Ridge
 
 from curate.data.decode import square
 from curate.errors import InputError
@@ -31,7 +32,7 @@ from curate.training.loop import Trainer
 from curate.training.method import Batch
 from curate.training.methods.distil import Distillation, aligned
 from curate.training.student import keep_depthwise_in_float32
-from curate.training.student_guard import StudentGuard, held_out_rows
+from curate.training.student_guard import StudentGuard, held_out_rows, neighbour_likeness, read_out
 from curate.training.teacher import Teacher, centred
 from curate.workers import Workers
 from tests.pictures import pictures
@@ -163,16 +164,36 @@ def test_the_guard_moves_back_while_that_is_clearly_better(noise, kept):
     """The start's features are the teacher's with a noise of 3, and the shares 1, 0.5 and 0.25 have these."""
     torch.manual_seed(0)
     taught, error = centred(torch.randn(300, 8)), centred(torch.randn(300, 8))
-    network, levels = torch.nn.Linear(1, 1), dict(zip((1, 0.5, 0.25), noise, strict=True))
+    levels = zip((0, 1, 0.5, 0.25), (3, *noise), strict=True)
+    assert share_kept(taught, {share: taught + level * error for share, level in levels}) == kept
+
+
+def share_kept(taught, features):
+    """By the guard, of a student that has `features[share]`, with 100 images held out."""
+    network = torch.nn.Linear(1, 1)
     torch.nn.init.zeros_(network.weight)
-    guard = StudentGuard(network, taught, taught + 3 * error, np.arange(100))
+    guard = StudentGuard(network, taught, features[0], np.arange(100))
     torch.nn.init.ones_(network.weight)
     trainer = SimpleNamespace(
         data=taught,
         context=lambda purpose: SimpleNamespace(rng=np.random.default_rng(0)),
-        embed=lambda network, rows: (taught + levels[network.weight.item()] * error)[rows],
+        embed=lambda network, rows: features[network.weight.item()][rows],
     )
-    assert guard.blend(trainer, 1.0, 0.6).weight == network.weight.item() == kept
+    kept = guard.blend(trainer, 1.0, 0.6).weight
+    assert kept == network.weight.item()
+    return kept
+
+
+def test_the_guard_moves_back_a_student_that_has_better_neighbours_but_forgot_something():
+    torch.manual_seed(0)
+    taught, noise = centred(torch.randn(600, 8)), torch.randn(600, 8)
+    forgot, skewed = taught * (torch.arange(8) > 0), taught * torch.tensor([5, 5, 1, 1, 1, 1, 1, 1])
+    assert neighbour_likeness(taught, forgot, 100).mean() > neighbour_likeness(taught, skewed, 100).mean()
+    assert share_kept(taught, {0: noise, 1: forgot, 0.5: skewed, 0.25: noise}) == 0.5
+    unit = centred(skewed)
+    predicted = Ridge(fit_intercept=False).fit(unit[100:], taught[100:]).predict(unit[:100])
+    expected = torch.cosine_similarity(torch.tensor(predicted).float(), taught[:100])
+    torch.testing.assert_close(read_out(taught, skewed, 100), expected, atol=1e-4, rtol=0)
 
 
 def test_a_ruined_student_is_handed_back_as_it_began(curate_run, student, tmp_path, monkeypatch):
