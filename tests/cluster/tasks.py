@@ -1,6 +1,7 @@
 """What tests have the workers do. As a script: the `curate` command, with embedding held at the gate in argv[1]."""
 
 import os
+import signal
 import sys
 import time
 import uuid
@@ -100,5 +101,6 @@ if __name__ == "__main__":
     from curate.stages.embed import passes
     from tests.cluster import tasks
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it as ignored
     passes.embed_units = tasks.Gate(sys.argv.pop(1)).embed_units
     main()
