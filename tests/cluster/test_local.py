@@ -23,8 +23,8 @@ print(dict(os.environ) == before, psutil.Process().children())
 """
 WAITER = """
 import sys, time
-from curate.workers.dask_client import _local
-with _local(1) as (address, _):
+from curate.workers.dask_local import local_cluster
+with local_cluster(1) as (address, _):
     print(address, flush=True)
     time.sleep(600)
 """
