@@ -1,6 +1,7 @@
 """Which device runs a model, and at what precision."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import torch
 
 from ..errors import InputError
 
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _MPS_LOCK = threading.Lock()
 _LEAST_DRIVER = {"11": 450, "12": 525, "13": 580}
 """The oldest NVIDIA driver for each major version of CUDA."""

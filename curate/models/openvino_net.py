@@ -4,7 +4,6 @@ The graph is built here from torch.fx's. OpenVINO's own converter takes ten time
 """
 
 import operator
-import platform
 import queue
 import sys
 from functools import cache
@@ -16,6 +15,7 @@ import torch.nn.functional as F
 from timm.models import MobileNetV3
 from torch import Tensor, fx, nn
 
+from .device import IS_X86
 from .encoder import Encoder
 from .patches import patch_layer
 
@@ -53,8 +53,8 @@ def openvino_net(encoder: Encoder, batch_size: int, dtype: torch.dtype) -> OpenV
     """None for other networks and processors."""
     backbone = encoder.backbone
     heard, _ = patch_layer(backbone)
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64") and sys.platform != "darwin"
-    if not (is_x86 and heard and type(backbone) is MobileNetV3 and dtype in _PRECISIONS):
+    runs_here = IS_X86 and sys.platform != "darwin"
+    if not (runs_here and heard and type(backbone) is MobileNetV3 and dtype in _PRECISIONS):
         return None
     patches: list[fx.Node] = []
     with torch.no_grad(), heard.register_forward_hook(lambda _, inputs, output: patches.append(output.node)):

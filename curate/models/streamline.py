@@ -1,6 +1,5 @@
 """Rewrites of a frozen vision transformer that give the same features in less time."""
 
-import platform
 from itertools import chain
 from typing import Any
 
@@ -8,6 +7,8 @@ import torch
 from timm.layers import Attention, LayerScale, Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+
+from .device import IS_X86
 
 
 class PackedLinear(nn.Module):
@@ -104,7 +105,6 @@ def _is_plain(block: nn.Module) -> bool:
 
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether `PackedLinear` runs here."""
-    is_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    if not (is_x86 and torch.backends.mkldnn.is_available()):
+    if not (device.type == "cpu" and IS_X86 and torch.backends.mkldnn.is_available()):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
