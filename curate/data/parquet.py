@@ -156,3 +156,16 @@ def read_rows(
             return
         first, batch = next(batches, (stop, None))
     raise pa.ArrowInvalid("it has fewer rows than when it was listed")
+
+
+def numbered_rows(
+    file: File, start: int, stop: int, columns: tuple[str, ...] | None = None, reader: BatchReader = parquet_batches
+) -> Iterator[tuple[int, dict[str, Any]] | Skipped]:
+    """`read_rows` one by one. Where reading fails, the last item is the record of the rows that are left."""
+    done = start
+    try:
+        for first, batch in read_rows(file, start, stop, columns, reader):
+            yield from enumerate(batch.to_pylist(), first)
+            done = first + len(batch)
+    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+        yield failed_rows(file, done, stop, error)

@@ -73,6 +73,15 @@ def test_damaged_parquet_is_reported_and_not_tried_again(tmp_path):
     assert [("damaged" in item.reason, item.retry) for item in skipped] == [(True, False)] * 2
 
 
+def test_a_caption_that_is_not_utf_8_is_reported_as_damage(tmp_path):
+    captions = pa.array([b"caf\xe9"]).view(pa.string())
+    pq.write_table(pa.table({"image": [picture(0)], "caption": captions}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"image": [picture(1)]}), tmp_path / "b.parquet")
+    samples, skipped = read(tmp_path)
+    assert [sample.image for sample in samples] == [picture(1)]
+    assert [("damaged" in item.reason, item.retry) for item in skipped] == [(True, False)]
+
+
 @pytest.mark.parametrize("form", ["<f4", ">f8", "<f2", "fortran", "list", "fixed"])
 def test_stored_embeddings(tmp_path, monkeypatch, form):
     monkeypatch.setattr(stored, "UNIT_ROWS", 16)

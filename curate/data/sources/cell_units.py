@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import pyarrow as pa
-
 from ...hashing import key_of
 from ...storage.inputs import Extent
 from ..files import File, Locator, make_ref, skipped
 from ..formats import refusal
-from ..parquet import BatchReader, failed_rows, read_rows, row_span
+from ..parquet import BatchReader, numbered_rows, row_span
 from ..samples import Sample, Skipped
 from .base import Content
 from .image_cells import fields_of, images_in
@@ -39,12 +37,8 @@ class TableUnit(ABC):
         return row_span(self.file, self.start, self.stop)
 
     def read(self) -> Iterator[Sample | Skipped]:
-        try:
-            for first, batch in read_rows(self.file, self.start, self.stop, reader=self.reader):
-                for number, row in enumerate(batch.to_pylist(), first):
-                    yield from self._samples(number, row)
-        except (OSError, pa.ArrowException) as error:
-            yield failed_rows(self.file, self.start, self.stop, error)
+        for item in numbered_rows(self.file, self.start, self.stop, reader=self.reader):
+            yield from [item] if isinstance(item, Skipped) else self._samples(*item)
 
     @abstractmethod
     def _samples(self, number: int, row: dict[str, Any]) -> Iterator[Sample | Skipped]: ...

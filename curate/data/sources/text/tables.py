@@ -10,12 +10,11 @@ from ....hashing import key_of
 from ...files import File, Locator, skipped
 from ...parquet import (
     cut_rows,
-    failed_rows,
     group_batches,
     group_starts,
     is_damage,
+    numbered_rows,
     open_parquet,
-    read_rows,
     row_span,
     rows_at,
 )
@@ -45,14 +44,12 @@ class RowsUnit:
         return row_span(self.file, self.start, self.stop)
 
     def read(self) -> Iterator[Sample | Skipped]:
-        done = self.start
-        try:
-            for first, batch in read_rows(self.file, self.start, self.stop, self.columns):
-                for number, row in enumerate(batch.to_pylist(), first):
-                    yield sample_of("text row", self.file, number, [number, self.column], row, self.column)
-                done = first + len(batch)
-        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            yield failed_rows(self.file, done, self.stop, error)
+        for item in numbered_rows(self.file, self.start, self.stop, self.columns):
+            if isinstance(item, Skipped):
+                yield item
+            else:
+                number, row = item
+                yield sample_of("text row", self.file, number, [number, self.column], row, self.column)
 
 
 def row_units(file: File, wanted: Sequence[str]) -> Iterator[RowsUnit | Skipped]:
