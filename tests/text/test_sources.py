@@ -85,3 +85,9 @@ def test_what_cannot_be_read_is_refused_with_its_cause(name, content, message, t
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / name)
+
+
+def test_a_pool_that_is_all_seed_set_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("A dog runs.")
+    with pytest.raises(InputError, match="leaves the pool empty"):
+        find_text_units({"pool": [str(tmp_path)], "seed": [str(tmp_path / "a.txt")]})

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...errors import InputError
-from ..files import File, ProblemUnit, UnreadUnit, printable
+from ..files import File, printable
 from ..formats import suffix
 from ..frame_sampling import EXCLUDED, Sampling, is_video
-from ..locations import is_inside, look_up, real_location, root_of
+from ..locations import look_up
 from ..samples import Skipped, Unit, Unread
 from ..unread import counted_as, counts_in_words, ignored_counts, tally
 from .base import Scan
@@ -16,8 +16,7 @@ from .kinds import CONTAINERS, KINDS
 from .leftovers import account_for, with_fields
 from .listing import Found, Lister
 from .path_lists import is_path_list, listed_files
-
-POOL = "pool"
+from .roles import SetBuilder, units_by_role
 
 
 def find_units(
@@ -33,47 +32,21 @@ def find_units(
     `ignore` are not entered. Units may keep files, such as the index of a large tar, in the folder `cache`.
     Videos are read under a `sampling`, and in full for the role `exclude`.
     """
-    ignored = {real_location(location) for location in ignore}
-    units: dict[str, list[Unit]] = {}
-    taken: set[str] = set()
-    try:
-        pools = {real_location(root_of(location)) for location in sets.get(POOL, ())}
-        # The pool goes last, since it yields to every other role.
-        for role in sorted(sets, key=lambda role: role == POOL):
-            builder = _SetBuilder(taken if role == POOL else set(), cache, EXCLUDED if role == "exclude" else sampling)
-            for location in sets[role]:
-                # A pool that lies inside another role's folder stays the pool.
-                root = real_location(location)
-                inner_pools = {pool for pool in pools if role != POOL and is_inside(pool, root)}
-                builder.add(location, Lister(ignored | inner_pools))
-            units[role] = builder.finish()
-            taken |= builder.seen
-            if sets[role] and not (builder.units or builder.problems):
-                raise InputError(
-                    f"Every file of {printable(', '.join(sets[role]))} belongs to the seed set or another input, "
-                    "which leaves the pool empty."
-                )
-    except PermissionError as error:
-        raise InputError(
-            f"Cannot read {printable(str(error.filename or 'an input'))}: {error.strerror or error}"
-        ) from error
-    return {role: units[role] for role in sets}
+    return units_by_role(
+        sets, ignore, lambda role, taken: _ImageSet(taken, cache, EXCLUDED if role == "exclude" else sampling)
+    )
 
 
-class _SetBuilder:
-    """Gathers the units of one role, a location at a time. It leaves out the real locations in `taken`."""
-
+class _ImageSet(SetBuilder):
     def __init__(self, taken: set[str], cache: str | None, sampling: Sampling | None) -> None:
-        self.taken = taken
+        super().__init__(taken)
         self.cache = cache
         self.sampling = sampling
-        self.seen: set[str] = set()
         self.names: Counter[tuple[str, int]] = Counter()
         self.units: list[Unit] = []
-        self.problems: list[Skipped] = []
-        self.unread: list[Skipped] = []
 
-    def add(self, location: str, lister: Lister) -> None:
+    def add(self, location: str, ignored: set[str]) -> None:
+        lister = Lister(ignored)
         listed = listed_files(location, lister) if is_path_list(location) else lister.expand(location)
         files = []
         others = []
@@ -92,12 +65,10 @@ class _SetBuilder:
         self.seen.update(item.real for item in others)
         units, unopened = _units_of(files, [item.file for item in others], location, self.cache, self.sampling)
         said += unopened
-        problems = [item for item in said if not isinstance(item, Unread)]
-        if not (units or repeated or problems):
+        if not (units or repeated) and all(isinstance(item, Unread) for item in said):
             raise _nothing_found(location, said)
         self.units += units
-        self.problems += problems
-        self.unread += [item for item in said if isinstance(item, Unread)]
+        self.said += said
 
     def _with_namesakes(self, file: File) -> File:
         """Count the earlier files whose images could get the same ids, so that this file's get others."""
@@ -110,9 +81,7 @@ class _SetBuilder:
 
     def finish(self) -> list[Unit]:
         check_comparable(self.units)
-        stored = any(unit.stored for unit in self.units)
-        reports = [ProblemUnit(tuple(dict.fromkeys(self.problems)), stored), UnreadUnit(tuple(self.unread), stored)]
-        return [*self.units, *(report for report in reports if report.problems)]
+        return self.units
 
 
 def _with_video_as_input(item: Found | Skipped) -> Found | Skipped:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from itertools import islice
 
 from ....errors import InputError
-from ...files import File, ProblemUnit, UnreadUnit, printable
+from ...files import File, printable
 from ...formats import IMAGES, suffix
-from ...locations import is_inside, look_up, real_location, root_of
-from ...samples import Sample, Skipped, Unit, Unread
+from ...locations import look_up
+from ...samples import Sample, Skipped, Unit
 from ...unread import counted_as, counts_in_words, ignored_counts, tally, unread
 from ..base import Scan
 from ..listing import Found, Lister
+from ..roles import SetBuilder, units_by_role
 from ..table_reader import names_file
 from .lines import LINES, line_units, lines_of
 from .tables import TABLES, row_units
@@ -29,58 +30,53 @@ def find_text_units(
     sets: Mapping[str, Sequence[str]], *, ignore: Sequence[str] = (), columns: Sequence[str] = ()
 ) -> dict[str, list[Unit]]:
     """As `find_units`, for text. `columns` are the names that the column of text may have."""
-    ignored = {real_location(location) for location in ignore}
-    pools = {real_location(root_of(location)) for location in sets.get("pool", ())}
-    units: dict[str, list[Unit]] = {}
-    taken: set[str] = set()
-    for role in sorted(sets, key=lambda role: role == "pool"):  # the pool yields to every other role
-        seen = set(taken if role == "pool" else ())
-        names: Counter[str] = Counter()
-        found: list[Unit | Skipped] = []
-        for location in sets[role]:
-            inner_pools = {pool for pool in pools if role != "pool" and is_inside(pool, real_location(location))}
-            try:
-                found += _units_at(location, Lister(ignored | inner_pools), columns, seen, names)
-            except PermissionError as error:
-                raise InputError(f"Cannot read {printable(error.filename or location)}: {error.strerror}") from error
-        taken |= seen
-        problems = tuple(item for item in found if isinstance(item, Skipped) and not isinstance(item, Unread))
-        reports = ProblemUnit(problems, False), UnreadUnit(tuple(i for i in found if isinstance(i, Unread)), False)
-        units[role] = [item for item in found if not isinstance(item, Skipped)]
-        units[role] += [report for report in reports if report.problems]
-    return {role: units[role] for role in sets}
+    return units_by_role(sets, ignore, lambda _, taken: _TextSet(taken, columns))
 
 
-def _units_at(
-    location: str, lister: Lister, columns: Sequence[str], seen: set[str], names: Counter[str]
-) -> list[Unit | Skipped]:
-    """Files that were `seen` are left out, and the others are added to it and counted in `names`."""
+class _TextSet(SetBuilder):
+    def __init__(self, taken: set[str], columns: Sequence[str]) -> None:
+        super().__init__(taken)
+        self.columns = columns
+        self.names: Counter[str] = Counter()
+        self.units: list[Unit] = []
+
+    def add(self, location: str, ignored: set[str]) -> None:
+        texts, said = _texts_at(location, Lister(ignored))
+        if not texts:
+            raise _nothing_found(location, said)
+        files = []
+        for file, real, _ in texts:
+            if real not in self.seen and real not in self.taken:
+                self.seen.add(real)
+                files.append(file._replace(sidecars=(), namesakes=self.names[file.name]))
+                self.names[file.name] += 1
+        scan = Scan(location, files, None, text_columns=self.columns)
+        tables = [file for file in files if suffix(file.name) in TABLES.extensions]
+        lines = [file for file in files if suffix(file.name) not in TABLES.extensions]
+        found = [*LINES.units(lines, scan), *TABLES.units(tables, scan), *said]
+        self.units += [item for item in found if not isinstance(item, Skipped)]
+        self.said += [item for item in found if isinstance(item, Skipped)]
+
+    def finish(self) -> list[Unit]:
+        return self.units
+
+
+def _texts_at(location: str, lister: Lister) -> tuple[list[Found], list[Skipped]]:
+    """A location's files of text, by name, and what there is to say of the other files."""
     entry = look_up(location)
     is_named = entry is not None and not entry.is_folder
     listed = list(lister.expand(location))
     said = [item for item in listed if isinstance(item, Skipped)]
-    files: list[File] = []
+    texts = []
     others = []
-    has_text = False
     for item in sorted((item for item in listed if isinstance(item, Found)), key=lambda item: item.file.name):
-        file = item.file._replace(sidecars=(), namesakes=names[item.file.name])
-        if advice := _UNREAD.get(suffix(file.name)):
-            said.append(unread(file.location, "", f"such a file is not read as text: {advice}"))
-        elif not _is_text(file, is_named=is_named):
-            others.append(counted_as(file.name))
+        if advice := _UNREAD.get(suffix(item.file.name)):
+            said.append(unread(item.file.location, "", f"such a file is not read as text: {advice}"))
+        elif _is_text(item.file, is_named=is_named):
+            texts.append(item)
         else:
-            has_text = True
-            if item.real not in seen:
-                seen.add(item.real)
-                names[file.name] += 1
-                files.append(file)
-    said += tally(location, others)
-    if not has_text:
-        raise _nothing_found(location, said)
-    scan = Scan(location, files, None, text_columns=columns)
-    tables = [file for file in files if suffix(file.name) in TABLES.extensions]
-    lines = [file for file in files if suffix(file.name) not in TABLES.extensions]
-    return [*LINES.units(lines, scan), *TABLES.units(tables, scan), *said]
+            others.append(counted_as(item.file.name))
+    return texts, [*said, *tally(location, others)]
 
 
 def _is_text(file: File, *, is_named: bool) -> bool:

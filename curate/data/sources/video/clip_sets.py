@@ -6,15 +6,16 @@ from typing import Any
 
 from ....errors import InputError
 from ....progress import log
-from ...files import File, ProblemUnit, UnreadUnit, printable
+from ...files import File, printable
 from ...formats import stem, suffix
 from ...frame_sampling import is_video
-from ...locations import is_inside, real_location, root_of, split
-from ...samples import Skipped, Unit, Unread
+from ...locations import split
+from ...samples import Skipped, Unit
 from ...unread import counted_as, counts_in_words, ignored_counts, tally, unread
 from ...user_tables import PATH_COLUMNS, Table
 from ..listing import Found, Lister
 from ..path_lists import LISTS, files_in, is_path_list
+from ..roles import SetBuilder, units_by_role
 from ..table_reader import read_user_table
 from .captions import CAPTION_COLUMNS, CAPTIONS, caption_columns, joined, with_captions
 from .clips import clip_units
@@ -29,36 +30,35 @@ def find_clip_units(
     sets: Mapping[str, Sequence[str]], *, ignore: Sequence[str] = (), columns: Sequence[str] = ()
 ) -> dict[str, list[Unit]]:
     """As `find_units`, for clips. `columns` are the names that a table's column of captions may have."""
-    ignored = {real_location(location) for location in ignore}
-    pools = {real_location(root_of(location)) for location in sets.get("pool", ())}
-    clips: dict[str, dict[str, File]] = {role: {} for role in sets}
-    said: dict[str, list[Skipped]] = {role: [] for role in sets}
-    for role, location in [(name, each) for name in sets for each in sets[name]]:
-        inner_pools = {pool for pool in pools if role != "pool" and is_inside(pool, real_location(location))}
-        try:
-            found, problems = _clips_at(location, Lister(ignored | inner_pools, is_video), columns)
-        except PermissionError as error:
-            raise InputError(f"Cannot read {printable(error.filename or location)}: {error.strerror}") from error
+    return units_by_role(sets, ignore, lambda _, taken: _ClipSet(taken, columns))
+
+
+class _ClipSet(SetBuilder):
+    """A clip that several locations name gets the captions of them all."""
+
+    def __init__(self, taken: set[str], columns: Sequence[str]) -> None:
+        super().__init__(taken)
+        self.columns = columns
+        self.clips: dict[str, File] = {}
+
+    def add(self, location: str, ignored: set[str]) -> None:
+        found, said = _clips_at(location, Lister(ignored, is_video), self.columns)
         if not found:
-            raise _nothing_found(location, problems)
-        said[role] += problems
+            raise _nothing_found(location, said)
+        self.said += said
         for file, real, _ in found:
-            first = clips[role].setdefault(real, file)
-            clips[role][real] = first._replace(row=joined([first.row or {}, file.row or {}]))
-    if "pool" in sets:  # it yields to every other role
-        taken = {real for role in sets if role != "pool" for real in clips[role]}
-        clips["pool"] = {real: file for real, file in clips["pool"].items() if real not in taken}
-    return {role: _units(list(clips[role].values()), said[role]) for role in sets}
+            if real not in self.taken:
+                self.seen.add(real)
+                first = self.clips.setdefault(real, file)
+                self.clips[real] = first._replace(row=joined([first.row or {}, file.row or {}]))
 
-
-def _units(files: list[File], said: list[Skipped]) -> list[Unit]:
-    names: Counter[str] = Counter()
-    for number, file in enumerate(files):
-        files[number] = file._replace(namesakes=names[file.name])
-        names[file.name] += 1
-    failed = ProblemUnit(tuple(item for item in said if not isinstance(item, Unread)), False)
-    left_out = UnreadUnit(tuple(item for item in said if isinstance(item, Unread)), False)
-    return [*clip_units(files), *(report for report in (failed, left_out) if report.problems)]
+    def finish(self) -> list[Unit]:
+        names: Counter[str] = Counter()
+        files = []
+        for file in self.clips.values():
+            files.append(file._replace(namesakes=names[file.name]))
+            names[file.name] += 1
+        return list(clip_units(files))
 
 
 def _clips_at(location: str, lister: Lister, columns: Sequence[str]) -> tuple[list[Found], list[Skipped]]:
