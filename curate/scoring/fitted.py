@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .neighbours.search import IvfIndex, nearest, quantise
+from .neighbours.search import IvfIndex, nearest, quantise, unit
 from .space import Space, main_block
 
 INTERPOLATED = 6
 """An image takes its values from this many landmarks."""
 FALLOFF = 4
 """A landmark's weight in that mean falls with this power of its distance."""
+STEADYING = 3
+"""A student's target leans on this many landmarks."""
 
 
 class Cover(NamedTuple):
@@ -148,6 +150,15 @@ def place(fitted: Fitted, block: np.ndarray) -> Placed:
     allowed = ~near_avoided(z, fitted.avoid, fitted.guard[near[:, 0]])
     on_target = allowed & (claim >= fitted.least_claim[0])
     return Placed(z.astype(np.float16), near[:, 0], (proximity * allowed).clip(max=1), rarity, on_target)
+
+
+def steadied(fitted: Fitted, z: np.ndarray) -> np.ndarray:
+    """Places (N, W), each moved half way to the mean of the landmarks around it, which share its kind but not its pose.
+
+    The very nearest is passed over, since it is mostly the image itself.
+    """
+    near = nearest(z, fitted.landmarks, 1 + STEADYING, fitted.landmark_ivf)[1]
+    return unit(z + unit(fitted.landmarks[near[:, 1:]].sum(axis=1)))
 
 
 def score(fitted: Fitted, block: np.ndarray) -> dict[str, np.ndarray]:

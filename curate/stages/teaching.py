@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ..runfolder.answers import rows_of
 from ..runfolder.embeddings import FEATURE_COLUMNS, features_of
 from ..runfolder.record import Run
+from ..scoring.fitted import steadied
 from ..settings import Settings
 from ..training.catalogue import network_of
 from .common.held_out import rows_with_ids
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 def places_of(run: Run, seed: Sequence[Crop], picks: Sequence[str]) -> np.ndarray:
     """(N, W) in the fitted space, of seed images and then of picks, which are given by id. No image is read."""
-    space = fitted_of(run).space
+    fitted = fitted_of(run)
     seed_ids = [ref.id for ref, _ in seed]
     tables = [rows_with_ids(run, "seed", seed_ids, ["id", *FEATURE_COLUMNS]), rows_of(run, picks, FEATURE_COLUMNS)]
     places = []
@@ -32,7 +33,7 @@ def places_of(run: Run, seed: Sequence[Crop], picks: Sequence[str]) -> np.ndarra
         if found:
             rows = found.take(pc.index_in(pa.array(ids, pa.string()), found["id"].combine_chunks()))
             slices = (rows.slice(start, SCORED_ROWS) for start in range(0, len(rows), SCORED_ROWS))
-            places += [space.project(features_of(some)) for some in slices]
+            places += [steadied(fitted, fitted.space.project(features_of(some))) for some in slices]
     return np.concatenate(places)
 
 

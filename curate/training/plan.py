@@ -19,10 +19,10 @@ CONTINUING_STEPS = 96
 """A pretrained encoder gets the fewest whole epochs that make this many steps."""
 FINE_TUNING = Schedule("adamw", learning_rate=1e-4, weight_decay=0.05, batch_size=32, epochs=10, clip=3.0)
 """In place of `CONTINUING`, for a method that `fine_tunes`."""
-THOROUGH = Schedule("adamw", learning_rate=1.5e-3, weight_decay=0.05, batch_size=32, epochs=40, clip=3.0)
+DISTILLING = Schedule("adamw", learning_rate=5e-4, weight_decay=0.05, batch_size=32, epochs=40, clip=3.0)
 """The same for a method that is `thorough`."""
-THOROUGH_STEPS = 400
-THOROUGH_FINE_TUNING = replace(THOROUGH, learning_rate=6e-4)
+DISTILLING_STEPS = 1000
+THOROUGH_FINE_TUNING = replace(DISTILLING, learning_rate=6e-4)
 THOROUGH_FINE_TUNING_STEPS = 256
 THOROUGH_EPOCHS = 4
 """The least that a large set gets."""
@@ -74,14 +74,14 @@ def make_plan(
     """
     schedule = CONTINUING if continuing else kind.schedule
     thorough = False
-    thorough_steps = THOROUGH_STEPS
+    thorough_steps = DISTILLING_STEPS
     if continuing and encoder is not None and issubclass(kind, Method):
         thorough = is_thorough(kind, encoder)
         if kind.fine_tunes:
             schedule = THOROUGH_FINE_TUNING if thorough else FINE_TUNING
             thorough_steps = THOROUGH_FINE_TUNING_STEPS
         elif thorough:
-            schedule = thorough_schedule(encoder)
+            schedule = distilling_schedule(encoder)
     precision = resolve_precision(settings.precision, device)
     least = 2 * world_size()
     if images < least:
@@ -138,9 +138,9 @@ def is_thorough(kind: type[Method], encoder: Encoder) -> bool:
     return kind.thorough or (kind.fine_tunes and _has_batch_norm(encoder))
 
 
-def thorough_schedule(encoder: Encoder) -> Schedule:
-    """Batch norm makes up for much of what a large step does. A network without it gets a tenth of the rate."""
-    return THOROUGH if _has_batch_norm(encoder) else replace(THOROUGH, learning_rate=THOROUGH.learning_rate / 10)
+def distilling_schedule(encoder: Encoder) -> Schedule:
+    """A network without batch norm is mostly a transformer, and those are fine-tuned at lower rates."""
+    return DISTILLING if _has_batch_norm(encoder) else replace(DISTILLING, learning_rate=1.5e-4)
 
 
 def _has_batch_norm(encoder: Encoder) -> bool:

@@ -21,7 +21,7 @@ from .method import Learner, Method, Setup, Standalone
 from .methods.classifier import Classifier
 from .methods.distil import Distillation
 from .plan import Plan, is_thorough, make_plan
-from .student import build_student, keep_depthwise_in_float32, train_thoroughly
+from .student import build_student, hold_steady, keep_depthwise_in_float32, train_thoroughly
 from .student_guard import StudentGuard, held_out_rows
 from .teacher import Teacher
 
@@ -59,6 +59,8 @@ def prepare(
         if device.type == "cpu" and encoder.image_size <= 256:
             encoder.unfuse_attention()
         thorough = is_thorough(kind, encoder)
+        if continuing and kind.thorough:
+            hold_steady(encoder)
         if device.type == "cpu" and (thorough or network is not encoder_settings):
             keep_depthwise_in_float32(encoder)
         if continuing and thorough:
@@ -94,6 +96,9 @@ def teach(
     lesson = teacher.lesson(data.images, data.places, pretrained=method.setup.continuing)
     held_out = held_out_rows(data.from_pool, rng_seed) if guarded and lesson.start is not None else np.empty(0, int)
     method.learn(lesson, held_out)
+    if not method.options.augmentation and teacher.allows_turns(data.images, np.flatnonzero(~data.from_pool), lesson):
+        log.info("The seed images have no up or down, so the student also sees them turned.")
+        method.turn_views()
     return None if lesson.start is None else StudentGuard(method.encoder, lesson.taught, lesson.start, held_out)
 
 

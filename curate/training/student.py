@@ -26,18 +26,32 @@ def build_student(settings: EncoderSettings) -> Encoder:
 
 
 def train_thoroughly(encoder: Encoder) -> None:
-    """Let all of a pretrained network learn but its first layers. Batch norm's statistics follow the new images."""
+    """Let all of a pretrained network learn but its first layers."""
     matcher = encoder.backbone.group_matcher()  # type: ignore[operator]
     groups = list(group_parameters(encoder.backbone, matcher, return_values=True).values())
     for weight in chain.from_iterable(groups[: int(FROZEN_SHARE * len(groups))]):
         weight.requires_grad_(False)
 
 
+def hold_steady(encoder: Encoder) -> None:
+    """Fix batch norm's statistics and the depthwise filters.
+
+    Statistics taken from a few thousand images of one kind shift every layer at once, and a student forgets more by
+    that than it learns. The filters' gradients take a third of a MobileNet's step on a CPU, for no gain.
+    """
+    encoder.fixed_statistics = True
+    for layer in _depthwise_layers(encoder):
+        layer.weight.requires_grad_(False)
+
+
 def keep_depthwise_in_float32(network: nn.Module) -> None:
     """On a CPU, their gradients take longer in bfloat16 than all the rest of a MobileNet does."""
-    for layer in network.modules():
-        if type(layer) is nn.Conv2d and layer.groups > 1:
-            layer.__class__ = _Float32Conv2d
+    for layer in _depthwise_layers(network):
+        layer.__class__ = _Float32Conv2d
+
+
+def _depthwise_layers(network: nn.Module) -> list[nn.Conv2d]:
+    return [layer for layer in network.modules() if type(layer) is nn.Conv2d and layer.groups > 1]
 
 
 class _Float32Conv2d(nn.Conv2d):

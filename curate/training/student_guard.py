@@ -83,7 +83,6 @@ class StudentGuard:
         before = neighbour_likeness(taught, self.start_features[rows], queries)
         agreement = {0.0: before.mean().item()}
         kept = 0.0
-        measures = [neighbour_likeness, read_out] if len(self.held_out) >= READ_OUT_FROM else [neighbour_likeness]
         to_beat: list[Tensor] = []
         for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
             self._move_to(trained, share)
@@ -94,7 +93,9 @@ class StudentGuard:
             if is_finite and least_agreement == 0:
                 return Blend(share, agreement, {})
             beats_start = is_finite and is_gain(after - before)
-            results = [measure(taught, features, queries) for measure in measures if beats_start]
+            results = [after]
+            if beats_start and len(self.held_out) >= READ_OUT_FROM:
+                results.append(read_out(taught, features, queries))
             if beats_start and (not kept or any(is_gain(new - old) for new, old in zip(results, to_beat, strict=True))):
                 kept = share
                 to_beat = results

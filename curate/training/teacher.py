@@ -5,6 +5,7 @@ and a student that learns nothing else forgets what it knew. So its untrained *s
 """
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from ..settings.encoder import EncoderSettings
 from . import distributed
 from .batches import Images
 from .student import build_student
+from .turns import TRIALS, has_no_up
 
 
 @dataclass(frozen=True)
@@ -91,3 +93,12 @@ class Teacher:
         if not pretrained:
             return Lesson(taught, None, None)
         return Lesson(taught, centred(self.start.features(images)), self.start.embedder)
+
+    def allows_turns(self, images: Images, rows: np.ndarray, lesson: Lesson) -> bool:
+        """Whether these rows' images have no up, as the untrained student sees them."""
+        if lesson.start is None or len(rows) < TRIALS[0]:
+            return False
+        rows = rows[:: math.ceil(len(rows) / TRIALS[1])]
+        upright = [images[row] for row in rows]
+        turned = [image.rotate(90 * (1 + number % 3), expand=True) for number, image in enumerate(upright)]
+        return has_no_up(self.start.features(upright), self.start.features(turned), centred(lesson.taught[rows]))

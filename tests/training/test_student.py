@@ -100,7 +100,7 @@ def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_compan
     assert embedded == [8, 4] and expected.shape == (12, 64)
 
 
-def test_the_target_joins_the_place_and_the_untrained_features_of_the_very_view(student, tmp_path):
+def test_the_loss_joins_the_place_its_neighbours_and_the_untrained_features_of_the_view(student, tmp_path):
     data, settings = with_places(training_set(12)), Retrain(student=student, precision="float32")
     method, _ = regimes.prepare(settings, saved_vit(tmp_path), data, CPU)
     untrained = copy.deepcopy(method.encoder).eval()
@@ -109,8 +109,13 @@ def test_the_target_joins_the_place_and_the_untrained_features_of_the_very_view(
     view, index = F.interpolate(torch.rand(6, 3, 3, 3), 32), torch.arange(3, 9)
     with torch.no_grad():
         method.encoder.backbone.conv_stem.weight.neg_()
-        target = centred(method.places[index]) + centred(untrained(view))
-        expected = 1 - F.cosine_similarity(centred(method.eval().encoder(view)), centred(target))
+        target = centred(method.places[index]) + 0.5 * centred(untrained(view))
+        features = centred(method.eval().encoder(view))
+        expected = 1 - F.cosine_similarity(features, centred(target))
+        for row, image in enumerate(index):
+            others = method.places[torch.arange(12) != image]
+            taught, learnt = ((others @ each / 0.1).softmax(dim=0) for each in (method.places[image], features[row]))
+            expected[row] += 0.15 * (taught * (taught / learnt).log()).sum()
         found = method.loss(Batch([view], index, index < 0, index, {})).per_image
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
@@ -126,8 +131,18 @@ def test_each_training_image_is_given_its_own_place(curate_run, student, tmp_pat
     curate_run({"retrain.student": student, "embed.features": ["none"], "encoder.crop": 1}, until="retrain")
     run = Run.read(str(tmp_path / "run"))
     ((views, places),) = given
-    anew = fitted_of(run).space.project(unit(load_embedder(embedded_with(run, Workers()))(pixels(views))))
-    assert len(places) == 40 and (anew * places).sum(axis=1).min() > 0.95
+    fitted = fitted_of(run)
+    anew = fitted.space.project(unit(load_embedder(embedded_with(run, Workers()))(pixels(views))))
+    around = [fitted.landmarks[np.argsort(-fitted.landmarks @ place)[1:4]].mean(axis=0) for place in anew]
+    assert len(places) == 40 and (unit(anew + unit(around)) * places).sum(axis=1).min() > 0.95
+
+
+def test_a_student_keeps_its_batch_norm_statistics_and_its_depthwise_filters(student, tmp_path):
+    settings = Retrain(student=student, epochs=1, guard=0, precision="float32")
+    trained = regimes.train(settings, saved_vit(tmp_path), with_places(training_set(12)), CPU).method.encoder.backbone
+    start = timm.create_model(student, pretrained=True).state_dict()
+    moved = [name for name, value in trained.state_dict().items() if not torch.equal(value, start[name])]
+    assert "conv_head.weight" in moved and not [name for name in moved if "running" in name or "conv_dw" in name]
 
 
 def test_a_student_learns_without_seeing_the_images_that_judge_it(student, tmp_path, monkeypatch):

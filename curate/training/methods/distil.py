@@ -1,8 +1,11 @@
 """Distillation without labels.
 
 The student's features of a random view are drawn to the image's place, and to its own untrained features of that view.
+Besides, the view must find the same neighbours among the training images as the place does.
 """
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,13 @@ from ..teacher import Lesson, centred
 
 PLAIN = Augmentation(area=(0.5, 1.0), jitter_p=0, grey_p=0, blur_p=0)
 """Only a crop and a flip: the teacher saw the colours, and the student is to keep them."""
+TURNED = replace(PLAIN, turn_p=0.75)
+START_WEIGHT = 0.5
+"""Of the untrained student's features in the target, where the place has a weight of 1."""
+NEIGHBOUR_WEIGHT = 0.15
+NEIGHBOUR_TEMPERATURE = 0.1
+MOST_NEIGHBOURS = 4096
+"""In a larger training set, an even sample of this size stands for the rest."""
 
 
 def aligned(targets: Tensor, features: Tensor) -> Tensor:
@@ -36,6 +46,19 @@ def aligned(targets: Tensor, features: Tensor) -> Tensor:
 def cosine_loss(features: Tensor, targets: Tensor) -> Tensor:
     """(N,) one less the cosine of each row of features and of targets (N, F), both seen from their batch's mean."""
     return 1 - (centred(features) * centred(targets)).sum(dim=1)
+
+
+@full_precision
+def neighbour_loss(features: Tensor, places: Tensor, others: Tensor, is_itself: Tensor) -> Tensor:
+    """(N,) the KL divergence between two softmaxes over `others` (M, F): from a row's place, and from its features.
+
+    Features and places are (N, F). `is_itself` (N, M) marks a row's own image, which is not its neighbour.
+    """
+
+    def log_chances(rows: Tensor) -> Tensor:
+        return (rows @ others.T / NEIGHBOUR_TEMPERATURE).masked_fill(is_itself, -1e4).log_softmax(dim=1)
+
+    return F.kl_div(log_chances(centred(features)), log_chances(places), reduction="none", log_target=True).sum(dim=1)
 
 
 class Distillation(Method):
@@ -60,16 +83,26 @@ class Distillation(Method):
         self.places = agreed(aligned(lesson.taught, start))
         self.anchor = lesson.anchor
         self.rows = np.setdiff1d(np.arange(len(start)), held_out)
+        self.others = torch.from_numpy(self.rows[:: math.ceil(len(self.rows) / MOST_NEIGHBOURS)].copy())
+        self.other_places = self.places[self.others].to(next(self.parameters()).device)
+
+    def turn_views(self) -> None:
+        """From now on, all four quarter turns of a view are equally likely."""
+        self.views = Views((TURNED,), (self.encoder.image_size,))
 
     def loss(self, batch: Batch) -> LossOutput:
         (view,) = batch.views
         features = gather(self.encoder(view))
-        targets = centred(self.places[gather(batch.index).cpu()].to(features.device))
+        index = gather(batch.index).cpu()
+        places = self.places[index].to(features.device)
+        targets = centred(places)
         if self.anchor:
             with torch.autocast(view.device.type, enabled=False):  # it has a precision of its own
                 untrained = torch.from_numpy(self.anchor(view))
-            targets = targets + centred(gather(untrained.to(features.device)))
-        per_image = cosine_loss(features, targets)
+            targets = targets + START_WEIGHT * centred(gather(untrained.to(features.device)))
+        is_itself = (index[:, None] == self.others).to(features.device)
+        among_others = neighbour_loss(features, places, self.other_places, is_itself)
+        per_image = cosine_loss(features, targets) + NEIGHBOUR_WEIGHT * among_others
         return LossOutput(per_image.mean(), per_image.detach(), features)
 
     def before_epoch(self, context: Context) -> list[np.ndarray]:
