@@ -233,8 +233,10 @@ class Trainer(Generic[L]):
     def _resume(self, location: str) -> None:
         with storage.open_read(location) as file:
             state = torch.load(file, map_location="cpu", weights_only=True)
-        if state["plan"] != asdict(self.plan):
-            log.warning("The checkpoint was made with another batch size or precision, so training starts again.")
+        saved, own = (each["param_groups"] for each in (state["optimizer"], self.optimizer.state_dict()))
+        same_weights_learn = [group["params"] for group in saved] == [group["params"] for group in own]
+        if state["plan"] != asdict(self.plan) or not same_weights_learn:
+            log.warning("The checkpoint was made with another plan, such as another batch size. Training starts again.")
             return
         for name, holder in self._stateful().items():
             holder.load_state_dict(state[name])
