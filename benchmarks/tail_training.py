@@ -4,12 +4,13 @@
 
 - as curate does;
 - with rare images more often: the chance of a draw rises threefold from the least worth to the most;
-- with neighbours as positives: a student's place is joined to that of the nearest on-target training image, and for
-  half of SimCLR's batches the second view is of that image.
+- with the opposite choice on neighbours as positives. Distillation uses them, and is tried without. SimCLR does not,
+  and is tried with the nearest on-target training image as the second view in half of its batches.
 """
 
 import argparse
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -21,12 +22,12 @@ from scipy.stats import rankdata
 from students import BUDGET, KeepingHits, compared, print_tables, selected
 
 from curate.hashing import key_of
-from curate.scoring.neighbours.search import unit
+from curate.stages import teaching
 from curate.stages.common.images import crops_of
 from curate.stages.compare import stage
 from curate.stages.score import fitted_of
 from curate.training.batches import shuffled_passes
-from curate.training.methods.distil import Distillation
+from curate.training.methods import distil
 from curate.training.methods.simclr import SimCLR
 
 
@@ -42,13 +43,19 @@ def rare_more_often(method: type, worth: np.ndarray) -> AbstractContextManager:
     return mock.patch.object(method, "before_epoch", before_epoch)
 
 
-def as_positives(method: type, places: np.ndarray, neighbour: np.ndarray) -> AbstractContextManager:
-    if method is Distillation:
-        return mock.patch.object(stage, "places_of", lambda *_: unit(places + places[neighbour]))
+@contextmanager
+def without_neighbours() -> Iterator[None]:
+    with mock.patch.object(teaching, "steadied", lambda _, z: z), mock.patch.object(distil, "NEIGHBOUR_WEIGHT", 0):
+        yield
+
+
+def as_positives(neighbour: np.ndarray) -> AbstractContextManager:
     own_loss = SimCLR.loss
 
     def before_epoch(self, context):
-        batches = shuffled_passes(np.arange(len(places)), self.setup.batch_size, context.steps_per_epoch, context.rng)
+        batches = shuffled_passes(
+            np.arange(len(neighbour)), self.setup.batch_size, context.steps_per_epoch, context.rng
+        )
         for number in range(0, len(batches), 2):
             half = batches[number][: len(batches[number]) // 2]
             batches[number] = np.concatenate([half, neighbour[half]])
@@ -71,11 +78,12 @@ class WithVariants(KeepingHits):
         fitted = fitted_of(self.run)
         landmark = (places @ fitted.landmarks.T).argmax(axis=1)
         likeness = places @ places.T - 2 * np.eye(len(places)) - 2 * (fitted.claim[landmark] < fitted.least_claim)
-        method = SimCLR if self.run.settings.retrain.method == "simclr" else Distillation
-        variants = {
-            "rare images more often": rare_more_often(method, fitted.worth[landmark]),
-            "neighbours as positives": as_positives(method, places, likeness.argmax(axis=1)),
-        }
+        method = SimCLR if self.run.settings.retrain.method == "simclr" else distil.Distillation
+        variants = {"rare images more often": rare_more_often(method, fitted.worth[landmark])}
+        if method is SimCLR:
+            variants["with neighbours"] = as_positives(likeness.argmax(axis=1))
+        else:
+            variants["without neighbours"] = without_neighbours()
         hits.clear()
         hits["fill"] = [trials.hits(picks, rng_seed, as_colt=False) for rng_seed in self.rng_seeds]
         for name, variant in variants.items():
@@ -91,13 +99,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", type=Path, help="holds judge.py and the tasks")
     parser.add_argument("out", type=Path, help="keeps the embedded images and the runs")
+    parser.add_argument("--task", action="append", choices=WIDE)
     parser.add_argument("--method", choices=("distil", "simclr"), default="distil")
     parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     embedded = EmbeddedTasks(arguments.tasks, arguments.out)
     settings = {"retrain.method": "simclr"} if arguments.method == "simclr" else {}
     results = {}
-    for name in WIDE:
+    for name in arguments.task or WIDE:
         out = selected(embedded, name, BUDGET, plain=False)
         results[name] = compared(embedded, name, out, arguments.repeats, settings, kind=WithVariants)
     print_tables(results)

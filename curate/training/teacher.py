@@ -99,6 +99,6 @@ class Teacher:
         if lesson.start is None or len(rows) < TRIALS[0]:
             return False
         rows = rows[:: math.ceil(len(rows) / TRIALS[1])]
-        upright = [images[row] for row in rows]
-        turned = [image.rotate(90 * (1 + number % 3), expand=True) for number, image in enumerate(upright)]
+        upright = [square(images[row], self.start.embedder.encoder.image_size) for row in rows]
+        turned = [image.rotate(90 * (1 + number % 3)) for number, image in enumerate(upright)]
         return has_no_up(self.start.features(upright), self.start.features(turned), centred(lesson.taught[rows]))

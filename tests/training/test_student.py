@@ -3,6 +3,8 @@
 import copy
 import json
 import shutil
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +13,7 @@ import safetensors.torch
 import timm
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageOps
 from sklearn.linear_model import Ridge
 
 from curate.data.decode import square
@@ -26,7 +29,7 @@ from curate.stages.common.encoder import embedded_with, load_embedder
 from curate.stages.evaluate.probe_sets import Probing
 from curate.stages.score import fitted_of
 from curate.training import regimes
-from curate.training.batches import shuffled_passes
+from curate.training.batches import TrainingSet, shuffled_passes
 from curate.training.catalogue import network_of
 from curate.training.loop import Trainer
 from curate.training.method import Batch
@@ -143,6 +146,49 @@ def test_a_student_keeps_its_batch_norm_statistics_and_its_depthwise_filters(stu
     start = timm.create_model(student, pretrained=True).state_dict()
     moved = [name for name, value in trained.state_dict().items() if not torch.equal(value, start[name])]
     assert "conv_head.weight" in moved and not [name for name in moved if "running" in name or "conv_dw" in name]
+
+
+def arrows(directions):
+    """Noisy pictures of a bright bar along one edge, which each of `directions` turns by so many quarters."""
+    rng = np.random.default_rng(0)
+    pictures = rng.integers(0, 30, (len(directions), 32, 32, 3), np.uint8)
+    pictures[:, :8] += 200
+    return [Image.fromarray(np.rot90(picture, turns)) for picture, turns in zip(pictures, directions, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("directions", "teacher_sees", "turned"),
+    [
+        (np.arange(96) // 24, "colour", True),
+        (np.arange(96) // 24, "direction", False),
+        (np.zeros(96, int), "colour", False),
+        (np.arange(96) // 72, "colour", False),
+        (np.arange(32) // 8, "colour", False),
+    ],
+)
+def test_views_are_turned_only_where_that_gives_images_of_the_same_kind(directions, teacher_sees, turned, tmp_path):
+    colours = np.arange(len(directions)) % 2
+    images = [ImageOps.invert(each) if dark else each for each, dark in zip(arrows(directions), colours, strict=True)]
+    places = np.eye(4, dtype=np.float32)[colours if teacher_sees == "colour" else directions]
+    data = replace(TrainingSet.unlabelled(images), places=places)
+    method, _ = regimes.prepare(Retrain(method="distil", precision="float32"), saved_vit(tmp_path), data, CPU)
+    teacher = Teacher.of(saved_vit(tmp_path), CPU, "float32")
+    teacher.start.features = lambda images: torch.tensor(
+        np.float32([np.ravel(images[row].resize((8, 8))) for row in range(len(images))])
+    )
+    regimes.teach(method, teacher, data, 0, guarded=False)
+    assert bool(method.views.augmentations[0].turn_p) == turned
+
+
+def test_a_checkpoint_in_which_other_weights_learnt_is_set_aside(student, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("curate.training.loop.CHECKPOINT_SECONDS", 0)
+    settings = Retrain(student=student, epochs=1, guard=0, precision="float32")
+    train = partial(regimes.train, settings, saved_vit(tmp_path), with_places(training_set(12)), CPU)
+    with monkeypatch.context() as patch:
+        patch.setattr(regimes, "hold_steady", lambda encoder: None)
+        train(checkpoint=str(tmp_path / "checkpoint.pt"))
+    assert train(checkpoint=str(tmp_path / "checkpoint.pt")).history == train().history
+    assert "starts again" in caplog.text
 
 
 def test_a_student_learns_without_seeing_the_images_that_judge_it(student, tmp_path, monkeypatch):
