@@ -47,9 +47,8 @@ def test_sigterm_in_the_middle_of_embedding_stops_everything(job, gate, gated_co
     client.terminate()
     said = client.communicate(timeout=60)[1].splitlines()
     assert client.returncode == 128 + signal.SIGTERM
-    assert [line for line in said if not line.startswith(("embed", "Device"))] == [
-        "Stopped. The same command goes on from here."
-    ]
+    besides_progress = [line for line in said if not line.startswith(("embed", "Device")) and " so far" not in line]
+    assert besides_progress == ["Stopped. The same command goes on from here."]
     wait_until(lambda: not any(map(is_running, family)), 20)
     gate.open()
     job.run(tmp_path / "run")
