@@ -36,8 +36,8 @@ def train_thoroughly(encoder: Encoder) -> None:
 def hold_steady(encoder: Encoder) -> None:
     """Fix batch norm's statistics and the depthwise filters.
 
-    Statistics taken from a few thousand images of one kind shift every layer at once, and a student forgets more by
-    that than it learns. The filters' gradients take a third of a MobileNet's step on a CPU, for no gain.
+    Statistics taken from a few thousand images of one kind shift every layer at once, and make a student forget.
+    The filters' gradients take a third of a MobileNet's step on a CPU.
     """
     encoder.fixed_statistics = True
     for layer in _depthwise_layers(encoder):
