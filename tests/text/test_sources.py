@@ -91,3 +91,10 @@ def test_a_pool_that_is_all_seed_set_is_refused(tmp_path):
     (tmp_path / "a.txt").write_text("A dog runs.")
     with pytest.raises(InputError, match="leaves the pool empty"):
         find_text_units({"pool": [str(tmp_path)], "seed": [str(tmp_path / "a.txt")]})
+
+
+def test_an_empty_file_may_be_excluded(tmp_path):
+    (tmp_path / "pool.txt").write_text("A dog runs.")
+    (tmp_path / "none.txt").touch()
+    units = find_text_units({"pool": [str(tmp_path / "pool.txt")], "exclude": [str(tmp_path / "none.txt")]})
+    assert (len(units["pool"]), units["exclude"]) == (1, [])

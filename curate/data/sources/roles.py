@@ -48,10 +48,10 @@ def units_by_role(
                 builder.add(location, ignored | {pool for pool in pools if role != POOL and is_inside(pool, root)})
             units[role] = _with_reports(builder.finish(), builder.said)
             taken |= builder.seen
-            if sets[role] and all(isinstance(unit, UnreadUnit) for unit in units[role]):
+            if role == POOL and sets[role] and all(isinstance(unit, UnreadUnit) for unit in units[role]):
                 raise InputError(
-                    f"Every file of {printable(', '.join(sets[role]))} belongs to the seed set or another input, "
-                    "which leaves the pool empty."
+                    f"Every file of {printable(', '.join(sets[role]))} belongs to the seed set or another input "
+                    "or holds nothing, which leaves the pool empty."
                 )
     except PermissionError as error:
         raise InputError(
