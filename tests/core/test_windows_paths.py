@@ -10,12 +10,12 @@ from curate import storage
 from curate.data import locations
 from curate.data.sources import path_lists
 from curate.errors import InputError
-from curate.storage import lock
+from curate.storage import lock, stores
 
 
 @pytest.fixture
 def windows(monkeypatch):
-    for module in (storage, locations, path_lists):
+    for module in (stores, locations, path_lists):
         monkeypatch.setattr(module, "os", SimpleNamespace(**vars(os) | {"path": ntpath}))
 
 
