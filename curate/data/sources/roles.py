@@ -1,10 +1,11 @@
 """The walk over a run's inputs, which is the same for images, texts and clips: which role a file belongs to."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from ...errors import InputError
-from ..files import ProblemUnit, UnreadUnit, printable
+from ..files import File, ProblemUnit, UnreadUnit, printable
 from ..locations import is_inside, real_location, root_of
 from ..samples import Skipped, Unit, Unread
 
@@ -20,6 +21,13 @@ class SetBuilder(ABC):
         """The real locations of this role's files."""
         self.said: list[Skipped] = []
         """What there is to say of the files that are not read."""
+        self._names: Counter[tuple[str, int]] = Counter()
+
+    def with_namesakes(self, file: File, size: int = 0) -> File:
+        """Count the earlier files of its name and this `size`, so that its samples get other ids than theirs."""
+        earlier = self._names[file.name, size]
+        self._names[file.name, size] += 1
+        return file._replace(namesakes=earlier) if earlier else file
 
     @abstractmethod
     def add(self, location: str, ignored: set[str]) -> None:

@@ -1,6 +1,6 @@
 """From the locations that users give to work units."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...errors import InputError
@@ -42,7 +42,6 @@ class _ImageSet(SetBuilder):
         super().__init__(taken)
         self.cache = cache
         self.sampling = sampling
-        self.names: Counter[tuple[str, int]] = Counter()
         self.units: list[Unit] = []
 
     def add(self, location: str, ignored: set[str]) -> None:
@@ -59,7 +58,7 @@ class _ImageSet(SetBuilder):
                 repeated |= item.may_be_input
             elif item.may_be_input:
                 self.seen.add(item.real)
-                files.append(self._with_namesakes(item.file))
+                files.append(self.with_namesakes(item.file, self._telling_size(item.file)))
             else:
                 others.append(item)
         self.seen.update(item.real for item in others)
@@ -70,14 +69,9 @@ class _ImageSet(SetBuilder):
         self.units += units
         self.said += said
 
-    def _with_namesakes(self, file: File) -> File:
-        """Count the earlier files whose images could get the same ids, so that this file's get others."""
-        # An id hashes name and content. Loose images of different sizes differ in content, but two containers of
-        # different sizes can hold the same image.
-        size = 0 if suffix(file.name) in CONTAINERS or (self.sampling and is_video(file.name)) else file.size
-        earlier = self.names[file.name, size]
-        self.names[file.name, size] += 1
-        return file._replace(namesakes=earlier) if earlier else file
+    def _telling_size(self, file: File) -> int:
+        """Loose images of different sizes get different ids anyway. Containers of different sizes can hold the same."""
+        return 0 if suffix(file.name) in CONTAINERS or (self.sampling and is_video(file.name)) else file.size
 
     def finish(self) -> list[Unit]:
         check_comparable(self.units)

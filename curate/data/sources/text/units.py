@@ -1,6 +1,5 @@
 """From the locations that users give to work units of text."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -37,7 +36,6 @@ class _TextSet(SetBuilder):
     def __init__(self, taken: set[str], columns: Sequence[str]) -> None:
         super().__init__(taken)
         self.columns = columns
-        self.names: Counter[str] = Counter()
         self.units: list[Unit] = []
 
     def add(self, location: str, ignored: set[str]) -> None:
@@ -48,8 +46,7 @@ class _TextSet(SetBuilder):
         for file, real, _ in texts:
             if real not in self.seen and real not in self.taken:
                 self.seen.add(real)
-                files.append(file._replace(sidecars=(), namesakes=self.names[file.name]))
-                self.names[file.name] += 1
+                files.append(self.with_namesakes(file._replace(sidecars=())))
         scan = Scan(location, files, None, text_columns=self.columns)
         tables = [file for file in files if suffix(file.name) in TABLES.extensions]
         lines = [file for file in files if suffix(file.name) not in TABLES.extensions]

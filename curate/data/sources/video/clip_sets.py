@@ -1,6 +1,6 @@
 """From the locations that users give to work units of clips."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -53,12 +53,7 @@ class _ClipSet(SetBuilder):
                 self.clips[real] = first._replace(row=joined([first.row or {}, file.row or {}]))
 
     def finish(self) -> list[Unit]:
-        names: Counter[str] = Counter()
-        files = []
-        for file in self.clips.values():
-            files.append(file._replace(namesakes=names[file.name]))
-            names[file.name] += 1
-        return list(clip_units(files))
+        return list(clip_units([self.with_namesakes(file) for file in self.clips.values()]))
 
 
 def _clips_at(location: str, lister: Lister, columns: Sequence[str]) -> tuple[list[Found], list[Skipped]]:
