@@ -56,7 +56,8 @@ def make_optimizer(method: Learner, plan: Plan) -> torch.optim.Optimizer:
                 }
             )
     if plan.optimizer == "adamw":
-        return torch.optim.AdamW(groups)
+        # On a CPU the default takes a dozen passes over each weight. On a GPU it has its own fast route.
+        return torch.optim.AdamW(groups, fused=next(method.parameters()).is_cpu or None)
     return torch.optim.SGD(groups, momentum=MOMENTUM) if plan.optimizer == "sgd" else Lars(groups)
 
 
