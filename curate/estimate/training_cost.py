@@ -32,6 +32,7 @@ from ..training.methods.colt import Colt
 from ..training.methods.distil import Distillation
 from ..training.pseudo_labels import MOST_GUESSED, STRANGERS_SHARE
 from ..training.regimes import prepare, teach
+from ..training.teacher import UPRIGHT
 from .trial import Trial, timed
 
 VIEW_SECONDS = 3
@@ -127,7 +128,7 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
             embedded = min(images, head_fitting.LAST_IMAGES) + min(images // 3, head_fitting.TURN_TRIALS)
             embedded += min(images, head_fitting.FIRST_IMAGES) if isinstance(table, Retrain) and table.student else 0
         elif isinstance(table, Retrain) and method.setup.continuing:  # by the guard
-            embedded = min(images, student_guard.GALLERY) if method.thorough else 2 * min(images, blend.IMAGES)
+            embedded = 3 * min(images, student_guard.GALLERY) if method.thorough else 2 * min(images, blend.IMAGES)
         if isinstance(whole, Colt) and spare:
             embedded += sum(map(whole.draws_at, range(plan.epochs))) * (images + spare)
         if embedded:
@@ -145,7 +146,10 @@ def _teaching_seconds(
     if not method.setup.continuing:
         return once
     teacher.start.known.clear()
+    teacher.close.known.clear()
+    # Whether the images have an up shows only in the real seed set. Two more views are a small part of a training.
     seconds = timed(partial(teacher.start.features, sample.images))
+    seconds += timed(partial(teacher.close.features, sample.images, UPRIGHT))
     return once + seconds * images / len(teacher.start.known)  # an image that the sample repeats cost nothing
 
 

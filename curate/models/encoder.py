@@ -49,6 +49,11 @@ class Encoder(nn.Module):
         with torch.no_grad():  # `num_features` is not always the output's width
             self.width: int = self(torch.zeros(1, 3, image_size, image_size)).shape[1]
 
+    @property
+    def pretrained_size(self) -> int:
+        """The side of the images that its published weights were trained on."""
+        return self.backbone.pretrained_cfg["input_size"][-1]  # type: ignore[index, return-value]
+
     def normalise(self, images: Tensor) -> Tensor:
         """What the backbone takes."""
         x = (images - self.mean) / self.std

@@ -17,7 +17,7 @@ class Training(Table):
     options: dict[str, bool | int | float | str] = Field(default_factory=dict)
     """The method's own settings, such as `{temperature = 0.5, augmentation = "simclr"}`."""
     epochs: int | None = Field(None, ge=1)
-    """Passes over the images. Unset: about 100 steps if pretrained (`distil`: 400), the method's own from scratch."""
+    """Passes over the images. Unset: about 100 steps if pretrained (`distil`: 2,000), the method's own from scratch."""
     batch_size: int | None = Field(None, ge=2)
     """Images in a step, over all processes. Unset: the method's own, lowered for small sets and to fit in memory."""
     optimizer: Optimizer | None = None

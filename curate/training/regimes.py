@@ -93,13 +93,16 @@ def teach(
 ) -> StudentGuard | None:
     """Give a student its targets. A pretrained one gets a guard, for which some images are held out if `guarded`."""
     assert data.places is not None
-    lesson = teacher.lesson(data.images, data.places, pretrained=method.setup.continuing)
-    held_out = held_out_rows(data.from_pool, rng_seed) if guarded and lesson.start is not None else np.empty(0, int)
-    method.learn(lesson, held_out)
-    if not method.options.augmentation and teacher.allows_turns(data.images, np.flatnonzero(~data.from_pool), lesson):
+    pretrained = method.setup.continuing
+    may_turn = pretrained and not method.options.augmentation
+    turned = may_turn and teacher.allows_turns(data.images, data.places, np.flatnonzero(~data.from_pool))
+    if turned:
         log.info("The seed images have no up or down, so the student also sees them turned.")
         method.turn_views()
-    return None if lesson.start is None else StudentGuard(method.encoder, lesson.taught, lesson.start, held_out)
+    lesson = teacher.lesson(data.images, data.places, pretrained=pretrained, turned=turned)
+    held_out = held_out_rows(data.from_pool, rng_seed) if guarded and pretrained else np.empty(0, int)
+    method.learn(lesson, held_out)
+    return StudentGuard(method.encoder, lesson.taught, held_out, turned=turned) if pretrained else None
 
 
 def train(

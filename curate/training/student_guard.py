@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..models.encoder import Encoder
 from .blend import HALVINGS, NEIGHBOURS, Blend
+from .likeness import among_neighbours
 from .loop import Trainer
 from .teacher import centred
 
@@ -37,9 +38,7 @@ def neighbour_likeness(taught: Tensor, features: Tensor, queries: int) -> Tensor
     A count of the neighbours that the two share is too noisy to tell a good student from a ruined one.
     """
     unit = centred(features.cpu())
-    k = max(1, min(NEIGHBOURS, len(unit) // 4))
-    nearest = (unit[:queries] @ unit.T).fill_diagonal_(-2).topk(k).indices
-    return (taught[:queries] @ taught.T).gather(1, nearest).mean(dim=1)
+    return among_neighbours(unit[:queries], unit, taught, max(1, min(NEIGHBOURS, len(unit) // 4))).likeness
 
 
 def read_out(taught: Tensor, features: Tensor, queries: int) -> Tensor:
@@ -61,10 +60,10 @@ def is_gain(changes: Tensor) -> bool:
 class StudentGuard:
     """Blends a student with its start. Make it before training: it copies the weights and batch norm's statistics."""
 
-    def __init__(self, encoder: Encoder, taught: Tensor, start: Tensor, held_out: np.ndarray) -> None:
+    def __init__(self, encoder: Encoder, taught: Tensor, held_out: np.ndarray, *, turned: bool = False) -> None:
         self.encoder = encoder
         self.taught = taught
-        self.start_features = start
+        self.turned = turned
         self.held_out = held_out
         self.start = self._state()
 
@@ -80,13 +79,14 @@ class StudentGuard:
         rows = np.concatenate([self.held_out, trainer.context("guard").rng.permutation(others)[:GALLERY]])
         queries = len(self.held_out) or len(rows)  # under ten images, none can be spared
         taught = self.taught[rows]
-        before = neighbour_likeness(taught, self.start_features[rows], queries)
+        self._move_to(trained, 0)
+        before = neighbour_likeness(taught, trainer.embed(self._features, rows), queries)
         agreement = {0.0: before.mean().item()}
         kept = 0.0
         to_beat: list[Tensor] = []
         for share in (weight / 2**halvings for halvings in range(HALVINGS + 1)):
             self._move_to(trained, share)
-            features = trainer.embed(self.encoder, rows)
+            features = trainer.embed(self._features, rows)
             after = neighbour_likeness(taught, features, queries)
             agreement[share] = after.mean().item()
             is_finite = bool(features.isfinite().all())
@@ -103,6 +103,13 @@ class StudentGuard:
                 break
         self._move_to(trained, kept)
         return Blend(kept, agreement, {})
+
+    def _features(self, views: Tensor) -> Tensor:
+        """Images that have no up are judged `turned`.
+
+        The teacher is partly made of the start's features of the upright ones, and so shares the start's errors there.
+        """
+        return self.encoder(views.rot90(dims=(2, 3)) if self.turned else views)
 
     def _move_to(self, trained: dict[str, Tensor], share: float) -> None:
         blended = {name: start.lerp(trained[name], share) if share else start for name, start in self.start.items()}

@@ -1,14 +1,15 @@
-"""What a student learns: each training image's *place* in the space that the run's fit learnt from its features.
+"""What a student learns of each training image: where the run's fit places it, and what a *close look* shows.
 
-That space tells kinds apart better than any one network's features. But a few thousand places are soon learnt by heart,
-and a student that learns nothing else forgets what it knew. So its untrained *start* is a second teacher.
+The fit's space tells kinds apart better than any one network's features, but keeps few directions. The close look adds
+detail: it is the untrained student at its best, at the size that it was pretrained at and over several views.
+A few thousand targets are soon learnt by heart, so the untrained *start* also anchors each view that the student sees.
 """
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -20,11 +21,17 @@ from ..data.decode import square
 from ..models.device import resolve_precision
 from ..models.inference import Embedder, batches, on_every_core, pixels
 from ..progress import progress
+from ..scoring.neighbours.search import unit
 from ..settings.encoder import EncoderSettings
 from . import distributed
 from .batches import Images
 from .student import build_student
 from .turns import TRIALS, has_no_up
+
+OtherViews = Sequence[Image.Transpose]
+"""The views of an image that are taken besides the image itself."""
+UPRIGHT = (Image.Transpose.FLIP_LEFT_RIGHT,)
+ANY_WAY_UP = (Image.Transpose.ROTATE_90, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSVERSE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Lesson:
     """What a student is taught. The tensors hold a centred unit row for each training image, on the CPU."""
 
     taught: Tensor
-    """(N, W) its place."""
+    """(N, W + F) its place beside the close look, or (N, W) if the student's weights are random."""
     start: Tensor | None
     """(N, F) the untrained student's features of its clean view. None if its weights are random."""
     anchor: Callable[[Tensor], np.ndarray] | None
@@ -41,8 +48,8 @@ class Lesson:
 
 def centred(features: Tensor) -> Tensor:
     """Unit rows (N, F), seen from their mean. Raw features all point much the same way."""
-    unit = F.normalize(features, dim=1)
-    return F.normalize(unit - unit.mean(dim=0), dim=1)
+    rows = F.normalize(features, dim=1)
+    return F.normalize(rows - rows.mean(dim=0), dim=1)
 
 
 class Frozen:
@@ -50,29 +57,34 @@ class Frozen:
 
     def __init__(self, load: Callable[[], Embedder]) -> None:
         self.load = load
-        self.known: dict[bytes, np.ndarray] = {}
+        self.known: dict[tuple, np.ndarray] = {}
 
     @cached_property
     def embedder(self) -> Embedder:
         return self.load()
 
-    def features(self, images: Images) -> Tensor:
-        """(N, F) of the images' clean views. Each process embeds its share."""
+    def features(self, images: Images, others: OtherViews = ()) -> Tensor:
+        """(N, F) each image's mean unit features, of its clean view and `others`. Each process embeds its share."""
         own = range(len(images))[distributed.own_rows(len(images))]
+        own_batches = batches((images[row] for row in own), self.embedder.batch_size)
         blocks = [np.empty((0, self.embedder.encoder.width), np.float32)]
         with progress("Preparing what the student learns", len(own)) as advance:
-            for block in on_every_core(self._embed, batches((images[row] for row in own), self.embedder.batch_size)):
+            for block in on_every_core(partial(self._remembered, others), own_batches):
                 blocks.append(block)
                 advance(len(block))
         return distributed.gather(torch.from_numpy(np.concatenate(blocks)))
 
-    def _embed(self, images: list[Image.Image]) -> np.ndarray:
+    def _remembered(self, others: OtherViews, images: list[Image.Image]) -> np.ndarray:
         views = [square(image, self.embedder.encoder.image_size) for image in images]
-        hashes = [hashlib.blake2b(view.tobytes(), digest_size=16).digest() for view in views]
-        new = {key: view for key, view in zip(hashes, views, strict=True) if key not in self.known}
+        keys = [(hashlib.blake2b(view.tobytes(), digest_size=16).digest(), *others) for view in views]
+        new = {key: view for key, view in zip(keys, views, strict=True) if key not in self.known}
         if new:
-            self.known.update(zip(new, self.embedder(pixels(list(new.values()))), strict=True))
-        return np.stack([self.known[key] for key in hashes])
+            self.known.update(zip(new, self._embed(list(new.values()), others), strict=True))
+        return np.stack([self.known[key] for key in keys])
+
+    def _embed(self, clean: list[Image.Image], others: OtherViews) -> np.ndarray:
+        views = [clean, *([image.transpose(way) for image in clean] for way in others)]
+        return np.mean([unit(self.embedder(pixels(each))) for each in views], axis=0)
 
 
 @dataclass(frozen=True)
@@ -81,24 +93,38 @@ class Teacher:
 
     start: Frozen
     """The untrained student."""
+    close: Frozen
+    """The same at the size that it was pretrained at, if that is larger."""
 
     @classmethod
     def of(cls, student: EncoderSettings, device: torch.device, precision: str) -> "Teacher":
         precision = resolve_precision(precision, device)
-        return cls(Frozen(lambda: Embedder(build_student(student), device, precision)))
 
-    def lesson(self, images: Images, places: np.ndarray, *, pretrained: bool) -> Lesson:
+        def at_size(size: int) -> Embedder:
+            return Embedder(build_student(student.model_copy(update={"image_size": size})), device, precision)
+
+        def at_its_best() -> Embedder:
+            size = start.embedder.encoder.pretrained_size
+            return at_size(size) if size > student.image_size else start.embedder
+
+        start = Frozen(partial(at_size, student.image_size))
+        return cls(start, Frozen(at_its_best))
+
+    def lesson(self, images: Images, places: np.ndarray, *, pretrained: bool, turned: bool = False) -> Lesson:
         """A student that is not `pretrained` has nothing to add to the places (N, W)."""
         taught = centred(torch.tensor(places))
         if not pretrained:
             return Lesson(taught, None, None)
-        return Lesson(taught, centred(self.start.features(images)), self.start.embedder)
+        close = centred(self.close.features(images, ANY_WAY_UP if turned else UPRIGHT))
+        both = centred(torch.cat([taught, close], dim=1))
+        return Lesson(both, centred(self.start.features(images)), self.start.embedder)
 
-    def allows_turns(self, images: Images, rows: np.ndarray, lesson: Lesson) -> bool:
+    def allows_turns(self, images: Images, places: np.ndarray, rows: np.ndarray) -> bool:
         """Whether these rows' images have no up, as the untrained student sees them."""
-        if lesson.start is None or len(rows) < TRIALS[0]:
+        if len(rows) < TRIALS[0]:
             return False
         rows = rows[:: math.ceil(len(rows) / TRIALS[1])]
         upright = [square(images[row], self.start.embedder.encoder.image_size) for row in rows]
         turned = [image.rotate(90 * (1 + number % 3)) for number, image in enumerate(upright)]
-        return has_no_up(self.start.features(upright), self.start.features(turned), centred(lesson.taught[rows]))
+        taught = centred(torch.tensor(places[rows]))
+        return has_no_up(self.start.features(upright), self.start.features(turned), taught)

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .blend import NEIGHBOURS
+from .likeness import among_neighbours
 
 TRIALS = (4 * NEIGHBOURS, 512)
 """The fewest images that can tell, and the most that are tried."""
@@ -17,11 +18,7 @@ def has_no_up(upright: Tensor, turned: Tensor, taught: Tensor) -> bool:
     """From a network's features (N, F) of images as they are and turned, and their centred places (N, W)."""
     centre = F.normalize(upright, dim=1).mean(dim=0)
     upright, turned = (F.normalize(F.normalize(each, dim=1) - centre, dim=1) for each in (upright, turned))
-
-    def nearness_and_likeness(queries: Tensor) -> tuple[float, float]:
-        cosines, nearest = (queries @ upright.T).fill_diagonal_(-2).topk(NEIGHBOURS)
-        return cosines.mean().item(), (taught @ taught.T).gather(1, nearest).mean().item()
-
-    near, alike = nearness_and_likeness(upright)
-    near_turned, alike_turned = nearness_and_likeness(turned)
-    return near_turned >= AS_NEAR * near and alike_turned >= AS_ALIKE * alike
+    before, after = (among_neighbours(queries, upright, taught, NEIGHBOURS) for queries in (upright, turned))
+    as_near = after.nearness.mean() >= AS_NEAR * before.nearness.mean()
+    as_alike = after.likeness.mean() >= AS_ALIKE * before.likeness.mean()
+    return bool(as_near and as_alike)

@@ -96,14 +96,30 @@ def test_depthwise_layers_in_float32_compute_the_same(student):
 def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_company(tmp_path, monkeypatch):
     data, embedded, embed = with_places(training_set(12)), [], Embedder.__call__
     fresh, shared = (Teacher.of(saved_vit(tmp_path), CPU, "float32") for _ in range(2))
-    expected = fresh.lesson(data.images, data.places, pretrained=True).start
+    expected = fresh.lesson(data.images, data.places, pretrained=True)
     monkeypatch.setattr(Embedder, "__call__", lambda self, x: embedded.append(len(x)) or embed(self, x))
     shared.lesson(data.images[4:], data.places[4:], pretrained=True)
-    torch.testing.assert_close(shared.lesson(data.images, data.places, pretrained=True).start, expected)
-    assert embedded == [8, 4] and expected.shape == (12, 64)
+    found = shared.lesson(data.images, data.places, pretrained=True)
+    torch.testing.assert_close((found.taught, found.start), (expected.taught, expected.start))
+    assert embedded == [8, 8, 8, 4, 4, 4] and found.start.shape == (12, 64)
 
 
-def test_the_loss_joins_the_place_its_neighbours_and_the_untrained_features_of_the_view(student, tmp_path):
+@pytest.mark.parametrize(("size", "close_size"), [(16, 32), (48, 48)])
+@pytest.mark.parametrize("turned", [False, True])
+def test_the_close_look_is_the_mean_over_views_at_the_pretrained_size_or_more(student, size, close_size, turned):
+    data = with_places(training_set(12))
+    teacher = Teacher.of(EncoderSettings(model=student, image_size=size), CPU, "float32")
+    taught = teacher.lesson(data.images, data.places, pretrained=True, turned=turned).taught
+    x = pixels([square(image, close_size) for image in data.images]) / 255
+    views = [x, x.rot90(dims=(2, 3)), x.flip(2), x.mT.flip(2, 3)] if turned else [x, x.flip(3)]
+    network = build_encoder(EncoderSettings(model=student, image_size=close_size))
+    with torch.no_grad():
+        close = centred(sum(F.normalize(network(view), dim=1) for view in views))
+    expected = centred(torch.cat([centred(torch.tensor(data.places)), close], dim=1))
+    torch.testing.assert_close(taught, expected, atol=1e-3, rtol=0)
+
+
+def test_the_loss_joins_what_is_taught_its_neighbours_and_the_untrained_features_of_the_view(student, tmp_path):
     data, settings = with_places(training_set(12)), Retrain(student=student, precision="float32")
     method, _ = regimes.prepare(settings, saved_vit(tmp_path), data, CPU)
     untrained = copy.deepcopy(method.encoder).eval()
@@ -112,12 +128,12 @@ def test_the_loss_joins_the_place_its_neighbours_and_the_untrained_features_of_t
     view, index = F.interpolate(torch.rand(6, 3, 3, 3), 32), torch.arange(3, 9)
     with torch.no_grad():
         method.encoder.backbone.conv_stem.weight.neg_()
-        target = centred(method.places[index]) + 0.5 * centred(untrained(view))
+        target = centred(method.taught[index]) + 0.25 * centred(untrained(view))
         features = centred(method.eval().encoder(view))
         expected = 1 - F.cosine_similarity(features, centred(target))
         for row, image in enumerate(index):
-            others = method.places[torch.arange(12) != image]
-            taught, learnt = ((others @ each / 0.1).softmax(dim=0) for each in (method.places[image], features[row]))
+            others = method.taught[torch.arange(12) != image]
+            taught, learnt = ((others @ each / 0.1).softmax(dim=0) for each in (method.taught[image], features[row]))
             expected[row] += 0.15 * (taught * (taught / learnt).log()).sum()
         found = method.loss(Batch([view], index, index < 0, index, {})).per_image
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
@@ -176,8 +192,8 @@ def test_views_are_turned_only_where_that_gives_images_of_the_same_kind(directio
     teacher.start.features = lambda images: torch.tensor(
         np.float32([np.ravel(images[row].resize((8, 8))) for row in range(len(images))])
     )
-    regimes.teach(method, teacher, data, 0, guarded=False)
-    assert bool(method.views.augmentations[0].turn_p) == turned
+    guard = regimes.teach(method, teacher, data, 0, guarded=False)
+    assert bool(method.views.augmentations[0].turn_p) == guard.turned == turned
 
 
 def test_a_checkpoint_in_which_other_weights_learnt_is_set_aside(student, tmp_path, monkeypatch, caplog):
@@ -205,7 +221,7 @@ def test_the_guard_keeps_a_student_that_beats_its_start(tmp_path):
     method, plan = regimes.prepare(Retrain(method="distil", precision="float32"), saved_vit(tmp_path), data, CPU)
     trainer, encoder = Trainer(method, data, plan, CPU), method.encoder
     start = centred(trainer.embed(encoder))
-    guard = StudentGuard(encoder, start, start, np.arange(20))
+    guard = StudentGuard(encoder, start, np.arange(20))
     with torch.no_grad():
         encoder.backbone.patch_embed.proj.weight.normal_()
     moved = copy.deepcopy(encoder.state_dict())
@@ -233,12 +249,12 @@ def share_kept(taught, features):
     """By the guard, of a student that has `features[share]`, with 100 images held out."""
     network = torch.nn.Linear(1, 1)
     torch.nn.init.zeros_(network.weight)
-    guard = StudentGuard(network, taught, features[0], np.arange(100))
+    guard = StudentGuard(network, taught, np.arange(100))
     torch.nn.init.ones_(network.weight)
     trainer = SimpleNamespace(
         data=taught,
         context=lambda purpose: SimpleNamespace(rng=np.random.default_rng(0)),
-        embed=lambda network, rows: features[network.weight.item()][rows],
+        embed=lambda function, rows: features[network.weight.item()][rows],
     )
     kept = guard.blend(trainer, 1.0, 0.6).weight
     assert kept == network.weight.item()
@@ -255,6 +271,29 @@ def test_the_guard_moves_back_a_student_that_has_better_neighbours_but_forgot_so
     predicted = Ridge(fit_intercept=False).fit(unit[100:], taught[100:]).predict(unit[:100])
     expected = torch.cosine_similarity(torch.tensor(predicted).float(), taught[:100])
     torch.testing.assert_close(read_out(taught, skewed, 100), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_the_guard_gives_the_start_no_credit_for_errors_that_the_teacher_took_from_it(turned):
+    """The student sees each image's kind. The start sees it with an error that changes when the image is turned."""
+    torch.manual_seed(0)
+    kinds, errors = torch.randn(10, 8).repeat(30, 1), torch.randn(300, 8, 2, 2)
+
+    class Network(torch.nn.Linear):
+        def forward(self, views):
+            return views[:, :8, 0, 0] + (1 - self.weight) * views[:, 8:, 0, 0]
+
+    views = torch.cat([kinds[..., None, None].expand(-1, -1, 2, 2), errors], dim=1)
+    network = Network(1, 1)
+    torch.nn.init.zeros_(network.weight)
+    guard = StudentGuard(network, centred(network(views).detach()), np.arange(60), turned=turned)
+    torch.nn.init.ones_(network.weight)
+    trainer = SimpleNamespace(
+        data=views,
+        context=lambda purpose: SimpleNamespace(rng=np.random.default_rng(0)),
+        embed=lambda function, rows: function(views[rows]),
+    )
+    assert (guard.blend(trainer, 1.0, 0.6).weight > 0) == turned
 
 
 def test_a_ruined_student_is_handed_back_as_it_began(curate_run, student, tmp_path, monkeypatch):

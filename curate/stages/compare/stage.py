@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 COLT = "colt training"
 """The arm that is given candidates in place of picks, and draws from them as it trains."""
-DISTILLATION_RECIPE = 3
+DISTILLATION_RECIPE = 4
 """Raised when students are trained otherwise, so that kept trainings are not compared with new ones."""
 Hits = dict[str, np.ndarray]
 """By measure, how far each test image was classified rightly. A training adds `steps`, `held_back` and `drawn`."""

@@ -1,7 +1,7 @@
 """Distillation without labels.
 
-The student's features of a random view are drawn to the image's place, and to its own untrained features of that view.
-Besides, the view must find the same neighbours among the training images as the place does.
+The student's features of a random view are drawn to what is taught of the image, and to its own untrained features of
+that view. Besides, the view must find the same neighbours among the training images as the teacher does.
 """
 
 import math
@@ -24,8 +24,8 @@ from ..teacher import Lesson, centred
 PLAIN = Augmentation(area=(0.5, 1.0), jitter_p=0, grey_p=0, blur_p=0)
 """Only a crop and a flip: the teacher saw the colours, and the student is to keep them."""
 TURNED = replace(PLAIN, turn_p=0.75)
-START_WEIGHT = 0.5
-"""Of the untrained student's features in the target, where the place has a weight of 1."""
+START_WEIGHT = 0.25
+"""Of the untrained student's features in the target, where what is taught has a weight of 1."""
 NEIGHBOUR_WEIGHT = 0.15
 NEIGHBOUR_TEMPERATURE = 0.1
 MOST_NEIGHBOURS = 4096
@@ -49,16 +49,16 @@ def cosine_loss(features: Tensor, targets: Tensor) -> Tensor:
 
 
 @full_precision
-def neighbour_loss(features: Tensor, places: Tensor, others: Tensor, is_itself: Tensor) -> Tensor:
-    """(N,) the KL divergence between two softmaxes over `others` (M, F): from a row's place, and from its features.
+def neighbour_loss(features: Tensor, taught: Tensor, others: Tensor, is_itself: Tensor) -> Tensor:
+    """(N,) the KL divergence between two softmaxes over `others` (M, F): from what is `taught`, and from the features.
 
-    Features and places are (N, F). `is_itself` (N, M) marks a row's own image, which is not its neighbour.
+    Both are (N, F). `is_itself` (N, M) marks a row's own image, which is not its neighbour.
     """
 
     def log_chances(rows: Tensor) -> Tensor:
         return (rows @ others.T / NEIGHBOUR_TEMPERATURE).masked_fill(is_itself, -1e4).log_softmax(dim=1)
 
-    return F.kl_div(log_chances(centred(features)), log_chances(places), reduction="none", log_target=True).sum(dim=1)
+    return F.kl_div(log_chances(centred(features)), log_chances(taught), reduction="none", log_target=True).sum(dim=1)
 
 
 class Distillation(Method):
@@ -80,11 +80,11 @@ class Distillation(Method):
         if start is None:  # any rotation will do
             start = torch.randn(len(lesson.taught), self.encoder.width, generator=torch.Generator().manual_seed(0))
         # Not a buffer: it follows from the images, and would be saved in each checkpoint and sent at each step.
-        self.places = agreed(aligned(lesson.taught, start))
+        self.taught = agreed(aligned(lesson.taught, start))
         self.anchor = lesson.anchor
         self.rows = np.setdiff1d(np.arange(len(start)), held_out)
         self.others = torch.from_numpy(self.rows[:: math.ceil(len(self.rows) / MOST_NEIGHBOURS)].copy())
-        self.other_places = self.places[self.others].to(next(self.parameters()).device)
+        self.other_taught = self.taught[self.others].to(next(self.parameters()).device)
 
     def turn_views(self) -> None:
         """From now on, all four quarter turns of a view are equally likely."""
@@ -94,14 +94,14 @@ class Distillation(Method):
         (view,) = batch.views
         features = gather(self.encoder(view))
         index = gather(batch.index).cpu()
-        places = self.places[index].to(features.device)
-        targets = centred(places)
+        taught = self.taught[index].to(features.device)
+        targets = centred(taught)
         if self.anchor:
             with torch.autocast(view.device.type, enabled=False):  # it has a precision of its own
                 untrained = torch.from_numpy(self.anchor(view))
             targets = targets + START_WEIGHT * centred(gather(untrained.to(features.device)))
         is_itself = (index[:, None] == self.others).to(features.device)
-        among_others = neighbour_loss(features, places, self.other_places, is_itself)
+        among_others = neighbour_loss(features, taught, self.other_taught, is_itself)
         per_image = cosine_loss(features, targets) + NEIGHBOUR_WEIGHT * among_others
         return LossOutput(per_image.mean(), per_image.detach(), features)
 
