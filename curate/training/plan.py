@@ -19,8 +19,8 @@ CONTINUING_STEPS = 96
 """A pretrained encoder gets the fewest whole epochs that make this many steps."""
 FINE_TUNING = Schedule("adamw", learning_rate=1e-4, weight_decay=0.05, batch_size=32, epochs=10, clip=3.0)
 """In place of `CONTINUING`, for a method that `fine_tunes`."""
-DISTILLING = Schedule("adamw", learning_rate=1e-3, weight_decay=0.05, batch_size=32, epochs=50, clip=3.0)
-"""The same for a method that is `thorough`."""
+DISTILLING = Schedule("adamw", learning_rate=5e-4, weight_decay=0.05, batch_size=32, epochs=50, clip=3.0)
+"""The same for a method that is `thorough`. At twice the rate, a student forgets everyday objects."""
 DISTILLING_STEPS = 2000
 THOROUGH_FINE_TUNING = replace(DISTILLING, learning_rate=6e-4, epochs=40)
 THOROUGH_FINE_TUNING_STEPS = 256
