@@ -6,6 +6,7 @@ import io
 import logging
 import signal
 import sys
+import threading
 from collections import Counter
 from contextlib import nullcontext
 from importlib import metadata
@@ -73,9 +74,20 @@ def _about(
     """
 
 
+class _Stopped(SystemExit):
+    """A signal raises it wherever the program is, which may be in a library that drops every exception."""
+
+    reached_main = False
+
+    def __del__(self) -> None:
+        if not self.reached_main:  # sent again from a thread, since an exception raised here would be dropped too
+            again = threading.Timer(0.01, signal.raise_signal, [signal.SIGTERM])
+            again.daemon = True
+            again.start()
+
+
 def _terminated(number: int, frame: FrameType | None) -> NoReturn:
-    print("Stopped. The same command goes on from here.", file=sys.stderr)
-    sys.exit(128 + number)
+    raise _Stopped(128 + number)
 
 
 def main() -> None:
@@ -95,6 +107,10 @@ def main() -> None:
             refuse_secret(argument)
         with explaining_gpu_errors():
             app(prog_name="curate")
+    except _Stopped as stop:
+        stop.reached_main = True
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        raise
     except (CurateError, OSError) as error:
         advice = "" if isinstance(error, CurateError) else ". Put that right, and the same command goes on from here."
         print(f"Error: {for_message(' '.join(str(error).splitlines()))}{advice}", file=sys.stderr)

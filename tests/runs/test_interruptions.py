@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 
@@ -98,6 +99,25 @@ def test_ctrl_c_and_sigterm_stop_cleanly(number, stage, start, command, unbroken
     process = start(command(tmp_path / "run"))
     process.join()
     assert outcome(tmp_path / "run") == unbroken[0]
+
+
+def test_sigterm_stops_a_command_even_if_a_library_drops_the_exception():
+    program = """
+import contextlib, importlib, signal, time
+cli = importlib.import_module("curate_cli.main")
+
+def app(prog_name):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    for _ in range(2000):
+        time.sleep(0.01)
+
+cli.app = app
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert done.returncode == 128 + signal.SIGTERM
+    assert done.stderr == "Stopped. The same command goes on from here.\n"
 
 
 def test_a_disk_that_keeps_filling_up_loses_no_finished_unit(cli, command, curate_run, tmp_path, monkeypatch):
