@@ -122,6 +122,16 @@ def test_one_seed_row_and_a_pool_smaller_than_the_budget(strategy):
     assert result.stop_reason
 
 
+@pytest.mark.parametrize("with_ecle", [False, True])
+def test_fill_says_whether_the_related_images_or_the_pool_ran_out(with_ecle):
+    seed, pool, _ = world()
+    ecle = np.arange(len(pool)) if with_ecle else None
+    related = curate.select(seed, pool, 1000, ecle=ecle)
+    assert len(related.indices) < len(pool) and "looks related" in related.stop_reason
+    assert curate.select(seed, pool, len(related.indices), ecle=ecle).stop_reason is None
+    assert "pool has no more" in curate.select(seed, pool, 1000, ecle=ecle, stop_early=False).stop_reason
+
+
 def test_survivors_of_many_blocks_are_the_top_of_the_whole():
     rng = np.random.default_rng(0)
     columns = {"id": rng.permutation(200_000).astype(np.uint64), "value": rng.integers(1000, size=200_000)}

@@ -31,16 +31,20 @@ def by_fill(request: Request) -> Choice:
     images = pool.scan(shortlist(fitted, candidate_count(budget)))
     placed = pool.placed(images)
     ecle = None
+    first = None
     # Asking for the ECLE of no images tells whether the pool can compute it.
     if ecle_weight and pool.ecle(take(images, slice(0))) is not None:
-        rows = np.sort(pick(placed, images["id"], ECLE_CANDIDATES * budget, objects=images.get("objects")).rows)
+        first = pick(placed, images["id"], ECLE_CANDIDATES * budget, objects=images.get("objects"))
+        rows = np.sort(first.rows)
         placed = placed.of(objects_of(images, rows))
         images = take(images, rows)
         ecle = pool.ecle(images)
         if ecle is not None:
             images["ecle"] = ecle
     picks = pick(placed, images["id"], budget, objects=images.get("objects"), ecle=ecle)
-    return Choice(take(images, picks.rows) | {"gain": picks.gain, "diversity": picks.diversity}, picks.stop_reason)
+    # A second pick sees only what the first left it, so the first knows why there was no more.
+    reason = first.stop_reason if first and picks.stop_reason else picks.stop_reason
+    return Choice(take(images, picks.rows) | {"gain": picks.gain, "diversity": picks.diversity}, reason)
 
 
 STRATEGY = Strategy(by_fill, ecle="bank", views=4, stops_early=True)
