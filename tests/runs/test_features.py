@@ -34,11 +34,13 @@ def test_which_features_a_run_has(settings, expected):
     assert feature_names(Run("/run", Inputs(), changed(Settings(), settings))) == expected
 
 
-def test_a_second_encoder_is_stored_serves_ecle_and_is_carried_over(curate_run, tmp_path):
+def test_a_second_encoder_is_stored_serves_ecle_and_is_carried_over(curate_run, tmp_path, caplog):
+    caplog.set_level("INFO", "curate")
     torch.manual_seed(0)
     save_encoder(Encoder(timm.create_model("test_resnet", num_classes=0), 32), str(tmp_path / "small"))
     names = ["patches", "edges", f"local-dir:{tmp_path / 'small'}"]
     summary = curate_run({"embed.features": names})
+    assert caplog.text.count("Device for embed") == 1
     assert features_of(pq.read_table(tmp_path / "run/embeddings/pool")).shape == (120, 64 + 384 + 128 + 320)
     assert None not in column(tmp_path / "run", "ecle")
     assert summary["encoder_passes_per_pool_image"] == 1

@@ -59,7 +59,7 @@ def announce_devices(run: Run, work: str, devices: Sequence[tuple[str, str | Non
     """Say and record where `work` runs, given each process's device and why it leaves a GPU unused, if it does."""
     counts = Counter(name for name, _ in devices)
     named = [name if len(devices) == 1 else f"{name} on {count} of the workers" for name, count in counts.items()]
-    log.info(f"Device for {work}: {', '.join(named)}.")
+    _say_once(run.root, f"Device for {work}: {', '.join(named)}.")
     record_devices(run, work, counts)
     for _, problem in devices:
         if problem:
@@ -86,6 +86,12 @@ def training_device(run: Run, work: str) -> "torch.device":
         if recorded_weights(run, key) or not weights_file(settings):
             record_weights(run, key, build_encoder(settings).weights_hash())
     return own_device(run, work)
+
+
+@cache
+def _say_once(root: str, text: str) -> None:
+    """Once for each run folder, though its work may load several models."""
+    log.info(text)
 
 
 @cache
