@@ -9,7 +9,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from .. import storage
 from ..data.decode import square
@@ -102,8 +101,7 @@ class Trainer(Generic[L]):
         # agreeing on a checkpoint waits for the other processes.
         stride = 1 if self.device.type == "cpu" and distributed.world_size() == 1 else 10
         unread: list[dict[str, Tensor | float]] = []
-        times = [time.monotonic()]
-        saved = time.monotonic()
+        began = saved = time.monotonic()
         earlier = at.seconds
         self.method.train()
         with torch.random.fork_rng([]), progress("Training", steps - first, "steps") as advance:
@@ -118,13 +116,9 @@ class Trainer(Generic[L]):
                     if at.step % stride and at.step < steps:
                         continue
                     self._record(unread)
-                    times.append(time.monotonic())
-                    at.seconds = earlier + times[-1] - times[0]
-                    if len(times) == 3:  # the first stride includes start-up, so the second is timed
-                        seconds_left = (times[2] - times[1]) / stride * (steps - at.step)
-                        if seconds_left > 30:
-                            log.info(f"Training will take about {tqdm.format_interval(seconds_left)} more.")
-                    if self.checkpoint and distributed.agreed(times[-1] - saved >= CHECKPOINT_SECONDS):
+                    now = time.monotonic()
+                    at.seconds = earlier + now - began
+                    if self.checkpoint and distributed.agreed(now - saved >= CHECKPOINT_SECONDS):
                         self._save(self.checkpoint)
                         saved = time.monotonic()
         # A bad step shows in the next step's loss, but no loss follows the last one.
