@@ -127,8 +127,10 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
         if method.fine_tunes:  # to fit its head. At first, stored embeddings serve for all but a student.
             embedded = min(images, head_fitting.LAST_IMAGES) + min(images // 3, head_fitting.TURN_TRIALS)
             embedded += min(images, head_fitting.FIRST_IMAGES) if isinstance(table, Retrain) and table.student else 0
-        elif isinstance(table, Retrain) and method.setup.continuing:  # by the guard
-            embedded = 3 * min(images, student_guard.GALLERY) if method.thorough else 2 * min(images, blend.IMAGES)
+        elif isinstance(table, Retrain) and method.setup.continuing and method.thorough:
+            embedded = student_guard.USUAL_PASSES * min(images, student_guard.GALLERY)
+        elif isinstance(table, Retrain) and method.setup.continuing:  # by the guard, before and after
+            embedded = 2 * min(images, blend.IMAGES)
         if isinstance(whole, Colt) and spare:
             embedded += sum(map(whole.draws_at, range(plan.epochs))) * (images + spare)
         if embedded:

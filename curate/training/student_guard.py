@@ -19,6 +19,8 @@ HELD_OUT = (32, 256)
 """The fewest and the most images that are kept out. It is never more than a tenth of all."""
 GALLERY = 1024
 """Their neighbours are sought among so many training images."""
+USUAL_PASSES = 3
+"""Over the gallery: by the start, by the trained student and by the half-way blend, which mostly does no better."""
 READ_OUT_FROM = 100
 """Shares differ by about 0.01 under `read_out`, which fewer held-out images than this cannot tell from chance."""
 
