@@ -1,6 +1,6 @@
 """What picks are worth to a trained model: `curate compare` on the open-world tasks, and its mean over them.
 
-    python benchmarks/students.py TASKS_FOLDER OUT [--task NAME] [--plain] [--mak] [--repeats N] [--set table.key=value]
+    python benchmarks/students.py TASKS_FOLDER OUT [--task NAME] [--budget N] [--repeats N] [--set table.key=value]
 
 A task's pool is *wide* unless `--plain` is given: it also holds the six other tasks' pools. The seed labels go to
 `compare` alone, which groups the classes by them. Finished trainings are kept, so a second call goes on from the first.
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from embedded_tasks import BUDGETS, EmbeddedTasks, key_of
+from embedded_tasks import BUDGETS, EmbeddedTasks, key_of, task_of
 from judged_runs import WIDE
 
 import curate
@@ -69,6 +69,15 @@ def selected(embedded: EmbeddedTasks, name: str, budget: int, *, plain: bool, ma
     return out
 
 
+def picked_with_labels(embedded: EmbeddedTasks, name: str, out: Path, budget: int) -> Path:
+    """A list of the picks of someone who knows every label, and always tops up the smallest class."""
+    pool = read_all(Run.read(str(out)), "pool", ["id", "source", "member"]).to_pylist()
+    ids = {key_of(row["member"]): row["id"] for row in pool if task_of(row["source"]) == name}
+    listed = out.with_suffix(".txt")
+    listed.write_text("".join(f"{ids[key]}\n" for key in embedded.task(name).with_labels(budget)))
+    return listed
+
+
 def write_seed_labels(run: Run, labels: Sequence[str], table: Path) -> None:
     seed = read_all(run, "seed", ["id", "member"]).to_pylist()
     with table.open("w", newline="") as file:
@@ -121,8 +130,9 @@ def main() -> None:
     parser.add_argument("tasks", type=Path, help="holds judge.py and the tasks")
     parser.add_argument("out", type=Path, help="keeps the embedded images and the runs")
     parser.add_argument("--task", action="append", choices=BUDGETS)
-    parser.add_argument("--plain", action="store_true")
+    parser.add_argument("--plain", action="store_true", help="only the task's own pool")
     parser.add_argument("--mak", action="store_true", help="add MAK, with two views of every pool image")
+    parser.add_argument("--with-labels", action="store_true", help="add a picker who knows the pool's labels")
     parser.add_argument("--budget", type=int, default=BUDGET)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="a setting of `curate compare`")
@@ -132,7 +142,10 @@ def main() -> None:
     for name in arguments.task or WIDE:
         run_of = partial(selected, embedded, name, arguments.budget, plain=arguments.plain)
         picks = [f"mak={run_of(mak=True)}/selection.parquet"] if arguments.mak else []
-        results[name] = compared(embedded, name, run_of(), arguments.repeats, parse_overrides(arguments.set), picks)
+        out = run_of()
+        if arguments.with_labels:
+            picks.append(f"with labels={picked_with_labels(embedded, name, out, arguments.budget)}")
+        results[name] = compared(embedded, name, out, arguments.repeats, parse_overrides(arguments.set), picks)
     print_tables(results)
 
 
