@@ -221,6 +221,9 @@ def retrain(
     student: Annotated[
         str | None, Option(metavar="MODEL", help="Distil the run into this timm model, such as a small one.")
     ] = None,
+    teacher: Annotated[
+        str | None, Option(metavar="MODEL", help="A large timm model that the student also learns from.")
+    ] = None,
     seed_labels: o.SeedLabels = None,
     settings: o.Set = None,
     device: o.Device = None,
@@ -235,8 +238,10 @@ def retrain(
     if is_follower():
         logging.getLogger("curate").setLevel(logging.WARNING)
         return follow()
-    changes = overrides(settings, retrain__method=method, retrain__student=student, run__device=device)
-    if student:
+    changes = overrides(
+        settings, retrain__method=method, retrain__student=student, retrain__teacher=teacher, run__device=device
+    )
+    if student or teacher:
         changes.setdefault("retrain.method", "distil")
     with changed_run(folder, changes, later_seed_labels=seed_labels) as run:
         finish(_run_stage(run, "retrain"), as_json)

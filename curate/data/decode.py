@@ -121,6 +121,16 @@ def square(image: Image.Image, side: int, box: Box | None = None) -> Image.Image
     return image.resize((side, side), Image.Resampling.BICUBIC, box=region, reducing_gap=3.0)
 
 
+def padded(image: Image.Image, side: int) -> Image.Image:
+    """All of an RGB image in a square of `side` pixels, which is filled up with the median colour of its edge."""
+    width, height = (max(1, round(side * length / max(image.size))) for length in image.size)
+    values = np.asarray(image)
+    edge = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+    view = Image.new("RGB", (side, side), tuple(np.median(edge, axis=0).astype(int)))
+    view.paste(image.resize((width, height), Image.Resampling.BICUBIC), ((side - width) // 2, (side - height) // 2))
+    return view
+
+
 def short_side(data: bytes) -> int:
     """The length of an image's shorter side, read from its header alone."""
     kind = extension(data)

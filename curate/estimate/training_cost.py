@@ -113,7 +113,7 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
         batch = _repeated(sample, math.ceil(images / plan.steps_per_epoch), labelled)
         method, short = prepare(table.model_copy(update={"batch_size": len(batch)}), settings.encoder, batch, device)
         if isinstance(method, Distillation):
-            seconds += _teaching_seconds(trial, settings, method, sample, batch, images)
+            seconds += _teaching_seconds(settings, method, sample, batch, images)
         trainer = Trainer(method, batch, short, device, loaders=table.loaders)
 
         def run_to(step: int) -> None:
@@ -139,20 +139,21 @@ def _own_cost(trial: Trial, settings: Settings, table: Retrain | Scorer, images:
 
 
 def _teaching_seconds(
-    trial: Trial, settings: Settings, method: Distillation, sample: TrainingSet, batch: TrainingSet, images: int
+    settings: Settings, method: Distillation, sample: TrainingSet, batch: TrainingSet, images: int
 ) -> float:
     """The time to make the targets of so many images. It also gives `method` those of `batch`."""
-    teacher = teacher_of(trial.run, settings, resolve_device(settings.run.device))
+    teacher = teacher_of(settings, resolve_device(settings.run.device))
     batch = replace(batch, places=np.random.default_rng(0).standard_normal((len(batch), WIDTH), np.float32))
     once = timed(partial(teach, method, teacher, batch, 0, guarded=False))  # it loads, and solves for the rotation
-    if not method.setup.continuing:
-        return once
-    teacher.start.known.clear()
-    teacher.close.known.clear()
     # Whether the images have an up shows only in the real seed set. Two more views are a small part of a training.
-    seconds = timed(partial(teacher.start.features, sample.images))
-    seconds += timed(partial(teacher.close.features, sample.images, UPRIGHT))
-    return once + seconds * images / len(teacher.start.known)  # an image that the sample repeats cost nothing
+    passes = [(teacher.start, ()), (teacher.close, UPRIGHT)] if method.setup.continuing else []
+    passes += [(teacher.large, ())] if teacher.large else []
+    seconds = once
+    for network, others in passes:
+        network.known.clear()
+        on_sample = timed(partial(network.features, sample.images, others))
+        seconds += on_sample * images / len(network.known)  # an image that the sample repeats cost nothing
+    return seconds
 
 
 def _pool_images(trial: Trial, count: int) -> list[Crop]:

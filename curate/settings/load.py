@@ -14,6 +14,8 @@ from ..errors import InputError, unknown_name
 from ..secrets import refuse_secret
 from . import Settings
 
+_MODELS = ("encoder.model", "retrain.student", "retrain.teacher", "retrain.language_model", "select.words_model")
+
 
 def setting_fields() -> dict[str, pydantic.fields.FieldInfo]:
     """Every setting, by `table.key`."""
@@ -77,8 +79,7 @@ def _anchored(name: str, value: Any) -> Any:
     """A path made absolute, since a later command or a worker may have another working folder."""
     if name in ("encoder.weights", "scorer.reuse") and isinstance(value, str | os.PathLike):
         return storage.absolute(value)
-    is_model = name in ("encoder.model", "retrain.student", "retrain.language_model", "select.words_model")
-    if is_model and isinstance(value, str) and value.startswith("local-dir:"):
+    if name in _MODELS and isinstance(value, str) and value.startswith("local-dir:"):
         return "local-dir:" + storage.absolute(value.removeprefix("local-dir:"))
     return value
 

@@ -44,7 +44,7 @@ class Scorer(Training):
 
 
 def _usual_method(given: dict[str, Any]) -> str:
-    return "distil" if given.get("student") else "simclr"
+    return "distil" if given.get("student") or given.get("teacher") else "simclr"
 
 
 def _usual_blend(given: dict[str, Any]) -> float:
@@ -56,6 +56,9 @@ class Retrain(Training):
 
     student: str | None = None
     """A pretrained timm model, by name or as `local-dir:FOLDER`, that is trained in the encoder's place."""
+    teacher: str | None = None
+    """A large pretrained timm model, named in the same way, that `distil` also learns from. It sees only the training
+    images."""
     method: str = Field(default_factory=_usual_method)
     """The training method; `curate methods` lists them. The default is `distil` with a student, `calm` for text and
     `support-set` for clips."""

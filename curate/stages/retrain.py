@@ -23,7 +23,7 @@ from ..runfolder.seed_labels import seed_classes
 from ..settings import Settings
 from ..settings.keys import hashed
 from ..settings.load import changed
-from ..training.catalogue import check_method, check_student, entry_of, network_of
+from ..training.catalogue import check_method, check_student, entry_of, large_teacher_of, network_of
 from ..workers import Workers
 from .base import Stage
 from .classifier.examples import Curriculum, Examples, answers_key, may_have_labels, noted_curriculum
@@ -91,10 +91,11 @@ class Retrain(Stage):
     def check(run: Run) -> None:
         settings = run.settings
         model = run.path(paths.MODEL)
-        for weights in map(weights_file, (settings.encoder, network_of(settings.retrain, settings.encoder))):
+        networks = settings.encoder, network_of(settings.retrain, settings.encoder), large_teacher_of(settings.retrain)
+        for weights in map(weights_file, filter(None, networks)):
             if weights and os.path.dirname(os.path.realpath(weights)) == os.path.realpath(model):
                 raise InputError(
-                    f"Retraining would overwrite {model}, which is the encoder it starts from. Give a new --out."
+                    f"Retraining would overwrite {model}, which is a model that it learns from. Give a new --out."
                 )
         if settings.encoder.samples != "images":
             _check_language_model(run)
@@ -208,7 +209,7 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
     seed = [(ref.id, box) for ref, box in seed_crops(run)]
     # The encoder's key covers the content of local weights. Training from scratch starts from none.
     start = run.embedded.encoder if settings.encoder.pretrained else hashed(settings.encoder)
-    retrain = hashed(settings.retrain, without={"loaders"})
+    retrain = hashed(settings.retrain, without={"loaders", "teacher"})
     if settings.encoder.samples != "images":
         retrain["language_model"] = language_model_key(settings)
     if besides := medium_of(settings.encoder).training_key(run):
@@ -217,6 +218,8 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
         retrain["networks"] = run.embedded.encoder, weights_hash(network_of(settings.retrain, settings.encoder))
     if entry_of(settings.retrain).has_teacher:
         retrain["teacher"] = run.stages["score"].key
+    if large := large_teacher_of(settings.retrain):
+        retrain["large teacher"] = large.model, weights_hash(large)
     return key_of(seed, start, retrain, labels is None or labels.tolist())
 
 
@@ -310,5 +313,5 @@ def _train(job: _Job) -> "Trained":
             device,
             rng_seed=settings.run.random_seed,
             checkpoint=run.path(paths.CHECKPOINTS, f"{job.key}.pt"),
-            teacher=None if job.places is None else teacher_of(run, settings, device),
+            teacher=None if job.places is None else teacher_of(settings, device),
         )

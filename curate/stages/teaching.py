@@ -12,7 +12,6 @@ from ..runfolder.embeddings import FEATURE_COLUMNS, features_of
 from ..runfolder.record import Run
 from ..scoring.fitted import steadied
 from ..settings import Settings
-from ..training.catalogue import network_of
 from .common.held_out import rows_with_ids
 from .common.images import Crop
 from .score import SCORED_ROWS, fitted_of
@@ -37,8 +36,7 @@ def places_of(run: Run, seed: Sequence[Crop], picks: Sequence[str]) -> np.ndarra
     return np.concatenate(places)
 
 
-def teacher_of(run: Run, settings: Settings, device: "torch.device") -> "Teacher":
+def teacher_of(settings: Settings, device: "torch.device") -> "Teacher":
     from ..training.teacher import Teacher
 
-    student = network_of(settings.retrain, settings.encoder)
-    return Teacher.of(student, device, settings.retrain.precision)
+    return Teacher.of(settings.retrain, settings.encoder, device)

@@ -91,6 +91,13 @@ def network_of(settings: Retrain | Scorer, encoder: EncoderSettings) -> EncoderS
     return encoder
 
 
+def large_teacher_of(settings: Retrain) -> EncoderSettings | None:
+    """The network of `retrain.teacher`. It sees 224 px in any run, the size at which most such models are used."""
+    if settings.teacher and entry_of(settings).has_teacher:
+        return EncoderSettings(model=settings.teacher, image_size=224)
+    return None
+
+
 def entry_of(settings: Retrain | Scorer) -> MethodEntry:
     name = (settings.method or "simclr").strip().lower().replace("_", "-")
     if name not in METHODS:
@@ -158,15 +165,19 @@ def _check_samples(settings: Retrain | Scorer, encoder: EncoderSettings) -> None
 
 
 def check_student(settings: Retrain) -> None:
-    """Refuse a student that timm does not know. It loads no weights."""
-    name = settings.student
-    if not name:
-        return
+    """Refuse a student, or its teacher, that timm does not know. It loads no weights."""
+    if settings.student:
+        _check_timm_model(settings.student, "student")
+    if teacher := large_teacher_of(settings):
+        _check_timm_model(teacher.model, "teacher")
+
+
+def _check_timm_model(name: str, role: str) -> None:
     import timm
 
     folder = name.removeprefix("local-dir:")
     if folder != name and not os.path.isfile(os.path.join(folder, "config.json")):
-        raise InputError(f"The student's folder {folder} has no config.json, so it holds no timm model.")
+        raise InputError(f"The {role}'s folder {folder} has no config.json, so it holds no timm model.")
     if ":" not in name and not timm.is_model(name):
         raise unknown_name("timm model", name, timm.list_models())
 

@@ -146,7 +146,7 @@ def _run(
     method, plan = prepare(settings, encoder_settings, own, device, rng_seed=rng_seed, sized_for=own_size)
     guard: Guard | StudentGuard | HeadFitting | None = None
     if isinstance(settings, Retrain) and isinstance(method, Distillation):
-        teacher = teacher or Teacher.of(network_of(settings, encoder_settings), device, settings.precision)
+        teacher = teacher or Teacher.of(settings, encoder_settings, device)
         guard = teach(method, teacher, own, rng_seed, guarded=settings.guard > 0)
     elif isinstance(method, Classifier) and method.setup.continuing:
         guard = HeadFitting(method)

@@ -15,13 +15,17 @@ FROZEN_SHARE = 1 / 6
 
 
 def build_student(settings: EncoderSettings) -> Encoder:
-    """`build_encoder`, with errors that name the student's setting."""
+    return build_named(settings, "student")
+
+
+def build_named(settings: EncoderSettings, role: str) -> Encoder:
+    """`build_encoder`, with errors that name the network's role and not the encoder's settings."""
     try:
         return build_encoder(settings)
     except InputError as error:
         cause = str(error).partition(" To work without a download")[0]
         raise InputError(
-            f"{cause} The student is a timm model with published weights, or local-dir:FOLDER for a saved one."
+            f"{cause} The {role} is a timm model with published weights, or local-dir:FOLDER for a saved one."
         ) from error
 
 

@@ -40,7 +40,7 @@ def trainer(name, count=16, *, network=None, checkpoint=None, **settings):
     if name == "simclr-v2-distil":  # its teacher has not been fine-tuned, and would have nothing to say
         method.teacher[1][1].weight.copy_(torch.eye(3, method.encoder.width))
     if name == "distil":
-        teach(method, Teacher.of(VIT, CPU, "float32"), data, 0, guarded=False)
+        teach(method, Teacher.of(Retrain(precision="float32"), VIT, CPU), data, 0, guarded=False)
     return Trainer(method, data, plan, CPU, checkpoint=checkpoint)
 
 

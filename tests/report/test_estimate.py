@@ -51,7 +51,7 @@ def test_the_views_of_mak_are_those_of_a_real_run(estimate, curate_run, tmp_path
 def test_a_students_steps_and_size_are_those_of_a_real_run(method, estimate, curate_run, tmp_path):
     save_encoder(build_encoder(RESNET), str(tmp_path / "student"))
     settings = {"retrain.student": f"local-dir:{tmp_path}/student", "retrain.method": method}
-    settings["score.ecle"] = False
+    settings |= {"score.ecle": False, "retrain.teacher": settings["retrain.student"]}
     real = curate_run(settings, until="retrain")
     result = estimate("--budget", 12, *(f"--set={name}={value}" for name, value in settings.items()))
     assert result["steps"] == real["stages"]["retrain"]["counts"]["steps"]

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from sklearn.linear_model import Ridge
 
-from curate.data.decode import square
+from curate.data.decode import padded, square
 from curate.errors import InputError
 from curate.models.encoder import build_encoder, save_encoder
 from curate.models.inference import Embedder, pixels
@@ -27,21 +27,23 @@ from curate.settings.keys import hashed
 from curate.settings.load import changed
 from curate.stages.common.encoder import embedded_with, load_embedder
 from curate.stages.evaluate.probe_sets import Probing
+from curate.stages.retrain import training_key
 from curate.stages.score import fitted_of
 from curate.training import regimes
 from curate.training.batches import TrainingSet, shuffled_passes
-from curate.training.catalogue import network_of
 from curate.training.loop import Trainer
 from curate.training.method import Batch
 from curate.training.methods.distil import Distillation, aligned
 from curate.training.student import keep_depthwise_in_float32
 from curate.training.student_guard import StudentGuard, held_out_rows, neighbour_likeness, read_out
-from curate.training.teacher import Teacher, centred
+from curate.training.teacher import UPRIGHT, Teacher, centred
 from curate.workers import Workers
 from tests.pictures import pictures
 from tests.training.helpers import CPU, RESNET, saved_vit, training_set, with_places
 from tests.training.test_distributed import in_two_processes
 from tests.training.test_measuring import compared, evaluated, label_table, result
+
+IN_FLOAT32 = Retrain(precision="float32")
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +97,7 @@ def test_depthwise_layers_in_float32_compute_the_same(student):
 
 def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_company(tmp_path, monkeypatch):
     data, embedded, embed = with_places(training_set(12)), [], Embedder.__call__
-    fresh, shared = (Teacher.of(saved_vit(tmp_path), CPU, "float32") for _ in range(2))
+    fresh, shared = (Teacher.of(IN_FLOAT32, saved_vit(tmp_path), CPU) for _ in range(2))
     expected = fresh.lesson(data.images, data.places, pretrained=True)
     monkeypatch.setattr(Embedder, "__call__", lambda self, x: embedded.append(len(x)) or embed(self, x))
     shared.lesson(data.images[4:], data.places[4:], pretrained=True)
@@ -108,7 +110,7 @@ def test_a_teacher_embeds_an_image_once_and_gives_the_same_targets_in_any_compan
 @pytest.mark.parametrize("turned", [False, True])
 def test_the_close_look_is_the_mean_over_views_at_the_pretrained_size_or_more(student, size, close_size, turned):
     data = with_places(training_set(12))
-    teacher = Teacher.of(EncoderSettings(model=student, image_size=size), CPU, "float32")
+    teacher = Teacher.of(IN_FLOAT32, EncoderSettings(model=student, image_size=size), CPU)
     taught = teacher.lesson(data.images, data.places, pretrained=True, turned=turned).taught
     x = pixels([square(image, close_size) for image in data.images]) / 255
     views = [x, x.rot90(dims=(2, 3)), x.flip(2), x.mT.flip(2, 3)] if turned else [x, x.flip(3)]
@@ -119,11 +121,59 @@ def test_the_close_look_is_the_mean_over_views_at_the_pretrained_size_or_more(st
     torch.testing.assert_close(taught, expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("pretrained", [False, True])
+def test_a_large_teacher_sees_whole_images_and_adds_to_the_targets(pretrained, student, tmp_path):
+    data = with_places(training_set(12))
+    tall = [ImageOps.expand(image.resize((110, 222)), 1, "teal") for image in data.images]
+    alone, joined = (
+        Teacher.of(Retrain(teacher=name, precision="float32"), saved_vit(tmp_path), CPU) for name in (None, student)
+    )
+    parts = [centred(torch.tensor(data.places))]
+    if pretrained:
+        parts.append(centred(alone.close.features(tall, UPRIGHT)))
+    with torch.no_grad():
+        whole = pixels([ImageOps.expand(image, (56, 0), "teal") for image in tall]) / 255
+        parts.append(2**0.5 * centred(build_encoder(EncoderSettings(model=student))(whole)))
+    found = joined.lesson(tall, data.places, pretrained=pretrained).taught
+    torch.testing.assert_close(found, centred(torch.cat(parts, dim=1)), atol=1e-3, rtol=0)
+    assert alone.large is None
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 1), (2, 900), (50, 50)])
+def test_an_image_of_any_shape_is_padded_without_a_visible_border(size):
+    assert padded(Image.new("RGB", size, (9, 80, 200)), 32).getcolors() == [(32 * 32, (9, 80, 200))]
+
+
+def test_a_teacher_and_its_weights_shape_a_distillation_and_no_other_training(curate_run, cli, student, tmp_path):
+    def retrained(*options):
+        done = cli("retrain", tmp_path / "run", *options)
+        assert done.returncode == 0, done.stderr
+        return (tmp_path / "run/model/model.safetensors").read_bytes()
+
+    def save_teacher(rng_seed):
+        torch.manual_seed(rng_seed)
+        save_encoder(build_encoder(RESNET), str(tmp_path / "teacher"))
+
+    curate_run({"retrain.student": student, "retrain.epochs": 1, "retrain.guard": 0}, until="retrain")
+    students = {(tmp_path / "run/model/model.safetensors").read_bytes()}
+    save_teacher(0)
+    students.add(retrained("--teacher", f"local-dir:{tmp_path}/teacher"))
+    save_teacher(1)
+    students.add(retrained())
+    assert len(students) == 3
+    run = Run.read(str(tmp_path / "run"))
+    keys = set()
+    for teacher in ("", "resnet18"):
+        with run.trying(changed(run.settings, {"retrain.method": "simclr", "retrain.teacher": teacher})):
+            keys.add(training_key(run, None))
+    assert len(keys) == 1
+
+
 def test_the_loss_joins_what_is_taught_its_neighbours_and_the_untrained_features_of_the_view(student, tmp_path):
     data, settings = with_places(training_set(12)), Retrain(student=student, precision="float32")
     method, _ = regimes.prepare(settings, saved_vit(tmp_path), data, CPU)
     untrained = copy.deepcopy(method.encoder).eval()
-    teacher = Teacher.of(network_of(settings, saved_vit(tmp_path)), CPU, "float32")
+    teacher = Teacher.of(settings, saved_vit(tmp_path), CPU)
     regimes.teach(method, teacher, data, 0, guarded=False)
     view, index = F.interpolate(torch.rand(6, 3, 3, 3), 32), torch.arange(3, 9)
     with torch.no_grad():
@@ -188,7 +238,7 @@ def test_views_are_turned_only_where_that_gives_images_of_the_same_kind(directio
     places = np.eye(4, dtype=np.float32)[colours if teacher_sees == "colour" else directions]
     data = replace(TrainingSet.unlabelled(images), places=places)
     method, _ = regimes.prepare(Retrain(method="distil", precision="float32"), saved_vit(tmp_path), data, CPU)
-    teacher = Teacher.of(saved_vit(tmp_path), CPU, "float32")
+    teacher = Teacher.of(IN_FLOAT32, saved_vit(tmp_path), CPU)
     teacher.start.features = lambda images: torch.tensor(
         np.float32([np.ravel(images[row].resize((8, 8))) for row in range(len(images))])
     )
@@ -324,7 +374,7 @@ def test_the_command_writes_a_student_that_timm_loads_also_from_two_processes(cu
     assert losses[0] == pytest.approx(losses[1], abs=1e-3)
 
 
-def test_wrong_students_are_refused_before_any_work(curate_run, tmp_path):
+def test_wrong_students_and_teachers_are_refused_before_any_work(curate_run, tmp_path):
     for name, message in [
         ("mobilenetv4_conv_smal", "mobilenetv4_conv_small"),
         (f"local-dir:{tmp_path}", "no config.json"),
@@ -332,8 +382,11 @@ def test_wrong_students_are_refused_before_any_work(curate_run, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             curate_run({"retrain.student": name}, until="retrain")
-    with pytest.raises(InputError, match="needs a student"):
-        curate_run({"retrain.method": "distil"})
+        with pytest.raises(InputError, match=message):
+            curate_run({"retrain.student": "resnet18", "retrain.teacher": name}, until="retrain")
+    for settings in ({"retrain.method": "distil"}, {"retrain.teacher": "resnet18"}):
+        with pytest.raises(InputError, match="needs a student"):
+            curate_run(settings)
     with pytest.raises(InputError, match="cannot score a pool"):
         curate_run({"scorer.method": "distil"})
     assert not list(tmp_path.rglob("*.parquet"))

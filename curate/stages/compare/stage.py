@@ -196,7 +196,7 @@ class _Trials:
     @cached_property
     def teacher(self) -> "Teacher":
         """One for all trainings, so that the untrained student sees an image once. It loads nothing until used."""
-        return teacher_of(self.run, self.run.settings, self.device)
+        return teacher_of(self.run.settings, self.device)
 
     def hits(self, picks: list[Crop], rng_seed: int, *, as_colt: bool) -> Hits:
         picks = sorted(picks, key=lambda crop: crop[0].id)
