@@ -72,8 +72,9 @@ def write(
         stream = container.add_stream(codec, fps, {"crf": str(crf), "preset": "veryfast"})
         for number, frame in enumerate(frames):
             if not number:
-                stream.width, stream.height = (2 * round(side * scale / 2) for side in (frame.width, frame.height))
-            frame = frame.reformat(stream.width, stream.height, "yuv420p")
+                size = [2 * round(side * scale / 2) for side in (frame.width, frame.height)]
+                stream.codec_context.width, stream.codec_context.height = size
+            frame = frame.reformat(*size, "yuv420p")
             frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, fps), 0
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -24,8 +24,8 @@ def write_video(path, frames, fps=10, codec="libx264", *, stamps=None, pixels="y
     usual = {"g": 12, "bf": 2, "crf": 18, "preset": "veryfast"} if codec == "libx264" else {"g": 12}
     with av.open(str(path), "w", options=header_first) as container:
         stream = container.add_stream(codec, fps, {name: str(value) for name, value in (usual | options).items()})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixels
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pixels
         stream.codec_context.thread_count = 1
         stream.time_base = Fraction(1, fps)
         if prepare:

@@ -112,6 +112,14 @@ def test_a_turned_clip_is_upright(turns, mirrored, tmp_path):
     assert np.array_equal(pixels(read(tmp_path)[0][0]), upright[:, ::-1] if mirrored else upright)
 
 
+def test_tags_that_are_not_utf8_do_not_stop_a_video(tmp_path):
+    path = write_video(tmp_path / "a.mp4", scene(2), prepare=lambda video, _: video.metadata.update(title="Cafe bar"))
+    before, after = path.read_bytes().split(b"Cafe bar")
+    path.write_bytes(before + "Café bar".encode("latin-1") + after)
+    samples, reasons = read(tmp_path)
+    assert len(samples) == 1 and not reasons
+
+
 def test_pixels_are_made_square(tmp_path):
     def widen(_, stream):
         stream.codec_context.sample_aspect_ratio = Fraction(3, 2)

@@ -114,9 +114,7 @@ class Video:
         self.file.seek(0)
         self._is_fresh = True
         try:
-            self._container = av.open(
-                self.file, "r", container_options=_ONLY_THIS_FILE, metadata_errors="ignore", buffer_size=1 << 18
-            )
+            self._container = av.open(self.file, "r", container_options=_ONLY_THIS_FILE, buffer_size=1 << 18)
         except av.FFmpegError as error:
             raise BadVideo("a video whose header is missing or damaged, or a playlist, which is not read") from error
         streams: list[Any] = [s for s in self._container.streams.video if not s.disposition & Disposition.attached_pic]
@@ -125,7 +123,8 @@ class Video:
             is_sound = not streams and self._container.streams.audio
             self._container.close()
             raise SoundOnly("sound without pictures") if is_sound else BadVideo("a video of an unknown codec")
-        self._stream = max(readable, key=lambda stream: stream.width * stream.height)  # not a camera's preview track
+        # The largest, since a camera may add a preview track.
+        self._stream = max(readable, key=lambda stream: stream.codec_context.width * stream.codec_context.height)
         codec = self._stream.codec_context
         # Other decoders mark damaged frames, and would also stop at harmless flaws if asked in this way.
         codec.options = _DECODER | ({"err_detect": "explode"} if codec.name == "hevc" else {})
@@ -322,10 +321,10 @@ def _from_last_key(packets: Packets, stamp: int) -> Packets:
 
 
 def _turn_of(picture: av.VideoFrame) -> Image.Transpose | None:
-    data = picture.side_data.get("DISPLAYMATRIX")  # type: ignore[call-overload]
+    data = picture.side_data.get("DISPLAYMATRIX")
     if data is None:
         return None
-    corner = np.frombuffer(data, np.int32)[[0, 1, 3, 4]].astype(float)
+    corner = np.frombuffer(bytes(data), np.int32)[[0, 1, 3, 4]].astype(float)
     return _TURNS.get(tuple(np.rint(corner / max(np.abs(corner).max(), 1))))
 
 
