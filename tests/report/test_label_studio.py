@@ -3,7 +3,8 @@
 `label_studio/` holds what Label Studio 1.23.2 exported for the run below. `tasks*` come from a project made of
 `config.xml` and the exported tasks. In its editor, tasks 1, 2 and 7 were submitted as suggested, 3 turned down,
 4 changed, 5 given a typed class, 6 skipped and 8 left alone. `uploaded*` come from a project with its own config, into
-which four files of `picks/` were uploaded.
+which four files of `picks/` were uploaded. The exports name images by a hash of their bytes, so `pool/` keeps those
+very files: another Pillow writes other bytes for the same pixels.
 """
 
 import json
@@ -36,7 +37,7 @@ def exported(tmp_path_factory, tiny_settings):
     quoted = ["heron", "Möwe", '"{}"'.format(ODD.replace('"', '""'))]
     rows = "".join(f"{name},{quoted[int(name[0])]}\n" for name in seed)
     (root / "labels.csv").write_text(f"path,label\n{rows}", encoding="utf-8")
-    write_folder(root / "pool", {name.replace("1_", "möwe "): data for name, data in pictures([3, 3, 2], 100).items()})
+    write_folder(root / "pool", {file.name.replace("1_", "möwe "): file.read_bytes() for file in FILES.glob("pool/*")})
     settings = tiny_settings | {"export.format": "label-studio"}
     arguments = {"seed_labels": root / "labels.csv", "strategy": "random", "until": "export", "settings": settings}
     curate.run(root / "seed", root / "pool", 8, root / "run", **arguments)
@@ -76,7 +77,7 @@ def test_tasks_name_the_loose_picks_and_predict_the_suggestions(exported):
     assert (exported / "label-studio" / "config.xml").read_bytes() == (FILES / "config.xml").read_bytes()
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in FILES.iterdir() if path.suffix != ".xml"))
+@pytest.mark.parametrize("name", sorted(path.name for path in FILES.iterdir() if path.suffix in (".csv", ".json")))
 def test_real_exports_become_answers(run, cli, name):
     result = cli("label", run, FILES / name)
     assert result.returncode == 0, result.stderr
