@@ -1,6 +1,5 @@
 """The demo's images as files, and its picks by class."""
 
-import io
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from .. import storage
+from ..data.decode import BadImage, decode
 from ..stages.common.features import SECOND_ENCODER
 
 DATA = Path(__file__).with_name("fashion.npz")
@@ -30,12 +30,18 @@ def unpack(folder: str) -> dict[str, str]:
         for split, location in locations.items():
             for row, (pixels, label) in enumerate(zip(data[f"{split}_images"], data[f"{split}_labels"], strict=True)):
                 path = Path(location, CLASSES[label] if split in ("probe", "test") else "", f"{row:04d}.png")
-                file = io.BytesIO()
-                Image.fromarray(pixels).save(file, "PNG")
-                if not path.exists() or path.read_bytes() != file.getvalue():
+                if not _shows(path, pixels):
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(file.getvalue())
+                    Image.fromarray(pixels).save(path)
     return locations
+
+
+def _shows(path: Path, pixels: np.ndarray) -> bool:
+    """Bytes are not compared. Another Pillow writes other ones, which would change the ids of a finished run."""
+    try:
+        return np.array_equal(decode(path.read_bytes()).image.convert("L"), pixels)
+    except (FileNotFoundError, BadImage):
+        return False
 
 
 def write_labels(folder: str) -> str:
