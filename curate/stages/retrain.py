@@ -219,7 +219,7 @@ def training_key(run: Run, labels: np.ndarray | None) -> str:
     if entry_of(settings.retrain).has_teacher:
         retrain["teacher"] = run.stages["score"].key
     if large := large_teacher_of(settings.retrain):
-        retrain["large teacher"] = large.model, weights_hash(large)
+        retrain["large teacher"] = model_key(large.model)
     return key_of(seed, start, retrain, labels is None or labels.tolist())
 
 

@@ -153,6 +153,7 @@ def test_a_teacher_and_its_weights_shape_a_distillation_and_no_other_training(cu
     def save_teacher(rng_seed):
         torch.manual_seed(rng_seed)
         save_encoder(build_encoder(RESNET), str(tmp_path / "teacher"))
+        (tmp_path / "teacher/model.safetensors").replace(tmp_path / "teacher/open_clip_model.safetensors")
 
     curate_run({"retrain.student": student, "retrain.epochs": 1, "retrain.guard": 0}, until="retrain")
     students = {(tmp_path / "run/model/model.safetensors").read_bytes()}
