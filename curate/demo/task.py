@@ -39,7 +39,7 @@ def unpack(folder: str) -> dict[str, str]:
 def _shows(path: Path, pixels: np.ndarray) -> bool:
     """Bytes are not compared. Another Pillow writes other ones, which would change the ids of a finished run."""
     try:
-        return np.array_equal(decode(path.read_bytes()).image.convert("L"), pixels)
+        return np.array_equal(np.asarray(decode(path.read_bytes()).image.convert("L")), pixels)
     except (FileNotFoundError, BadImage):
         return False
 
