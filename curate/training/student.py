@@ -14,12 +14,8 @@ FROZEN_SHARE = 1 / 6
 """The first layers are kept. They find edges and colours, and on large maps, which is slow to train."""
 
 
-def build_student(settings: EncoderSettings) -> Encoder:
-    return build_named(settings, "student")
-
-
-def build_named(settings: EncoderSettings, role: str) -> Encoder:
-    """`build_encoder`, with errors that name the network's role and not the encoder's settings."""
+def build_student(settings: EncoderSettings, role: str = "student") -> Encoder:
+    """`build_encoder` for a student or its teacher, with errors that name that role and not the encoder's settings."""
     try:
         return build_encoder(settings)
     except InputError as error:

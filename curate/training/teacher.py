@@ -28,7 +28,7 @@ from ..settings.training import Retrain
 from . import distributed
 from .batches import Images
 from .catalogue import large_teacher_of, network_of
-from .student import build_named, build_student
+from .student import build_student
 from .turns import TRIALS, has_no_up
 
 OtherViews = Sequence[Image.Transpose]
@@ -119,7 +119,7 @@ class Teacher:
         start = Frozen(partial(at_size, student.image_size))
         large = None
         if network := large_teacher_of(settings):
-            large = Frozen(lambda: Embedder(build_named(network, "teacher"), device, precision), padded)
+            large = Frozen(lambda: Embedder(build_student(network, role="teacher"), device, precision), padded)
         return cls(start, Frozen(at_its_best), large)
 
     def lesson(self, images: Images, places: np.ndarray, *, pretrained: bool, turned: bool = False) -> Lesson:

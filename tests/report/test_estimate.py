@@ -47,11 +47,13 @@ def test_the_views_of_mak_are_those_of_a_real_run(estimate, curate_run, tmp_path
     assert list(result["stages"]) == ["start", "embed", "score", "select", "report"]
 
 
-@pytest.mark.parametrize("method", ["distil", "colt"])
-def test_a_students_steps_and_size_are_those_of_a_real_run(method, estimate, curate_run, tmp_path):
+@pytest.mark.parametrize(("method", "taught"), [("distil", False), ("distil", True), ("colt", False)])
+def test_a_students_steps_and_size_are_those_of_a_real_run(method, taught, estimate, curate_run, tmp_path):
     save_encoder(build_encoder(RESNET), str(tmp_path / "student"))
     settings = {"retrain.student": f"local-dir:{tmp_path}/student", "retrain.method": method}
-    settings |= {"score.ecle": False, "retrain.teacher": settings["retrain.student"]}
+    settings["score.ecle"] = False
+    if taught:
+        settings["retrain.teacher"] = settings["retrain.student"]
     real = curate_run(settings, until="retrain")
     result = estimate("--budget", 12, *(f"--set={name}={value}" for name, value in settings.items()))
     assert result["steps"] == real["stages"]["retrain"]["counts"]["steps"]
